@@ -1,0 +1,17 @@
+cmake_minimum_required(VERSION 3.22)
+file(STRINGS include/hotkeel/base.h version REGEX "define HK_VERSION")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+project(hotkeel VERSION ${version} LANGUAGES C)
+
+set(HOTKEEL_CUDA AUTO CACHE STRING "Build the GPU back end: ON, OFF, or AUTO for wherever nvcc is found")
+option(HOTKEEL_TESTS "Build the tests and examples" OFF)
+option(HOTKEEL_WERROR "Treat warnings as errors" OFF)
+set(HOTKEEL_SANITIZE "" CACHE STRING "Sanitizers for host code, such as address,undefined")
+
+include(cmake/Toolchain.cmake)
+include(cmake/Libraries.cmake)
+include(cmake/Command.cmake)
+if(HOTKEEL_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

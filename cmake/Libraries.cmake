@@ -1,0 +1,51 @@
+# libhotkeel, static and shared, from one set of objects.
+find_package(Threads REQUIRED)
+hotkeel_require_header(XXHASH_INCLUDE_DIR xxhash.h libxxhash-dev)
+
+hotkeel_sources(sources src/base src/device src/scan src/topk src/rows src/hash src/resident src/table src/store)
+set(isa_sources ${sources})
+list(FILTER isa_sources INCLUDE REGEX "_isa\\.c$")
+list(FILTER sources EXCLUDE REGEX "_isa\\.c$")
+
+function(hotkeel_objects name)
+  add_library(${name} OBJECT ${ARGN})
+  target_include_directories(${name} PRIVATE include src)
+  target_include_directories(${name} SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+  target_compile_definitions(${name} PRIVATE XXH_INLINE_ALL)
+  set(objects ${objects} $<TARGET_OBJECTS:${name}> PARENT_SCOPE)
+endfunction()
+
+hotkeel_objects(hotkeel_core ${sources})
+
+set(isas base)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(APPEND isas avx2 avx512)
+endif()
+set(avx2_flags -march=x86-64-v3)
+set(avx512_flags -march=x86-64-v4)
+if(isa_sources)
+  foreach(isa ${isas})
+    hotkeel_objects(hotkeel_${isa} ${isa_sources})
+    target_compile_definitions(hotkeel_${isa} PRIVATE HK_ISA=${isa})
+    target_compile_options(hotkeel_${isa} PRIVATE ${${isa}_flags} -ffp-contract=off)
+  endforeach()
+endif()
+
+add_library(hotkeel SHARED ${objects})
+add_library(hotkeel_static STATIC ${objects})
+set_target_properties(hotkeel hotkeel_static PROPERTIES OUTPUT_NAME hotkeel LINKER_LANGUAGE C)
+set_target_properties(hotkeel PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+# Our copy of the CUDA runtime stays private, and worker threads outlive a dlclose.
+target_link_options(hotkeel PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,nodelete)
+foreach(library hotkeel hotkeel_static)
+  target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  target_link_libraries(${library} PRIVATE Threads::Threads m)
+  if(HOTKEEL_CUDA)
+    target_link_libraries(${library} PRIVATE CUDA::cudart_static)
+  endif()
+endforeach()
+
+# For the project's own programs, which also use its inner headers.
+add_library(hotkeel_internal INTERFACE)
+target_include_directories(hotkeel_internal INTERFACE src)
+target_link_libraries(hotkeel_internal INTERFACE hotkeel_static m)

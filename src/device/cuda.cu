@@ -1,0 +1,239 @@
+/* A GPU as a device, on the CUDA runtime. */
+#include "device/cuda.cuh"
+
+#include <pthread.h>
+#include <stdio.h>
+
+enum { OLDEST_ARCHITECTURE = 80 };
+/* Scratch up to this size stays in the pool between calls; mapping it anew costs far more than most calls. */
+static const uint64_t KEPT_SCRATCH_BYTES = (uint64_t)1 << 30;
+
+static struct gpu_state {
+    hk_cuda_limits limits;
+    cudaStream_t zeroing;
+    cudaMemPool_t pool; /* Stored last, with release: whoever sees it sees the rest. */
+} gpus[HK_MAX_GPUS];
+static pthread_mutex_t setup_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_once_t started = PTHREAD_ONCE_INIT;
+static cudaError_t start_error;
+static int gpu_count;
+static bool forked;
+
+hk_status hk_cuda_status(cudaError_t error) {
+    if (error == cudaSuccess) return HK_OK;
+    cudaGetLastError();
+    if (error == cudaErrorMemoryAllocation) return hk_fail(HK_ENOMEM, "out of GPU memory");
+    return hk_fail(HK_EDEVICE, "CUDA failed: %s", cudaGetErrorString(error));
+}
+
+const hk_cuda_limits *hk_cuda_limits_of(int gpu) { return &gpus[gpu].limits; }
+
+static void note_fork(void) { forked = true; }
+
+static void start(void) {
+    start_error = cudaGetDeviceCount(&gpu_count);
+    if (start_error == cudaSuccess) pthread_atfork(NULL, NULL, note_fork);
+    cudaGetLastError();
+}
+
+static const char *why_unusable(void) {
+    pthread_once(&started, start);
+    if (forked) return "CUDA does not survive fork";
+    if (start_error == cudaErrorInsufficientDriver) return "there is no NVIDIA driver, or it is too old for this build";
+    return start_error == cudaSuccess ? NULL : cudaGetErrorString(start_error);
+}
+
+static hk_status unavailable(int gpu, const char *why) {
+    return hk_fail(HK_EDEVICE, "cuda:%d is not available: %s", gpu, why);
+}
+
+static hk_status describe(int gpu, hk_device_info *info) {
+    if (why_unusable()) return unavailable(gpu, why_unusable());
+    if (gpu < 0 || gpu >= gpu_count || gpu >= HK_MAX_GPUS)
+        return hk_fail(HK_EDEVICE, "cuda:%d is not available: CUDA sees %d GPUs", gpu, gpu_count);
+    cudaDeviceProp properties;
+    HK_TRY(hk_cuda_status(cudaGetDeviceProperties(&properties, gpu)));
+    if (properties.major * 10 + properties.minor < OLDEST_ARCHITECTURE)
+        return unavailable(gpu, "its compute capability is below 8.0");
+    snprintf(info->name, sizeof info->name, "%.127s", properties.name);
+    info->memory_bytes = properties.totalGlobalMem;
+    info->processors = properties.multiProcessorCount;
+    return HK_OK;
+}
+
+static int locate(const void *array) {
+    cudaPointerAttributes where;
+    if (why_unusable() || hk_cuda_status(cudaPointerGetAttributes(&where, array)) != HK_OK) return HK_CPU;
+    return where.type == cudaMemoryTypeDevice || where.type == cudaMemoryTypeManaged ? where.device : HK_CPU;
+}
+
+static hk_status stream_create(hk_stream *stream) {
+    int lowest, highest;
+    HK_TRY(hk_cuda_status(cudaDeviceGetStreamPriorityRange(&lowest, &highest)));
+    return hk_cuda_status(cudaStreamCreateWithPriority((cudaStream_t *)stream, cudaStreamNonBlocking, highest));
+}
+
+static hk_status set_up(int gpu) {
+    gpu_state *state = &gpus[gpu];
+    if (state->pool) return HK_OK;
+    cudaDeviceProp chip;
+    HK_TRY(hk_cuda_status(cudaGetDeviceProperties(&chip, gpu)));
+    state->limits = {chip.multiProcessorCount, chip.major * 10 + chip.minor, chip.sharedMemPerBlockOptin,
+                     (size_t)chip.l2CacheSize};
+    if (!state->zeroing) HK_TRY(stream_create((hk_stream *)&state->zeroing));
+    cudaMemPoolProps properties = {};
+    properties.allocType = cudaMemAllocationTypePinned;
+    properties.location = {cudaMemLocationTypeDevice, gpu};
+    cudaMemPool_t pool;
+    HK_TRY(hk_cuda_status(cudaMemPoolCreate(&pool, &properties)));
+    uint64_t kept = KEPT_SCRATCH_BYTES;
+    int off = 0; /* Reuse through a hidden dependency would make one caller's stream wait for another's. */
+    cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &kept);
+    cudaMemPoolSetAttribute(pool, cudaMemPoolReuseAllowInternalDependencies, &off);
+    __atomic_store_n(&state->pool, pool, __ATOMIC_RELEASE);
+    return HK_OK;
+}
+
+static void leave(const hk_scope *scope) {
+    cudaStreamCaptureMode mode = (cudaStreamCaptureMode)scope->outer_capture_mode;
+    cudaThreadExchangeStreamCaptureMode(&mode);
+    if (scope->outer_device != scope->device) cudaSetDevice(scope->outer_device);
+}
+
+static hk_status enter(hk_scope *scope) {
+    if (why_unusable()) return unavailable(scope->device, why_unusable());
+    HK_TRY(hk_cuda_status(cudaGetDevice(&scope->outer_device)));
+    if (scope->outer_device != scope->device) HK_TRY(hk_cuda_status(cudaSetDevice(scope->device)));
+    cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+    cudaThreadExchangeStreamCaptureMode(&mode);
+    scope->outer_capture_mode = mode;
+    if (__atomic_load_n(&gpus[scope->device].pool, __ATOMIC_ACQUIRE)) return HK_OK;
+    pthread_mutex_lock(&setup_lock);
+    hk_status status = set_up(scope->device);
+    pthread_mutex_unlock(&setup_lock);
+    if (status != HK_OK) leave(scope);
+    return status;
+}
+
+static hk_status allocated(cudaError_t error, const char *kind, size_t bytes, void *memory, void *out) {
+    if (error != cudaSuccess) memory = NULL;
+    memcpy(out, &memory, sizeof memory);
+    hk_status status = hk_cuda_status(error);
+    return status == HK_ENOMEM ? hk_fail(status, "out of %s memory: %zu bytes wanted", kind, bytes) : status;
+}
+
+/* CUDA answers an absurd size with "invalid value"; this one gets "out of memory". */
+static size_t plausible(size_t bytes) { return hk_min(hk_max(bytes, 1), (size_t)1 << 44); }
+
+static hk_status alloc(size_t bytes, void *out) {
+    int gpu = 0;
+    void *memory = NULL;
+    cudaGetDevice(&gpu);
+    cudaError_t error = cudaMalloc(&memory, plausible(bytes));
+    if (error == cudaErrorMemoryAllocation && cudaMemPoolTrimTo(gpus[gpu].pool, 0) == cudaSuccess) {
+        cudaGetLastError();
+        error = cudaMalloc(&memory, plausible(bytes));
+    }
+    if (error == cudaSuccess) {
+        error = cudaMemsetAsync(memory, 0, bytes, gpus[gpu].zeroing);
+        if (error == cudaSuccess) error = cudaStreamSynchronize(gpus[gpu].zeroing);
+        if (error != cudaSuccess) cudaFree(memory);
+    }
+    return allocated(error, "GPU", bytes, memory, out);
+}
+
+static void release(void *memory, size_t) {
+    if (memory) cudaFree(memory);
+}
+
+static hk_status alloc_mapped(size_t bytes, void *out) {
+    void *memory = NULL;
+    cudaError_t error = cudaHostAlloc(&memory, plausible(bytes), cudaHostAllocMapped | cudaHostAllocPortable);
+    if (error == cudaSuccess) memset(memory, 0, bytes);
+    return allocated(error, "pinned host", bytes, memory, out);
+}
+
+static void free_mapped(void *memory, size_t) {
+    if (memory) cudaFreeHost(memory);
+}
+
+static hk_status alloc_scratch(hk_queue queue, size_t bytes, void *out) {
+    void *memory = NULL;
+    cudaError_t error =
+        cudaMallocFromPoolAsync(&memory, plausible(bytes), gpus[queue.device].pool, hk_cuda_stream(queue));
+    return allocated(error, "GPU", bytes, memory, out);
+}
+
+static void free_scratch(hk_queue queue, void *memory) {
+    if (memory) cudaFreeAsync(memory, hk_cuda_stream(queue));
+}
+
+static hk_status copy(hk_queue queue, void *to, const void *from, size_t bytes) {
+    return bytes ? hk_cuda_status(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, hk_cuda_stream(queue))) : HK_OK;
+}
+
+static hk_status fill(hk_queue queue, void *to, int byte, size_t bytes) {
+    return bytes ? hk_cuda_status(cudaMemsetAsync(to, byte, bytes, hk_cuda_stream(queue))) : HK_OK;
+}
+
+static void stream_destroy(hk_stream stream) {
+    if (stream) cudaStreamDestroy((cudaStream_t)stream);
+}
+
+static hk_status stream_wait(hk_stream stream) { return hk_cuda_status(cudaStreamSynchronize((cudaStream_t)stream)); }
+
+static hk_status stream_follow(hk_stream stream, hk_event event) {
+    return hk_cuda_status(cudaStreamWaitEvent((cudaStream_t)stream, (cudaEvent_t)event, 0));
+}
+
+static bool stream_is_capturing(hk_stream stream) {
+    cudaStreamCaptureStatus capture;
+    if (hk_cuda_status(cudaStreamIsCapturing((cudaStream_t)stream, &capture)) != HK_OK) return false;
+    return capture != cudaStreamCaptureStatusNone;
+}
+
+static hk_status event_create(bool timed, hk_event *event) {
+    return hk_cuda_status(cudaEventCreateWithFlags((cudaEvent_t *)event, timed ? 0 : cudaEventDisableTiming));
+}
+
+static void event_destroy(hk_event event) {
+    if (event) cudaEventDestroy((cudaEvent_t)event);
+}
+
+static hk_status event_record(hk_event event, hk_stream stream) {
+    return hk_cuda_status(cudaEventRecord((cudaEvent_t)event, (cudaStream_t)stream));
+}
+
+static hk_status event_wait(hk_event event) { return hk_cuda_status(cudaEventSynchronize((cudaEvent_t)event)); }
+
+static hk_status event_elapsed_us(hk_event start, hk_event end, double *us) {
+    float ms = 0;
+    hk_status status = hk_cuda_status(cudaEventElapsedTime(&ms, (cudaEvent_t)start, (cudaEvent_t)end));
+    *us = ms * 1e3;
+    return status;
+}
+
+const hk_runtime hk_runtime_cuda = {
+    .describe = describe,
+    .locate = locate,
+    .enter = enter,
+    .leave = leave,
+    .alloc = alloc,
+    .free = release,
+    .alloc_mapped = alloc_mapped,
+    .free_mapped = free_mapped,
+    .alloc_scratch = alloc_scratch,
+    .free_scratch = free_scratch,
+    .copy = copy,
+    .fill = fill,
+    .stream_create = stream_create,
+    .stream_destroy = stream_destroy,
+    .stream_wait = stream_wait,
+    .stream_follow = stream_follow,
+    .stream_is_capturing = stream_is_capturing,
+    .event_create = event_create,
+    .event_destroy = event_destroy,
+    .event_record = event_record,
+    .event_wait = event_wait,
+    .event_elapsed_us = event_elapsed_us,
+};

@@ -1,0 +1,32 @@
+#include "device/isa.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+
+const char *hk_isa_name(hk_isa isa) {
+    static const char *const names[] = {"base", "avx2", "avx512"};
+    return names[isa];
+}
+
+static hk_isa supported(void) {
+#ifdef __x86_64__
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("bmi2") || !__builtin_cpu_supports("fma"))
+        return HK_ISA_BASE;
+    bool wide = __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
+                __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512cd");
+    return wide ? HK_ISA_AVX512 : HK_ISA_AVX2;
+#else
+    return HK_ISA_BASE;
+#endif
+}
+
+hk_isa hk_isa_best(void) {
+    static atomic_int chosen = -1;
+    int isa = atomic_load_explicit(&chosen, memory_order_relaxed);
+    if (isa >= 0) return (hk_isa)isa;
+    const char *cap = getenv("HOTKEEL_ISA");
+    isa = HK_ISA_BASE;
+    while (isa < (int)supported() && !(cap && strcmp(cap, hk_isa_name((hk_isa)isa)) == 0)) isa++;
+    atomic_store_explicit(&chosen, isa, memory_order_relaxed);
+    return (hk_isa)isa;
+}

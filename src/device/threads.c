@@ -1,0 +1,147 @@
+#include "device/threads.h"
+
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <time.h>
+
+enum { SPIN_STEPS = 1024, YIELD_STEPS = 2048, SLEEP_NS = 50000, LINGER_NS = 100000 };
+
+/* The caller that holds `taken` writes the job, then offers seats with release; a worker takes a seat with acquire.
+ * Workers count themselves into `finished` with release, which the caller acquires before it returns. */
+static struct pool {
+    atomic_bool taken;
+    size_t workers;
+    hk_task *task;
+    void *context;
+    size_t count;
+    alignas(64) atomic_size_t next;
+    alignas(64) atomic_size_t seats;
+    atomic_size_t finished, sleepers;
+    pthread_mutex_t lock;
+    pthread_cond_t offered;
+} pool = {.lock = PTHREAD_MUTEX_INITIALIZER, .offered = PTHREAD_COND_INITIALIZER};
+
+static atomic_size_t thread_count;
+
+void hk_set_thread_count(size_t count) { thread_count = hk_min(count, HK_MAX_THREADS); }
+
+size_t hk_thread_count(void) {
+    size_t count = atomic_load_explicit(&thread_count, memory_order_relaxed);
+    if (count) return count;
+    const char *setting = getenv("HOTKEEL_THREADS");
+    long wanted = setting ? strtol(setting, NULL, 10) : 0;
+    cpu_set_t allowed;
+    if (wanted < 1) wanted = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+    hk_set_thread_count((size_t)wanted);
+    return hk_min((size_t)wanted, HK_MAX_THREADS);
+}
+
+void hk_back_off(unsigned *steps) {
+    if (*steps >= YIELD_STEPS) {
+        nanosleep(&(struct timespec){.tv_nsec = SLEEP_NS}, NULL);
+    } else if (++*steps > SPIN_STEPS) {
+        sched_yield();
+    } else {
+#ifdef __x86_64__
+        __builtin_ia32_pause();
+#elif defined(__aarch64__)
+        __asm__ volatile("yield");
+#endif
+    }
+}
+
+bool hk_thread_start(pthread_t *thread, void *(*run)(void *), void *argument) {
+    sigset_t all, outer;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &outer);
+    bool started = pthread_create(thread, NULL, run, argument) == 0;
+    pthread_sigmask(SIG_SETMASK, &outer, NULL);
+    return started;
+}
+
+static void run_tasks(void) {
+    for (size_t i; (i = atomic_fetch_add_explicit(&pool.next, 1, memory_order_relaxed)) < pool.count;)
+        pool.task(pool.context, i);
+}
+
+static bool take_seat(void) {
+    size_t seats = pool.seats;
+    return seats && atomic_compare_exchange_strong(&pool.seats, &seats, seats - 1);
+}
+
+/* Calls come in bursts, and waking a thread costs more than a small job, so a worker lingers before it sleeps. */
+static void await_seat(void) {
+    for (;;) {
+        unsigned steps = 0;
+        for (uint64_t end = hk_now_ns() + LINGER_NS; hk_now_ns() < end; hk_back_off(&steps))
+            if (take_seat()) return;
+        pthread_mutex_lock(&pool.lock);
+        pool.sleepers++;
+        if (!pool.seats) pthread_cond_wait(&pool.offered, &pool.lock);
+        pool.sleepers--;
+        pthread_mutex_unlock(&pool.lock);
+    }
+}
+
+static void *work(void *unused) {
+    for (;;) {
+        await_seat();
+        run_tasks();
+        pool.finished++;
+    }
+    return unused;
+}
+
+static void forget_workers(void) {
+    pool = (struct pool){.lock = PTHREAD_MUTEX_INITIALIZER, .offered = PTHREAD_COND_INITIALIZER};
+}
+
+__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(NULL, NULL, forget_workers); }
+
+void hk_parallel(size_t count, hk_task *task, void *context) {
+    size_t threads = count > 1 ? hk_min(count, hk_thread_count()) : 1;
+    if (threads == 1 || atomic_exchange(&pool.taken, true)) {
+        for (size_t i = 0; i < count; i++) task(context, i);
+        return;
+    }
+    for (pthread_t thread; pool.workers < threads - 1 && hk_thread_start(&thread, work, NULL); pool.workers++)
+        pthread_detach(thread);
+    pool.task = task;
+    pool.context = context;
+    pool.count = count;
+    pool.next = 0;
+    pool.finished = 0;
+    pool.seats = threads - 1;
+    if (pool.sleepers) {
+        pthread_mutex_lock(&pool.lock);
+        pthread_cond_broadcast(&pool.offered);
+        pthread_mutex_unlock(&pool.lock);
+    }
+    run_tasks();
+    size_t seated = threads - 1 - atomic_exchange(&pool.seats, 0);
+    for (unsigned steps = 0; pool.finished < seated;) hk_back_off(&steps);
+    pool.taken = false;
+}
+
+enum { COPY_PIECE = 128 << 10 };
+
+typedef struct {
+    char *to;
+    const char *from;
+    size_t bytes;
+} copy_job;
+
+static void copy_piece(void *context, size_t i) {
+    const copy_job *job = context;
+    size_t first = i * COPY_PIECE;
+    memcpy(job->to + first, job->from + first, hk_min(COPY_PIECE, job->bytes - first));
+}
+
+void hk_parallel_copy(void *to, const void *from, size_t bytes) {
+    if (bytes >= 4 * COPY_PIECE)
+        hk_parallel(hk_ceil_div(bytes, COPY_PIECE), copy_piece, &(copy_job){to, from, bytes});
+    else if (bytes)
+        memcpy(to, from, bytes);
+}
