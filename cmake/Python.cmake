@@ -1,0 +1,34 @@
+# The Python package, laid out under python/ in the build folder so that it can be imported from there.
+find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
+if(NOT Python_FOUND)
+  message(FATAL_ERROR "Python 3.11 or later, or Python.h, is missing. On Debian or Ubuntu: apt-get install python3-dev")
+endif()
+
+set(package ${PROJECT_BINARY_DIR}/python/hotkeel)
+hotkeel_sources(binding_sources python/src)
+add_library(hotkeel_python MODULE ${binding_sources})
+set_target_properties(hotkeel_python PROPERTIES PREFIX "" OUTPUT_NAME _core.abi3 LINKER_LANGUAGE C
+                                                LIBRARY_OUTPUT_DIRECTORY ${package})
+target_link_libraries(hotkeel_python PRIVATE hotkeel_internal Python::Module)
+target_link_options(hotkeel_python PRIVATE LINKER:--exclude-libs,ALL)
+
+file(GLOB modules CONFIGURE_DEPENDS python/hotkeel/*.py python/hotkeel/*.pyi python/hotkeel/py.typed)
+file(MAKE_DIRECTORY ${package})
+foreach(module ${modules})
+  get_filename_component(name ${module} NAME)
+  file(CREATE_LINK ${module} ${package}/${name} SYMBOLIC)
+endforeach()
+
+if(SKBUILD)
+  # A wheel holds the command, and each library that it or the module needs beyond those that every Linux has.
+  set_target_properties(hotkeel_python hotkeel_command PROPERTIES INSTALL_RPATH "$ORIGIN/lib;$ORIGIN/../lib")
+  install(TARGETS hotkeel_python hotkeel_command RUNTIME_DEPENDENCY_SET needed
+          LIBRARY DESTINATION hotkeel RUNTIME DESTINATION hotkeel/bin)
+  install(RUNTIME_DEPENDENCY_SET needed DESTINATION hotkeel/lib
+          PRE_EXCLUDE_REGEXES "^ld-" "^lib(c|m|dl|rt|pthread|gcc_s|stdc\\+\\+)\\.so")
+  install(FILES ${modules} DESTINATION hotkeel)
+  install(FILES python/hotkeel_command.py DESTINATION .)
+  foreach(library libcsv-dev libxxhash-dev)
+    install(FILES /usr/share/doc/${library}/copyright DESTINATION hotkeel/lib RENAME ${library}.copyright OPTIONAL)
+  endforeach()
+endif()

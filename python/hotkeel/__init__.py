@@ -1,0 +1,20 @@
+"""An in-memory key-value and query engine for GPUs, with a CPU back end behind the same calls.
+
+It takes arrays of NumPy, PyTorch, CuPy and JAX without a copy, and gives results of the same kind.
+"""
+
+from hotkeel import _core
+from hotkeel._arrays import sync
+from hotkeel._core import Error
+from hotkeel._pairs import pairs
+from hotkeel._table import Table, load
+
+__version__ = _core.VERSION
+
+__all__ = [
+    "Error",
+    "Table",
+    "load",
+    "pairs",
+    "sync",
+]

@@ -1,0 +1,88 @@
+from collections.abc import Callable
+from typing import Any, final
+
+VERSION: str
+MAX_AXES: int
+
+# How numbers may change on their way to another dtype.
+EXACT: int
+ROUNDED: int  # Floats round to a float dtype.
+KEYS: int  # Exact, and a float array is never integers.
+
+class Error(Exception): ...
+
+@final
+class Array:
+    """Contiguous elements on some device, and the kind of array that the caller gave."""
+
+    @property
+    def dtype(self) -> str: ...
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def device(self) -> str: ...
+    def empty(self, shape: tuple[int, ...], dtype: str, /) -> Array:
+        """A new Array of this kind, on this device."""
+
+    def copy_of(self, other: Array, /) -> Array:
+        """A copy of `other` of this kind, on this device."""
+
+    def converted(self, name: str, dtype: str, rule: int, /) -> Array:
+        """A copy as `dtype`, with each number checked on the host."""
+
+    def result(self) -> Any:
+        """What the caller gets for an output, once the call that writes it has been made."""
+
+    def wait(self) -> None:
+        """Waits for the Array's stream, and raises any fault of an array function."""
+
+@final
+class Handle: ...
+
+def attach(
+    kind_of: Callable[[type], object],
+    convert: Callable[[object, str, str | None, int], Array],
+    check_output: Callable[[object, str, tuple[int, ...], str], object],
+    numpy_kind: object,
+    ndarray: type,
+    /,
+) -> None: ...
+def take(value: object, name: str, dtype: str | None = None, rule: int = ..., /) -> Array:
+    """Any array, column or list, as `dtype` or as its own. It copies only if it must."""
+
+def take_output(value: object, name: str, shape: tuple[int, ...], dtype: str, input: Array | None = None, /) -> Array:
+    """The caller's `out`. If it is strided, or shares memory with `input`, `result` copies into it."""
+
+def view(value: object, /) -> Array | None:
+    """None unless `value` is contiguous, aligned and of one of our dtypes."""
+
+def empty(shape: tuple[int, ...], dtype: str, /) -> Array:
+    """A new Array whose result is NumPy's."""
+
+def create(
+    key: int,
+    dtype: str,
+    dim: int,
+    device: str,
+    columns: tuple[bytes, ...] | None,
+    key_columns: tuple[tuple[bytes, int], ...] | None,
+    dense: bool,
+    /,
+) -> Handle: ...
+def describe(table: Handle, /) -> tuple[str, str, int, str, list[bytes] | None, list[tuple[bytes, int]] | None]: ...
+def close(table: Handle, /) -> None: ...
+def save(table: Handle, path: bytes, /) -> None: ...
+def load(path: bytes, device: str, /) -> Handle: ...
+def get(table: Handle, keys: object, default: object, out: object, /) -> tuple[Any, Any]: ...
+def contains(table: Handle, keys: object, /) -> Any: ...
+def delete(table: Handle, keys: object, /) -> Any: ...
+def put(table: Handle, keys: object, rows: object, texts: Array | None, /) -> None: ...
+def add(table: Handle, keys: object, rows: object, texts: Array | None, /) -> None: ...
+def items(table: Handle, like: Array | None, /) -> tuple[Any, Any]: ...
+def reserve(table: Handle, n: int, /) -> None: ...
+def sync(table: Handle, /) -> None: ...
+def stats(table: Handle, /) -> dict[str, int]: ...
+def entity_ids(texts: object, /) -> Any: ...
+def entity_names(table: Handle, ids: Array, /) -> tuple[Any, Any]: ...

@@ -1,0 +1,285 @@
+"""Tables."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+from hotkeel import _arguments, _core, _dtypes
+from hotkeel._arrays import AnyArray, Array, ArrayLike, frame_columns, host_copy, is_frame, take
+from hotkeel._pairs import encode_text
+
+# In the order of hk_key_type and hk_column_kind.
+_KEYS = ("int64", "uint64", "float64", "pair", "bytes")
+_COLUMN_KINDS = ("plain", "time", "text")
+
+_Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+
+
+def _encode_name(name: object, argument: str) -> bytes:
+    return _arguments.text(name, argument).encode(errors="surrogateescape")
+
+
+def _decode_name(name: bytes) -> str:
+    return name.decode(errors="surrogateescape")
+
+
+def _encode_names(names: Iterable[str], argument: str) -> tuple[bytes, ...]:
+    if isinstance(names, str | bytes) or not isinstance(names, Iterable):
+        raise TypeError(f"{argument} is {names!r}; expected a list of names")
+    return tuple(_encode_name(name, argument) for name in names)
+
+
+def _encode_key_columns(columns: Mapping[str, str | None] | Iterable[str]) -> tuple[tuple[bytes, int], ...]:
+    if not isinstance(columns, Mapping):
+        return tuple((name, 0) for name in _encode_names(columns, "key_columns"))
+    return tuple(
+        (_encode_name(name, "key_columns"), _arguments.choice(kind or "plain", f"key_columns[{name!r}]", _COLUMN_KINDS))
+        for name, kind in columns.items()
+    )
+
+
+def _device_name(device: object) -> str:
+    return str(device) if type(device).__module__ == "torch" else _arguments.text(device, "device")
+
+
+def _where_found(values: Any, found: Any, default: object) -> Any:
+    if isinstance(found, list):
+        return [_where_found(value, hit, default) for value, hit in zip(values, found, strict=True)]
+    return values if found else default
+
+
+def _in_column_order(frame: Any, names: list[str], has_axis: bool) -> Any:
+    """A data frame that has exactly the table's columns may have them in any order."""
+    if not has_axis and len(frame.columns) == 1:
+        return frame_columns(frame)[0]
+    if sorted(map(str, frame.columns)) != sorted(names):
+        return frame
+    return frame[sorted(frame.columns, key=lambda column: names.index(str(column)))]
+
+
+class Table:
+    """A map from keys to rows, on a GPU or the CPU, that works a batch at a time. Any thread may use it.
+
+    Keys may have any shape S, with a last axis of 2 for pairs. Rows then have the shape S + (dim,), or S if there is no
+    `dim`. Bytes keys and rows are lists of bytes, or of str as UTF-8. Results come from the keys' library, on their
+    device and its current stream; lists and columns give NumPy.
+
+    Args:
+        dim: Numbers in a row. None is one number, with no axis.
+        dtype: uint8, int32, uint32, int64, uint64, float16, bfloat16, float32, float64, or bytes.
+        key: int64, uint64, float64, pair, or bytes.
+        index: "hash".
+        device: "auto" (a GPU if one is usable), "cpu", "cuda" or "cuda:N".
+        columns: A name for each number in a row. Several names imply `dim`.
+        key_columns: The name of each part of the key, and whether it is "plain", "time" or "text".
+        dense: Spend a third less memory on the index, for slightly slower calls.
+    """
+
+    def __init__(
+        self,
+        dim: int | None = None,
+        dtype: object = "float32",
+        key: object = "int64",
+        index: str = "hash",
+        device: object = "auto",
+        columns: Iterable[str] | None = None,
+        key_columns: Mapping[str, str | None] | Iterable[str] | None = None,
+        *,
+        dense: bool = False,
+    ) -> None:
+        if _arguments.choice(index, "index", ("hash", "ordered")) != 0:
+            raise ValueError("index is 'ordered', which this release does not have; expected hash")
+        names = None if columns is None else _encode_names(columns, "columns")
+        if dim is None and names and len(names) > 1:
+            dim = len(names)
+        handle = _core.create(
+            _KEYS.index(_dtypes.parse(key, "key", _KEYS)),
+            _dtypes.parse(dtype, "dtype", (*_dtypes.NUMBERS, "bytes")),
+            0 if dim is None else _arguments.count(dim, "dim", least=1),
+            _device_name(device),
+            names,
+            None if key_columns is None else _encode_key_columns(key_columns),
+            dense,
+        )
+        self._adopt(handle)
+
+    def _adopt(self, handle: _core.Handle) -> None:
+        self._handle = handle
+        self._key, self._dtype, self._dim, self._device, names, key_columns = _core.describe(handle)
+        self._columns = [_decode_name(name) for name in names or ()]
+        self._key_columns = [(_decode_name(name), _COLUMN_KINDS[kind]) for name, kind in key_columns or ()]
+        self._text_entities = self._key != "bytes" and any(kind == "text" for _, kind in self._key_columns)
+
+    @property
+    def dim(self) -> int | None:
+        """Numbers in a row, or None if a row has no axis."""
+        return self._dim or None
+
+    @property
+    def dtype(self) -> str:
+        """The type of a row's numbers, or "bytes"."""
+        return self._dtype
+
+    @property
+    def key(self) -> str:
+        """The type of the keys."""
+        return self._key
+
+    @property
+    def index(self) -> str:
+        """The kind of index."""
+        return "hash"
+
+    @property
+    def device(self) -> str:
+        """Where the table is: "cpu" or "cuda:N"."""
+        return self._device
+
+    @property
+    def columns(self) -> list[str] | None:
+        """The names of a row's numbers."""
+        return list(self._columns) or None
+
+    @property
+    def key_columns(self) -> dict[str, str] | None:
+        """The names of the key's parts, each "plain", "time" or "text"."""
+        return dict(self._key_columns) or None
+
+    def _encode_keys(self, keys: ArrayLike) -> tuple[ArrayLike, ArrayLike]:
+        if is_frame(keys):
+            keys = _in_column_order(keys, [name for name, _ in self._key_columns], self._key == "pair")
+        return encode_text(keys, self._key == "pair") if self._text_entities else (keys, None)
+
+    def _keys(self, keys: ArrayLike) -> ArrayLike:
+        return self._encode_keys(keys)[0] if self._key_columns else keys
+
+    def _batch(self, keys: ArrayLike, rows: ArrayLike) -> tuple[ArrayLike, ArrayLike, Array | None]:
+        keys, texts = self._encode_keys(keys) if self._key_columns else (keys, None)
+        if self._columns and is_frame(rows):
+            rows = _in_column_order(rows, self._columns, self._dim > 0)
+        return keys, rows, None if texts is None else take(texts, "keys", "bytes")
+
+    def put(self, keys: ArrayLike, rows: ArrayLike) -> None:
+        """Stores a row for each key. Of a batch's equal keys the last wins."""
+        _core.put(self._handle, *self._batch(keys, rows))
+
+    def add(self, keys: ArrayLike, rows: ArrayLike) -> None:
+        """Adds rows to those stored. A missing key starts from zero, and equal keys are summed and rounded once."""
+        _core.add(self._handle, *self._batch(keys, rows))
+
+    def delete(self, keys: ArrayLike) -> AnyArray:
+        """Removes keys, and gives a mask that is true at each stored key's first mention."""
+        return _core.delete(self._handle, self._keys(keys))
+
+    def get(self, keys: ArrayLike, default: object = 0, out: ArrayLike = None) -> tuple[AnyArray, AnyArray]:
+        """Gives `rows, found`.
+
+        Args:
+            keys: A batch of keys.
+            default: The number that fills a missing key's row. A missing bytes row is empty, or this if it is not 0.
+            out: Where to write the rows. `found` is then of its kind and on its device, wherever the keys are.
+        """
+        result = _core.get(self._handle, self._keys(keys) if self._key_columns else keys, default, out)
+        if self._dtype != "bytes" or (isinstance(default, int) and default == 0):
+            return result
+        if not isinstance(default, bytes | str | None):
+            raise TypeError(f"default is {default!r}; expected bytes, str or None")
+        rows, found = result
+        return _where_found(rows, found.tolist(), default.encode() if isinstance(default, str) else default), found
+
+    def contains(self, keys: ArrayLike) -> AnyArray:
+        """Gives a mask of the keys that are stored."""
+        return _core.contains(self._handle, self._keys(keys))
+
+    def items(self, like: ArrayLike = None) -> tuple[AnyArray, AnyArray]:
+        """Gives `keys, rows`: the whole table as of one moment, in no particular order.
+
+        They are NumPy arrays, or of the library and on the device of the array `like`.
+        """
+        return _core.items(self._handle, None if like is None else take(like, "like"))
+
+    def entity_names(self, ids: ArrayLike) -> list[str | None]:
+        """Gives the text behind each entity of a "text" key column, or None if the table was never given it."""
+        on_host = host_copy(take(ids, "ids", "int64", _core.KEYS))
+        if len(on_host.shape) != 1:
+            raise ValueError(f"ids has shape {on_host.shape}; expected one axis")
+        texts, found = _core.entity_names(self._handle, on_host)
+        return [_decode_name(text) if hit else None for text, hit in zip(texts, found, strict=True)]
+
+    def reserve(self, n: int) -> None:
+        """Makes room for `n` keys in all, so that no write within that has to wait or grow the table."""
+        _core.reserve(self._handle, _arguments.count(n, "n"))
+
+    def sync(self) -> None:
+        """Waits for the table's queued writes, and raises any fault that the GPU has met in a finished call."""
+        _core.sync(self._handle)
+
+    def stats(self) -> dict[str, int]:
+        """Waits as `sync` does. Gives keys, capacity, memory_bytes, string_bytes, rebuilds and resident_calls."""
+        return _core.stats(self._handle)
+
+    def save(self, path: _Path) -> None:
+        """Writes a snapshot for `hotkeel.load`. A file at `path` is replaced atomically."""
+        _core.save(self._handle, os.fsencode(path))
+
+    def close(self) -> None:
+        """Frees the table, once calls in other threads have finished. Later calls raise `hotkeel.Error`."""
+        _core.close(self._handle)
+
+    def _single(self, key: object) -> ArrayLike:
+        keys = self._keys([key])
+        if self._key == "bytes":
+            array = take(keys, "key", "bytes")
+        else:
+            array = take(keys, "key", "int64" if self._key == "pair" else self._key, _core.KEYS)
+        expected = (2,) if self._key == "pair" else ()
+        if array.shape[1:] != expected:
+            raise ValueError(f"key has shape {array.shape[1:]}; expected one key, of shape {expected}")
+        return array
+
+    def __contains__(self, key: object) -> bool:
+        return bool(_core.contains(self._handle, self._single(key))[0])
+
+    def __getitem__(self, key: object) -> Any:
+        rows, found = _core.get(self._handle, self._single(key), 0, None)
+        if not found[0]:
+            raise KeyError(key)
+        return rows[0]
+
+    def __setitem__(self, key: object, row: object) -> None:
+        self._single(key)
+        self.put([key], [row])
+
+    def __delitem__(self, key: object) -> None:
+        if not _core.delete(self._handle, self._single(key))[0]:
+            raise KeyError(key)
+
+    __iter__ = None  # Python would otherwise try t[0], t[1] and so on. Use `items`.
+
+    def __len__(self) -> int:
+        return self.stats()["keys"]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        """Never waits for a GPU, which would also take a fault from the call that should raise it."""
+        rows = f"{self._dtype}[{self._dim}]" if self._dim else self._dtype
+        key_names = f" ({', '.join(name for name, _ in self._key_columns)})" if self._key_columns else ""
+        row_names = f" ({', '.join(self._columns[:8])}{', ...' * (len(self._columns) > 8)})" if self._columns else ""
+        try:
+            _core.describe(self._handle)
+            state = f", {len(self):,} keys" if self._device == "cpu" else ""
+        except _core.Error:
+            state = ", closed"
+        return f"<hotkeel.Table {self._key}{key_names} -> {rows}{row_names}, {self.index} on {self._device}{state}>"
+
+
+def load(path: _Path, device: object = "auto") -> Table:
+    """Reads a snapshot that `Table.save`, the hotkeel command or the C library wrote, onto any device."""
+    table = Table.__new__(Table)
+    table._adopt(_core.load(os.fsencode(path), _device_name(device)))
+    return table

@@ -1,0 +1,141 @@
+/* What the files of hotkeel._core share. A function that gives NULL or false has set a Python exception.
+ *
+ * A feature is one file with a PyMethodDef table, listed in module.c. Its Python side turns arguments into Arrays
+ * (take, take_output, Array.empty), and its C side is little more than:
+ *
+ *     hkpy_array *x, *out;
+ *     hkpy_call call;
+ *     if (!PyArg_ParseTuple(args, "O&O&", hkpy_parse_array, &x, hkpy_parse_array, &out) ||
+ *         !HKPY_BEGIN(&call, NULL, out, x) || !hkpy_end(&call, hk_something(x->data, x->count, out->data,
+ * call.stream))) return NULL; Py_RETURN_NONE;
+ */
+#ifndef HKPY_BINDING_H
+#define HKPY_BINDING_H
+
+#define Py_LIMITED_API 0x030b0000
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "base/dtype.h"
+
+/* ---- Arrays ---- */
+
+enum { HKPY_MAX_AXES = 32 };
+
+typedef struct {
+    int axes;
+    Py_ssize_t length[HKPY_MAX_AXES + 1]; /* One spare, for a row's axis after those of the keys. */
+} hkpy_shape;
+
+/* How numbers may change on their way to another dtype. */
+typedef enum {
+    HKPY_EXACT,
+    HKPY_ROUNDED, /* Floats round to a float dtype. */
+    HKPY_KEYS,    /* Exact, and floats that may have lost digits are no integers. */
+} hkpy_rule;
+
+/* _core.Array: contiguous, aligned elements, kept alive for a call. */
+typedef struct {
+    PyObject ob_base;
+    void *data; /* For HK_BYTES, the address of `strings`. */
+    hk_dtype dtype;
+    int device;
+    size_t count;
+    hk_stream stream; /* On a GPU: the current stream of the array's library. */
+    bool waits;       /* That library shows no stream, so a call must finish before it returns. */
+    bool writable;
+    bool raw_bfloat16; /* The library lacks bfloat16, so `object` is uint16. */
+    bool shortened;
+    const char *name; /* The argument, for messages. */
+    PyObject *name_owner;
+    PyObject *object;      /* Holds the elements. */
+    PyObject *kind, *like; /* Results are made by this _kinds.Kind, to match this object of the caller's. */
+    PyObject *target;      /* An `out` that cannot be written directly, and gets a copy. */
+    PyObject *capsule;
+    Py_buffer buffer;
+    hk_bytes strings;
+    hkpy_shape shape;
+} hkpy_array;
+
+/* Any array, column or list as an Array of `dtype`; HK_DTYPE_DEFAULT keeps its own. It copies only if it must. */
+hkpy_array *hkpy_take(PyObject *value, const char *name, hk_dtype dtype, hkpy_rule rule);
+
+/* The caller's `out`, which is never written while `input` (or NULL) is still being read from the same memory. */
+hkpy_array *hkpy_take_output(PyObject *value, const char *name, const hkpy_shape *shape, hk_dtype dtype,
+                             const hkpy_array *input);
+
+/* A new Array from the library, and on the device, of `like`. NULL means NumPy. */
+hkpy_array *hkpy_empty(const hkpy_array *like, const hkpy_shape *shape, hk_dtype dtype);
+
+/* Keeps only the first `length` entries of a new Array's first axis. */
+void hkpy_shorten(hkpy_array *array, size_t length);
+
+/* What the caller gets for an output, once the call that writes it has been made. */
+PyObject *hkpy_result(hkpy_array *array);
+PyObject *hkpy_result_pair(hkpy_array *first, hkpy_array *second);
+
+/* ValueError unless the array has this shape. */
+bool hkpy_check_shape(const hkpy_array *array, const hkpy_shape *shape);
+
+/* Makes room for `size` bytes in an HK_BYTES Array. */
+bool hkpy_reserve_strings(hkpy_array *array, size_t size);
+
+/* Stores one Python number as `dtype`. */
+bool hkpy_store_number(PyObject *number, const char *name, hk_dtype dtype, hkpy_rule rule, void *element);
+
+static inline void *hkpy_data(const hkpy_array *array) { return array ? array->data : NULL; }
+static inline void hkpy_drop(hkpy_array *array) { Py_XDECREF((PyObject *)array); }
+
+/* For PyArg_ParseTuple's "O&". None gives a NULL array, and HK_DTYPE_DEFAULT. References are borrowed. */
+int hkpy_parse_array(PyObject *object, void *array);
+int hkpy_parse_dtype(PyObject *name, void *dtype);
+int hkpy_parse_table(PyObject *object, void *table);
+
+/* ---- Tables ---- */
+
+/* _core.Handle. The GIL guards `calls` and `closed`; the last call to leave a closed table frees it. */
+typedef struct {
+    PyObject ob_base;
+    hk_table *table; /* Use it only between HKPY_BEGIN and hkpy_end. */
+    size_t calls;
+    bool closed;
+    hk_key_type key;
+    hk_dtype dtype;
+    size_t dim;
+    int device;
+} hkpy_table;
+
+/* Keys for this table, and the shape of their batch. */
+hkpy_array *hkpy_take_keys(const hkpy_table *table, PyObject *value, const char *name, hkpy_shape *batch);
+/* Outputs for `count` of the table's keys, and of its rows. */
+hkpy_array *hkpy_empty_keys(const hkpy_table *table, const hkpy_array *like, size_t count);
+hkpy_array *hkpy_empty_rows(const hkpy_table *table, const hkpy_array *like, size_t count);
+
+/* ---- Calls into the library ---- */
+
+typedef struct {
+    hk_stream stream; /* That of the first GPU array, or HK_HOST. */
+    int device;
+    bool waits;
+    hkpy_table *table;
+    PyThreadState *thread;
+} hkpy_call;
+
+/* Checks that the arrays (outputs first; NULL is skipped) suit the table (or NULL) and each other, picks the stream,
+ * keeps the table open, and releases the GIL. If it gives true, hkpy_end must follow. */
+#define HKPY_BEGIN(call, table, ...) \
+    hkpy_begin(call, table, (const hkpy_array *[]){__VA_ARGS__}, HK_COUNT(((const hkpy_array *[]){__VA_ARGS__})))
+bool hkpy_begin(hkpy_call *call, hkpy_table *table, const hkpy_array *const *arrays, size_t count);
+
+/* Takes the GIL back, and raises the exception for `status`. */
+bool hkpy_end(hkpy_call *call, hk_status status);
+
+/* Frees a closed table unless a call is still using it. */
+void hkpy_free_if_idle(hkpy_table *table);
+
+/* "cpu" or "cuda:N". */
+PyObject *hkpy_device_name(int device);
+
+extern PyObject *hkpy_error;
+
+#endif

@@ -1,0 +1,59 @@
+/* The module hotkeel._core. hotkeel/_core.pyi describes its functions. */
+#include "array.h"
+
+hkpy_package hkpy;
+
+extern PyMethodDef hkpy_array_functions[];
+extern PyMethodDef hkpy_handle_functions[];
+extern PyMethodDef hkpy_table_functions[];
+
+static PyMethodDef *const features[] = {
+    hkpy_array_functions,
+    hkpy_handle_functions,
+    hkpy_table_functions,
+};
+
+static PyObject *attach(PyObject *Py_UNUSED(module), PyObject *args) {
+    if (!PyArg_ParseTuple(args, "OOOOO", &hkpy.kind_of, &hkpy.convert, &hkpy.check_output, &hkpy.numpy_kind,
+                          &hkpy.ndarray))
+        return NULL;
+    Py_INCREF(args); /* Keeps all five for the life of the process. */
+    Py_RETURN_NONE;
+}
+
+static bool make_names(void) {
+    hkpy.dtype_names[HK_DTYPE_DEFAULT] = Py_NewRef(Py_None);
+    for (hk_dtype dtype = HK_UINT8; dtype <= HK_BOOL; dtype++)
+        if (!(hkpy.dtype_names[dtype] = PyUnicode_InternFromString(hk_dtype_name(dtype)))) return false;
+    return (hkpy.empty = PyUnicode_InternFromString("empty")) && (hkpy.export = PyUnicode_InternFromString("export")) &&
+           (hkpy.exchange = PyUnicode_InternFromString("exchange")) &&
+           (hkpy.is_neg = PyUnicode_InternFromString("is_neg"));
+}
+
+static bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type) {
+    return (*type = (PyTypeObject *)PyType_FromSpec(spec)) && PyModule_AddType(module, *type) == 0;
+}
+
+static bool fill(PyObject *module) {
+    for (size_t i = 0; i < HK_COUNT(features); i++)
+        if (PyModule_AddFunctions(module, features[i]) != 0) return false;
+    hkpy_error = PyErr_NewExceptionWithDoc(
+        "hotkeel.Error", "A missing or failed GPU, a damaged snapshot, a closed table, or a limit passed.", NULL, NULL);
+    return hkpy_error && PyModule_AddObjectRef(module, "Error", hkpy_error) == 0 && make_names() &&
+           add_type(module, &hkpy_array_spec, &hkpy_array_type) &&
+           add_type(module, &hkpy_table_spec, &hkpy_table_type) &&
+           PyModule_AddStringConstant(module, "VERSION", HK_VERSION) == 0 &&
+           PyModule_AddIntConstant(module, "MAX_AXES", HKPY_MAX_AXES) == 0 &&
+           PyModule_AddIntConstant(module, "EXACT", HKPY_EXACT) == 0 &&
+           PyModule_AddIntConstant(module, "ROUNDED", HKPY_ROUNDED) == 0 &&
+           PyModule_AddIntConstant(module, "KEYS", HKPY_KEYS) == 0;
+}
+
+PyMODINIT_FUNC PyInit__core(void) {
+    static PyMethodDef functions[] = {{"attach", attach, METH_VARARGS, NULL}, {0}};
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "hotkeel._core", .m_size = -1,
+                                     .m_methods = functions};
+    PyObject *module = PyModule_Create(&definition);
+    if (module && !fill(module)) Py_CLEAR(module);
+    return module;
+}

@@ -1,0 +1,296 @@
+/* A table's reads and writes. They take their own arguments, since a small batch leaves no time for Python to. */
+#include "binding.h"
+
+#include <stdlib.h>
+
+static hk_dtype key_dtype(const hkpy_table *table) {
+    static const hk_dtype dtypes[] = {[HK_KEY_INT64] = HK_INT64,
+                                      [HK_KEY_UINT64] = HK_UINT64,
+                                      [HK_KEY_FLOAT64] = HK_FLOAT64,
+                                      [HK_KEY_PAIR] = HK_INT64,
+                                      [HK_KEY_BYTES] = HK_BYTES};
+    return dtypes[table->key];
+}
+
+static bool is_empty_list(const hkpy_array *array) { return array->shape.axes == 1 && array->count == 0; }
+
+static size_t key_count(const hkpy_table *table, const hkpy_array *keys) {
+    return table->key == HK_KEY_PAIR ? keys->count / 2 : keys->count;
+}
+
+hkpy_array *hkpy_take_keys(const hkpy_table *table, PyObject *value, const char *name, hkpy_shape *batch) {
+    hkpy_array *keys = hkpy_take(value, name, key_dtype(table), HKPY_KEYS);
+    if (!keys) return NULL;
+    *batch = keys->shape;
+    if (table->key != HK_KEY_PAIR || is_empty_list(keys)) return keys;
+    if (batch->axes > 0 && batch->length[--batch->axes] == 2) return keys;
+    hkpy_shape expected = keys->shape;
+    if (expected.axes > 1) expected.axes--;
+    expected.length[expected.axes++] = 2;
+    hkpy_check_shape(keys, &expected);
+    hkpy_drop(keys);
+    return NULL;
+}
+
+static hkpy_shape row_shape(const hkpy_table *table, hkpy_shape batch) {
+    if (table->dim) batch.length[batch.axes++] = (Py_ssize_t)table->dim;
+    return batch;
+}
+
+hkpy_array *hkpy_empty_keys(const hkpy_table *table, const hkpy_array *like, size_t count) {
+    return hkpy_empty(like, &(hkpy_shape){table->key == HK_KEY_PAIR ? 2 : 1, {(Py_ssize_t)count, 2}}, key_dtype(table));
+}
+
+hkpy_array *hkpy_empty_rows(const hkpy_table *table, const hkpy_array *like, size_t count) {
+    hkpy_shape shape = row_shape(table, (hkpy_shape){1, {(Py_ssize_t)count}});
+    return hkpy_empty(like, &shape, table->dtype);
+}
+
+static hkpy_table *table_of(PyObject *const *args, Py_ssize_t count, Py_ssize_t expected) {
+    hkpy_table *table;
+    if (count != expected) return (void *)PyErr_Format(PyExc_TypeError, "expected %zd arguments", expected);
+    return hkpy_parse_table(args[0], &table) ? table : NULL;
+}
+
+/* After HK_ESPACE. The margin lets the next try succeed even while another thread writes. */
+static size_t with_margin(size_t needed) { return hk_size_add(needed, needed / 8 + 64); }
+
+static bool grow_strings(hkpy_array *array) {
+    return array->dtype != HK_BYTES || hkpy_reserve_strings(array, with_margin(array->strings.size));
+}
+
+static bool look_up(hkpy_table *table, hkpy_array *keys, hkpy_array *rows, hkpy_array *found, const void *fill) {
+    for (;;) {
+        hkpy_call call;
+        if (!HKPY_BEGIN(&call, table, rows, keys, found)) return false;
+        hk_status status =
+            hk_table_get(table->table, keys->data, found->count, rows->data, found->data, fill, call.stream);
+        if (status != HK_ESPACE) return hkpy_end(&call, status);
+        if (!hkpy_end(&call, HK_OK) || !grow_strings(rows)) return false;
+    }
+}
+
+/* get(table, keys, default, out) */
+static PyObject *get(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    hkpy_table *table = table_of(args, count, 4);
+    uint64_t fill = 0;
+    if (!table ||
+        (table->dtype != HK_BYTES && !hkpy_store_number(args[2], "default", table->dtype, HKPY_ROUNDED, &fill)))
+        return NULL;
+    PyObject *out = args[3];
+    if (table->dtype == HK_BYTES && out != Py_None)
+        return PyErr_Format(PyExc_TypeError, "out is given; expected None, since the table's rows are bytes");
+    hkpy_shape batch;
+    hkpy_array *keys = hkpy_take_keys(table, args[1], "keys", &batch);
+    if (!keys) return NULL;
+    hkpy_shape shape = row_shape(table, batch);
+    hkpy_array *rows = out == Py_None ? hkpy_empty(keys, &shape, table->dtype)
+                                      : hkpy_take_output(out, "out", &shape, table->dtype, keys);
+    if (rows && out == Py_None) rows->name = "keys"; /* It is where the keys are. */
+    hkpy_array *found = rows ? hkpy_empty(out == Py_None ? keys : rows, &batch, HK_BOOL) : NULL;
+    bool done = found && look_up(table, keys, rows, found, fill ? &fill : NULL);
+    PyObject *result = done ? hkpy_result_pair(rows, found) : NULL;
+    hkpy_drop(keys);
+    hkpy_drop(rows);
+    hkpy_drop(found);
+    return result;
+}
+
+typedef hk_status mask_call(hk_table *table, const void *keys, size_t n, uint8_t *mask, hk_stream stream);
+
+static PyObject *make_mask(mask_call *function, PyObject *const *args, Py_ssize_t count) {
+    hkpy_table *table = table_of(args, count, 2);
+    hkpy_shape batch;
+    hkpy_array *keys = table ? hkpy_take_keys(table, args[1], "keys", &batch) : NULL;
+    hkpy_array *mask = keys ? hkpy_empty(keys, &batch, HK_BOOL) : NULL;
+    hkpy_call call;
+    bool done = mask && HKPY_BEGIN(&call, table, keys, mask) &&
+                hkpy_end(&call, function(table->table, keys->data, mask->count, mask->data, call.stream));
+    PyObject *result = done ? hkpy_result(mask) : NULL;
+    hkpy_drop(keys);
+    hkpy_drop(mask);
+    return result;
+}
+
+static PyObject *contains(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    return make_mask(hk_table_contains, args, count);
+}
+
+static PyObject *delete_keys(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    return make_mask(hk_table_delete, args, count);
+}
+
+static bool check_rows(const hkpy_table *table, const hkpy_array *keys, const hkpy_array *rows, hkpy_shape batch) {
+    hkpy_shape shape = row_shape(table, batch);
+    return (keys->count == 0 && is_empty_list(rows)) || hkpy_check_shape(rows, &shape);
+}
+
+static hk_status name_entities(hk_table *table, const hkpy_array *texts) {
+    if (!texts) return HK_OK;
+    int64_t *ids;
+    HK_TRY(hk_malloc(texts->count, sizeof *ids, &ids));
+    hk_status status = hk_table_name_entities(table, &texts->strings, texts->count, ids);
+    free(ids);
+    return status;
+}
+
+typedef hk_status write_call(hk_table *table, const void *keys, size_t n, const void *rows, hk_stream stream);
+
+/* (table, keys, rows, the texts behind the keys' entities or None) */
+static PyObject *write_rows(write_call *function, PyObject *const *args, Py_ssize_t count) {
+    hkpy_table *table = table_of(args, count, 4);
+    hkpy_shape batch;
+    hkpy_array *texts;
+    if (!table || !hkpy_parse_array(args[3], &texts)) return NULL;
+    hkpy_array *keys = hkpy_take_keys(table, args[1], "keys", &batch);
+    hkpy_array *rows = keys ? hkpy_take(args[2], "rows", table->dtype, HKPY_ROUNDED) : NULL;
+    hkpy_call call;
+    bool done = rows && check_rows(table, keys, rows, batch) && HKPY_BEGIN(&call, table, keys, rows);
+    if (done) {
+        hk_status status = name_entities(table->table, texts);
+        if (status == HK_OK)
+            status = function(table->table, keys->data, key_count(table, keys), rows->data, call.stream);
+        done = hkpy_end(&call, status);
+    }
+    hkpy_drop(keys);
+    hkpy_drop(rows);
+    return done ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *put(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    return write_rows(hk_table_put, args, count);
+}
+
+static PyObject *add(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    return write_rows(hk_table_add, args, count);
+}
+
+typedef struct {
+    size_t keys, key_bytes, row_bytes;
+} item_sizes;
+
+static bool reserve_at_least(hkpy_array *array, size_t bytes) {
+    return array->dtype != HK_BYTES || bytes <= array->strings.size || hkpy_reserve_strings(array, bytes);
+}
+
+/* Gives NULL with no exception, and larger sizes, if those were too small. */
+static PyObject *try_items(hkpy_table *table, const hkpy_array *like, item_sizes *sizes) {
+    hkpy_array *keys = hkpy_empty_keys(table, like, sizes->keys);
+    hkpy_array *rows = keys ? hkpy_empty_rows(table, like, sizes->keys) : NULL;
+    PyObject *result = NULL;
+    hkpy_call call;
+    if (rows && reserve_at_least(keys, sizes->key_bytes) && reserve_at_least(rows, sizes->row_bytes) &&
+        HKPY_BEGIN(&call, table, keys, rows)) {
+        size_t n = sizes->keys;
+        hk_status status = hk_table_items(table->table, keys->data, rows->data, &n, call.stream);
+        if (hkpy_end(&call, status == HK_ESPACE ? HK_OK : status) && status == HK_OK && n <= sizes->keys) {
+            hkpy_shorten(keys, n);
+            hkpy_shorten(rows, n);
+            result = hkpy_result_pair(keys, rows);
+        }
+        *sizes = (item_sizes){n > sizes->keys ? with_margin(n) : sizes->keys, with_margin(keys->strings.size),
+                              with_margin(rows->strings.size)};
+    }
+    hkpy_drop(keys);
+    hkpy_drop(rows);
+    return result;
+}
+
+static PyObject *items(PyObject *Py_UNUSED(module), PyObject *args) {
+    hkpy_table *table;
+    hkpy_array *like;
+    item_sizes sizes = {0};
+    hkpy_call call;
+    if (!PyArg_ParseTuple(args, "O&O&", hkpy_parse_table, &table, hkpy_parse_array, &like) ||
+        !HKPY_BEGIN(&call, table, like) ||
+        !hkpy_end(&call, hk_table_items(table->table, NULL, NULL, &sizes.keys, call.stream)))
+        return NULL;
+    PyObject *result = NULL;
+    while (!result && !PyErr_Occurred()) result = try_items(table, like, &sizes);
+    return result;
+}
+
+static PyObject *reserve(PyObject *Py_UNUSED(module), PyObject *args) {
+    hkpy_table *table;
+    Py_ssize_t n;
+    hkpy_call call;
+    if (!PyArg_ParseTuple(args, "O&n", hkpy_parse_table, &table, &n) || !HKPY_BEGIN(&call, table, NULL) ||
+        !hkpy_end(&call, hk_table_reserve(table->table, (size_t)n)))
+        return NULL;
+    Py_RETURN_NONE;
+}
+
+static PyObject *sync_table(PyObject *Py_UNUSED(module), PyObject *object) {
+    hkpy_table *table;
+    hkpy_call call;
+    if (!hkpy_parse_table(object, &table) || !HKPY_BEGIN(&call, table, NULL) ||
+        !hkpy_end(&call, hk_table_sync(table->table)))
+        return NULL;
+    Py_RETURN_NONE;
+}
+
+static PyObject *stats(PyObject *Py_UNUSED(module), PyObject *object) {
+    hkpy_table *table;
+    hk_table_stats s = {.size = sizeof s};
+    hkpy_call call;
+    if (!hkpy_parse_table(object, &table) || !HKPY_BEGIN(&call, table, NULL) ||
+        !hkpy_end(&call, hk_table_measure(table->table, &s)))
+        return NULL;
+    return Py_BuildValue("{snsnsnsnsKsK}", "keys", s.keys, "capacity", s.capacity, "memory_bytes", s.memory_bytes,
+                         "string_bytes", s.string_bytes, "rebuilds", (unsigned long long)s.rebuilds, "resident_calls",
+                         (unsigned long long)s.resident_calls);
+}
+
+static PyObject *entity_ids(PyObject *Py_UNUSED(module), PyObject *object) {
+    hkpy_array *texts = hkpy_take(object, "entities", HK_BYTES, HKPY_EXACT);
+    hkpy_array *ids = texts ? hkpy_empty(NULL, &texts->shape, HK_INT64) : NULL;
+    for (size_t i = 0; ids && i < ids->count; i++) {
+        const int64_t *bounds = &texts->strings.offsets[i];
+        ((int64_t *)ids->data)[i] =
+            hk_entity_id((char *)texts->strings.data + bounds[0], (size_t)(bounds[1] - bounds[0]));
+    }
+    PyObject *result = ids ? hkpy_result(ids) : NULL;
+    hkpy_drop(texts);
+    hkpy_drop(ids);
+    return result;
+}
+
+static bool look_up_names(hkpy_table *table, const hkpy_array *ids, hkpy_array *texts, hkpy_array *found) {
+    for (;;) {
+        hkpy_call call;
+        if (!HKPY_BEGIN(&call, table, NULL)) return false;
+        hk_status status = hk_table_entity_names(table->table, ids->data, ids->count, &texts->strings, found->data);
+        if (status != HK_ESPACE) return hkpy_end(&call, status);
+        if (!hkpy_end(&call, HK_OK) || !grow_strings(texts)) return false;
+    }
+}
+
+/* (table, an int64 Array in host memory) */
+static PyObject *entity_names(PyObject *Py_UNUSED(module), PyObject *args) {
+    hkpy_table *table;
+    hkpy_array *ids;
+    if (!PyArg_ParseTuple(args, "O&O&", hkpy_parse_table, &table, hkpy_parse_array, &ids)) return NULL;
+    hkpy_array *texts = hkpy_empty(NULL, &ids->shape, HK_BYTES);
+    hkpy_array *found = texts ? hkpy_empty(NULL, &ids->shape, HK_BOOL) : NULL;
+    PyObject *result = found && look_up_names(table, ids, texts, found) ? hkpy_result_pair(texts, found) : NULL;
+    hkpy_drop(texts);
+    hkpy_drop(found);
+    return result;
+}
+
+#define FAST(function) (PyCFunction)(void (*)(void))(function), METH_FASTCALL
+
+PyMethodDef hkpy_table_functions[] = {
+    {"get", FAST(get), NULL},
+    {"contains", FAST(contains), NULL},
+    {"delete", FAST(delete_keys), NULL},
+    {"put", FAST(put), NULL},
+    {"add", FAST(add), NULL},
+    {"items", items, METH_VARARGS, NULL},
+    {"reserve", reserve, METH_VARARGS, NULL},
+    {"sync", sync_table, METH_O, NULL},
+    {"stats", stats, METH_O, NULL},
+    {"entity_ids", entity_ids, METH_O, NULL},
+    {"entity_names", entity_names, METH_VARARGS, NULL},
+    {0},
+};

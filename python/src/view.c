@@ -1,0 +1,133 @@
+/* Finding an array's elements without a copy: by the buffer protocol, a DLPack capsule, or DLPack's C functions. */
+#include "array.h"
+#include "dlpack.h"
+
+static hk_dtype dtype_of(int code, size_t bits) {
+    static const int codes[] = {
+        [HK_UINT8] = DL_UINT,      [HK_INT32] = DL_INT,     [HK_UINT32] = DL_UINT,
+        [HK_INT64] = DL_INT,       [HK_UINT64] = DL_UINT,   [HK_FLOAT16] = DL_FLOAT,
+        [HK_BFLOAT16] = DL_BFLOAT, [HK_FLOAT32] = DL_FLOAT, [HK_FLOAT64] = DL_FLOAT,
+    };
+    if (code == DL_BOOL && bits == 8) return HK_BOOL;
+    for (hk_dtype dtype = HK_UINT8; dtype <= HK_FLOAT64; dtype++)
+        if (codes[dtype] == code && hk_dtype_bytes(dtype) * 8 == bits) return dtype;
+    return HK_DTYPE_DEFAULT;
+}
+
+static int code_of_format(const char *format) {
+    if (!format) return DL_UINT;
+    if (*format == '@' || *format == '=' || *format == (PY_LITTLE_ENDIAN ? '<' : '>')) format++;
+    if (!format[0] || format[1]) return -1;
+    if (strchr("ilqn", *format)) return DL_INT;
+    if (strchr("efd", *format)) return DL_FLOAT;
+    return strchr("BILQN", *format) ? DL_UINT : *format == '?' ? DL_BOOL : -1;
+}
+
+static bool read_buffer(hkpy_array *array, PyObject *exporter) {
+    Py_buffer *buffer = &array->buffer;
+    if (PyObject_GetBuffer(exporter, buffer, PyBUF_RECORDS_RO) != 0) return false;
+    if (buffer->ndim > HKPY_MAX_AXES + 1 || !PyBuffer_IsContiguous(buffer, 'C')) return false;
+    array->data = buffer->buf;
+    array->dtype = dtype_of(code_of_format(buffer->format), (size_t)buffer->itemsize * 8);
+    array->writable = !buffer->readonly;
+    array->shape.axes = buffer->ndim;
+    for (int i = 0; i < buffer->ndim; i++) array->shape.length[i] = buffer->shape[i];
+    return true;
+}
+
+static bool read_tensor(hkpy_array *array, const dl_tensor *tensor) {
+    bool on_gpu = tensor->device_type == DL_CUDA || tensor->device_type == DL_CUDA_MANAGED;
+    if (on_gpu ? tensor->device_id < 0 : tensor->device_type != DL_CPU && tensor->device_type != DL_CUDA_HOST)
+        return false;
+    if (tensor->lanes != 1 || tensor->ndim < 0 || tensor->ndim > HKPY_MAX_AXES + 1) return false;
+    array->data = tensor->data ? tensor->data + tensor->byte_offset : NULL;
+    array->dtype = dtype_of(tensor->code, tensor->bits);
+    array->device = on_gpu ? tensor->device_id : HK_CPU;
+    array->shape.axes = tensor->ndim;
+    size_t count = 1;
+    bool contiguous = true;
+    for (int i = tensor->ndim; i-- > 0;) {
+        if (tensor->shape[i] < 0) return false;
+        if (tensor->strides && tensor->shape[i] > 1 && (size_t)tensor->strides[i] != count) contiguous = false;
+        array->shape.length[i] = tensor->shape[i];
+        count = hk_size_mul(count, (size_t)tensor->shape[i]);
+    }
+    return contiguous || count == 0;
+}
+
+/* The capsule is left unconsumed, so dropping it releases the tensor. */
+static bool read_capsule(hkpy_array *array) {
+    if (PyCapsule_IsValid(array->capsule, "dltensor")) {
+        array->writable = true;
+        return read_tensor(array, PyCapsule_GetPointer(array->capsule, "dltensor"));
+    }
+    const dl_versioned *versioned = PyCapsule_GetPointer(array->capsule, "dltensor_versioned");
+    if (!versioned || versioned->major != DL_MAJOR_VERSION) return false;
+    array->writable = !(versioned->flags & DL_READ_ONLY);
+    return read_tensor(array, &versioned->tensor);
+}
+
+static bool read_exported(hkpy_array *array) {
+    PyObject *exported = PyObject_CallMethodObjArgs(array->kind, hkpy.export, array->object, NULL);
+    if (!exported) return false;
+    if (!PyCapsule_CheckExact(exported)) {
+        bool readable = exported != Py_None && read_buffer(array, exported);
+        Py_DECREF(exported);
+        return readable;
+    }
+    array->capsule = exported;
+    if (!read_capsule(array)) return false;
+    if (array->device == HK_CPU) return true;
+    PyObject *stream = PyObject_CallMethod(array->kind, "stream", "i", array->device);
+    if (!stream) return false;
+    array->waits = stream == Py_None;
+    array->stream = array->waits ? NULL : PyLong_AsVoidPtr(stream);
+    Py_DECREF(stream);
+    return !PyErr_Occurred();
+}
+
+/* PyTorch can leave a negation pending, which DLPack does not show. */
+static bool is_negated(const hkpy_array *array) {
+    if (!hk_dtype_is_float(array->dtype)) return false;
+    PyObject *negated = PyObject_CallMethodObjArgs(array->object, hkpy.is_neg, NULL);
+    Py_XDECREF(negated);
+    return negated != Py_False;
+}
+
+static bool read_borrowed(hkpy_array *array, const dl_exchange *exchange) {
+    dl_tensor tensor;
+    array->writable = true;
+    if (exchange->borrow(array->object, &tensor) != 0 || !read_tensor(array, &tensor) || is_negated(array))
+        return false;
+    return array->device == HK_CPU || exchange->current_stream(DL_CUDA, array->device, &array->stream) == 0;
+}
+
+static bool read_object(hkpy_array *array) {
+    if (array->kind == hkpy.numpy_kind) return read_buffer(array, array->object);
+    PyObject *capsule = PyObject_GetAttr(array->kind, hkpy.exchange);
+    if (!capsule) return false;
+    const dl_exchange *exchange = capsule == Py_None ? NULL : PyCapsule_GetPointer(capsule, "dlpack_exchange_api");
+    Py_DECREF(capsule);
+    if (exchange && exchange->major == DL_MAJOR_VERSION && exchange->borrow) return read_borrowed(array, exchange);
+    return !PyErr_Occurred() && read_exported(array);
+}
+
+static PyObject *kind_of(PyObject *value) {
+    PyObject *type = (PyObject *)Py_TYPE(value);
+    return type == hkpy.ndarray ? Py_NewRef(hkpy.numpy_kind) : PyObject_CallFunctionObjArgs(hkpy.kind_of, type, NULL);
+}
+
+hkpy_array *hkpy_view(PyObject *value, PyObject *kind) {
+    hkpy_array *array = hkpy_new_array();
+    if (!array) return NULL;
+    array->object = Py_NewRef(value);
+    array->like = Py_NewRef(value);
+    array->kind = kind ? Py_NewRef(kind) : kind_of(value);
+    if (array->kind && read_object(array) && array->dtype != HK_DTYPE_DEFAULT) {
+        array->count = hkpy_count(&array->shape);
+        bool aligned = ((uintptr_t)array->data & (hk_dtype_bytes(array->dtype) - 1)) == 0;
+        if (array->count == 0 || (array->data && aligned)) return array;
+    }
+    hkpy_drop(array);
+    return NULL;
+}
