@@ -1,0 +1,28 @@
+# The Python tests, once for each back end, on the package in the build folder.
+if(NOT HOTKEEL_PYTHON)
+  return()
+endif()
+
+set(python_environment PYTHONPATH=${PROJECT_BINARY_DIR}/python HOTKEEL_BUILD=${PROJECT_BINARY_DIR})
+set(selection "")
+if(HOTKEEL_SANITIZE MATCHES "address")
+  # The interpreter is not instrumented, and keeps memory until exit by design.
+  execute_process(COMMAND ${CMAKE_C_COMPILER} -print-file-name=libasan.so OUTPUT_VARIABLE asan
+                  OUTPUT_STRIP_TRAILING_WHITESPACE)
+  list(APPEND python_environment "LD_PRELOAD=${asan} libstdc++.so.6" PYTHONMALLOC=malloc
+       ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1)
+  set(selection -m "not slow")
+endif()
+
+function(hotkeel_pytest name label device)
+  add_test(NAME ${name} COMMAND Python::Interpreter -m pytest -q -p no:cacheprovider ${ARGN}
+           WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${python_environment};HOTKEEL_DEVICE=${device}" LABELS ${label}
+                                          SKIP_RETURN_CODE 77 TIMEOUT 600)
+endfunction()
+
+hotkeel_pytest(python/cpu cpu cpu tests/python ${selection})
+hotkeel_pytest(python/cuda gpu cuda tests/python ${selection})
+if(NOT HOTKEEL_SANITIZE)
+  hotkeel_pytest(package/cpu cpu cpu tests/package -m "not slow")
+endif()
