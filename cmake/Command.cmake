@@ -3,7 +3,13 @@ hotkeel_sources(bench_sources src/bench)
 add_library(hotkeel_bench STATIC ${bench_sources})
 target_link_libraries(hotkeel_bench PUBLIC hotkeel_internal)
 
+# All but main is a library, which the tests also link.
+hotkeel_require_header(CSV_INCLUDE_DIR csv.h libcsv-dev)
 hotkeel_sources(command_sources src/cli)
-add_executable(hotkeel_command ${command_sources})
+list(FILTER command_sources EXCLUDE REGEX "/main\\.c$")
+add_library(hotkeel_cli STATIC ${command_sources})
+target_link_libraries(hotkeel_cli PUBLIC hotkeel_bench csv)
+
+add_executable(hotkeel_command src/cli/main.c)
 set_target_properties(hotkeel_command PROPERTIES OUTPUT_NAME hotkeel LINKER_LANGUAGE C)
-target_link_libraries(hotkeel_command PRIVATE hotkeel_bench)
+target_link_libraries(hotkeel_command PRIVATE hotkeel_cli)

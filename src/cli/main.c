@@ -1,9 +1,10 @@
 /* The hotkeel program: finds the command, parses its arguments, and turns its result into an exit status. */
 #include "cli/command.h"
+#include "cli/tell.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <getopt.h>
+#include <signal.h>
 #include <stdio.h>
 
 enum { EXIT_MISSED = 1, EXIT_ERROR = 2 };
@@ -153,23 +154,13 @@ static hk_status run(arguments *parsed) {
         HK_TRY(check(parsed->command, &parsed->call));
         HK_TRY(parsed->command->run(&parsed->call));
     }
-    if (fflush(stdout) != 0 || ferror(stdout)) return hk_fail(HK_EIO, "cannot write the output: %s", strerror(errno));
-    return HK_OK;
-}
-
-/* Messages quote the user's text, which must not break the line or drive the terminal. */
-static void print_error(void) {
-    char line[512];
-    (void)snprintf(line, sizeof line, "%s", hk_last_error());
-    for (char *c = line; *c; c++)
-        if (iscntrl((unsigned char)*c)) *c = '?';
-    (void)fflush(stdout);
-    (void)fprintf(stderr, "hotkeel: %s\n", line);
+    return hk_flush_output();
 }
 
 int main(int argc, char **argv) {
     arguments parsed = {0};
+    (void)signal(SIGXFSZ, SIG_IGN); /* So that a file size limit is an error like a full disk. */
     if (parse(&parsed, argc, argv) == HK_OK && run(&parsed) == HK_OK) return parsed.call.missed ? EXIT_MISSED : 0;
-    print_error();
+    hk_tell("hotkeel: %s", hk_last_error());
     return EXIT_ERROR;
 }

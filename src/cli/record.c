@@ -1,0 +1,44 @@
+#include "cli/record.h"
+
+void hk_csv_start(struct csv_parser *parser, char separator) {
+    enum { FIELD_GROWTH_BYTES = 64 << 10 };
+    csv_init(parser, CSV_STRICT | CSV_STRICT_FINI);
+    csv_set_delim(parser, (unsigned char)separator);
+    csv_set_blk_size(parser, FIELD_GROWTH_BYTES);
+}
+
+hk_status hk_csv_failure(struct csv_parser *parser, bool at_end) {
+    if (csv_error(parser) != CSV_EPARSE) return hk_fail(HK_ENOMEM, "out of host memory");
+    if (at_end) return hk_fail(HK_EINVAL, "a quote is never closed");
+    return hk_fail(HK_EINVAL, "a quote is out of place; a field that holds one is itself in quotes, and doubles it");
+}
+
+typedef struct {
+    hk_strings *fields;
+    hk_status status;
+    bool ended;
+} record;
+
+static void add_field(void *data, size_t size, void *context) {
+    record *r = context;
+    if (r->status == HK_OK) r->status = hk_strings_add(r->fields, data, size);
+}
+
+static void end_record(int terminator, void *context) {
+    (void)terminator;
+    ((record *)context)->ended = true;
+}
+
+hk_status hk_take_record(hk_text *text, char separator, hk_strings *fields) {
+    record r = {.fields = fields};
+    struct csv_parser parser;
+    hk_csv_start(&parser, separator);
+    hk_strings_clear(fields);
+    /* A byte at a time, since libcsv cannot be told to stop. */
+    for (; text->size && !r.ended && r.status == HK_OK; *text = hk_text_after(*text, 1))
+        if (!csv_parse(&parser, text->data, 1, add_field, end_record, &r)) r.status = hk_csv_failure(&parser, false);
+    if (r.status == HK_OK && csv_fini(&parser, add_field, end_record, &r) != 0)
+        r.status = hk_csv_failure(&parser, true);
+    csv_free(&parser);
+    return r.status;
+}

@@ -1,0 +1,33 @@
+/* Times, as nanoseconds since 1970 UTC, from text and back. */
+#ifndef HK_CLI_TIMESTAMP_H
+#define HK_CLI_TIMESTAMP_H
+
+#include "cli/text.h"
+
+/* How to read 01/02/2024. */
+typedef enum { HK_DATES_UNKNOWN, HK_DATES_DMY, HK_DATES_MDY } hk_date_order;
+
+typedef enum {
+    HK_TIME_OK,
+    HK_TIME_NONE, /* The text does not look like a time; with the rest it does. */
+    HK_TIME_NO_ORDER,
+    HK_TIME_SHORT_YEAR,
+    HK_TIME_IMPOSSIBLE,
+    HK_TIME_ZONE_NAME,
+    HK_TIME_TOO_FINE,
+    HK_TIME_RANGE,
+} hk_time_verdict;
+
+/* Reads ISO 8601 and the spellings that docs/command-line.md lists. A date alone is its first nanosecond, or with
+ * `end_of_day` its last. */
+hk_time_verdict hk_parse_time(hk_text text, hk_date_order order, bool end_of_day, int64_t *ns);
+
+/* Words to follow the text in a message. */
+const char *hk_time_problem(hk_time_verdict verdict);
+
+enum { HK_TIME_TEXT_BYTES = 32 };
+
+/* Writes 2013-07-04T12:30:00Z, with a fraction if there is one and without a NUL, and returns its length. */
+size_t hk_format_time(int64_t ns, char *out);
+
+#endif
