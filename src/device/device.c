@@ -85,6 +85,7 @@ hk_status hk_fault_status(hk_fault fault) {
         [HK_FAULT_NAN_KEY] = {HK_EINVAL, "a key is NaN"},
         [HK_FAULT_LONG_STRING] = {HK_ELIMIT, "a bytes key or row is 4 GiB or longer"},
         [HK_FAULT_NO_SLOT] = {HK_ELIMIT, "a key found no free slot, and was not stored"},
+        [HK_FAULT_STALLED] = {HK_ETIMEOUT, "a block gave up waiting for another, and the result is wrong"},
     };
     return fault == HK_FAULT_NONE ? HK_OK : hk_fail(faults[fault].status, "%s", faults[fault].text);
 }
