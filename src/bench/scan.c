@@ -53,8 +53,11 @@ static hk_status make_input(workspace *work) {
         double real = now->op == HK_OP_PROD ? (bits % 2 ? 1 : -1) : (double)(bits >> 11) * 0x1p-53;
         if (now->dtype == HK_FLOAT16 && now->op == HK_OP_SUM) real /= 64;
         if (hk_dtype_is_float(now->dtype)) bits = hk_double_bits(real);
-        if (now->dtype == HK_BOOL) work->period[i] = (char)(bits % 2);
-        else hk_store_wide(now->dtype, work->period, i, now->op == HK_OP_PROD && !hk_dtype_is_float(now->dtype) ? bits | 1 : bits);
+        if (now->dtype == HK_BOOL)
+            work->period[i] = (char)(bits % 2);
+        else
+            hk_store_wide(now->dtype, work->period, i,
+                          now->op == HK_OP_PROD && !hk_dtype_is_float(now->dtype) ? bits | 1 : bits);
     }
     HK_TRY(transfer(work, work->in, work->period, hk_min(PERIOD * each, bytes)));
     for (size_t done = PERIOD * each; done < bytes; done *= 2)
@@ -80,8 +83,11 @@ static hk_status make_segments(workspace *work) {
         work->offsets[++count] = end = hk_min(end + hk_max(length, 1), now->rows);
     }
     work->segments = count;
-    work->options = (hk_scan_options){.size = sizeof work->options, .op = now->op, .out_dtype = now->out_dtype,
-                                      .dim = now->dim, .reverse = now->reverse};
+    work->options = (hk_scan_options){.size = sizeof work->options,
+                                      .op = now->op,
+                                      .out_dtype = now->out_dtype,
+                                      .dim = now->dim,
+                                      .reverse = now->reverse};
     if (now->form == ROWS) {
         work->options.length = count > 1 ? now->length : 0;
     } else if (now->form == HEADS) {
@@ -122,7 +128,8 @@ static hk_status check_result(workspace *work, size_t i, uint64_t wanted) {
         size_t results = (work->now.reduce ? work->segments : work->now.rows) * work->now.dim;
         work->window_first = i - i % WINDOW;
         work->window_end = hk_min(work->window_first + WINDOW, results);
-        HK_TRY(transfer(work, work->window, work->out + work->window_first * each, (work->window_end - work->window_first) * each));
+        HK_TRY(transfer(work, work->window, work->out + work->window_first * each,
+                        (work->window_end - work->window_first) * each));
     }
     uint64_t got = hk_load_wide(work->out_dtype, work->window, i - work->window_first);
     double slack = fabs(hk_bits_double(wanted)) * (each == 2 ? 1e-2 : 2e-6) + 1e-7;
@@ -163,8 +170,8 @@ static hk_status check(workspace *work) {
 
 static hk_status call(void *context) {
     const workspace *work = context;
-    return (work->now.reduce ? hk_reduce : hk_scan)(work->in, work->now.dtype, work->now.rows, work->out, &work->options,
-                                                    work->bench->queue.stream);
+    return (work->now.reduce ? hk_reduce : hk_scan)(work->in, work->now.dtype, work->now.rows, work->out,
+                                                    &work->options, work->bench->queue.stream);
 }
 
 static hk_status call_general_path(void *context) {
@@ -181,7 +188,8 @@ static hk_status copy(void *context) {
 }
 
 static hk_status check_and_time(workspace *work, hk_bench_step *step, size_t repeats, hk_timing *timing) {
-    HK_TRY(work->bench->runtime->fill(work->bench->queue, work->out, 0xff, hk_min(work->moved_bytes, work->array_bytes)));
+    HK_TRY(
+        work->bench->runtime->fill(work->bench->queue, work->out, 0xff, hk_min(work->moved_bytes, work->array_bytes)));
     HK_TRY(step(work));
     HK_TRY(check(work));
     return hk_bench_time(work->bench, NULL, step, work, repeats, timing);
@@ -303,7 +311,8 @@ static hk_status run_cpu_cases(workspace *work) {
     for (hk_dtype dtype = HK_UINT8; dtype <= HK_FLOAT64; dtype++)
         HK_TRY(run_case(work, "cpu-cached", hk_dtype_name(dtype),
                         (scan_case){.rows = 32 * K, .length = 32 * K, .dtype = dtype, .one_thread = true}));
-    return sweep_lengths(work, "cpu-reduce-length", (scan_case){.rows = M, .form = OFFSETS, .reduce = true, .one_thread = true});
+    return sweep_lengths(work, "cpu-reduce-length",
+                         (scan_case){.rows = M, .form = OFFSETS, .reduce = true, .one_thread = true});
 }
 
 hk_status hk_bench_scan(hk_bench *bench) {

@@ -74,7 +74,14 @@ HK_EXTERN hk_status hk_device_enter(int device, hk_scope *scope);
 HK_EXTERN void hk_device_leave(const hk_scope *scope);
 
 /* What only a kernel can see. It stores one of these in a mapped word, and the next call that waits reports it. */
-typedef enum { HK_FAULT_NONE, HK_FAULT_OFFSETS, HK_FAULT_NAN_KEY, HK_FAULT_LONG_STRING, HK_FAULT_NO_SLOT, HK_FAULT_STALLED } hk_fault;
+typedef enum {
+    HK_FAULT_NONE,
+    HK_FAULT_OFFSETS,
+    HK_FAULT_NAN_KEY,
+    HK_FAULT_LONG_STRING,
+    HK_FAULT_NO_SLOT,
+    HK_FAULT_STALLED
+} hk_fault;
 
 /* The error for a fault; HK_OK for HK_FAULT_NONE. */
 HK_EXTERN hk_status hk_fault_status(hk_fault fault);

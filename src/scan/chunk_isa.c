@@ -90,7 +90,8 @@ INLINE void scan_line(operation op, bool exclusive, hk_chunk *chunk) {
         size_t end = piece < end_count ? chunk->ends[piece] : rows;
         for (; i + LANES < end; i += LANES)
             running = scan_step(op, exclusive, carry, running, load(chunk->values + i), chunk->results + i);
-        running = scan_step(op, exclusive, carry, running, load_first(op, chunk->values + i, end - i), chunk->results + i);
+        running =
+            scan_step(op, exclusive, carry, running, load_first(op, chunk->values + i, end - i), chunk->results + i);
         if (piece == end_count) break;
         running = identity(op);
         i = end;
@@ -143,16 +144,16 @@ INLINE void work_columns(operation op, bool reduce, bool exclusive, hk_chunk *ch
 
 /* ---- Each loop, built for each operation or dtype ---- */
 
-#define FOR_OPERATION(job, function, ...)                                                  \
-    switch ((job)->combiner + ((job)->encoding.real ? REAL : 0)) {                         \
-    case HK_COMBINE_ADD: function((operation){HK_COMBINE_ADD, false}, __VA_ARGS__); break; \
-    case HK_COMBINE_MUL: function((operation){HK_COMBINE_MUL, false}, __VA_ARGS__); break; \
-    case HK_COMBINE_MIN: function((operation){HK_COMBINE_MIN, false}, __VA_ARGS__); break; \
-    case HK_COMBINE_AND: function((operation){HK_COMBINE_AND, false}, __VA_ARGS__); break; \
-    case HK_COMBINE_XOR: function((operation){HK_COMBINE_XOR, false}, __VA_ARGS__); break; \
+#define FOR_OPERATION(job, function, ...)                                                        \
+    switch ((job)->combiner + ((job)->encoding.real ? REAL : 0)) {                               \
+    case HK_COMBINE_ADD: function((operation){HK_COMBINE_ADD, false}, __VA_ARGS__); break;       \
+    case HK_COMBINE_MUL: function((operation){HK_COMBINE_MUL, false}, __VA_ARGS__); break;       \
+    case HK_COMBINE_MIN: function((operation){HK_COMBINE_MIN, false}, __VA_ARGS__); break;       \
+    case HK_COMBINE_AND: function((operation){HK_COMBINE_AND, false}, __VA_ARGS__); break;       \
+    case HK_COMBINE_XOR: function((operation){HK_COMBINE_XOR, false}, __VA_ARGS__); break;       \
     case REAL + HK_COMBINE_ADD: function((operation){HK_COMBINE_ADD, true}, __VA_ARGS__); break; \
     case REAL + HK_COMBINE_MUL: function((operation){HK_COMBINE_MUL, true}, __VA_ARGS__); break; \
-    default: function((operation){HK_COMBINE_MIN, true}, __VA_ARGS__); \
+    default: function((operation){HK_COMBINE_MIN, true}, __VA_ARGS__);                           \
     }
 enum { REAL = HK_COMBINE_XOR + 1 };
 
@@ -165,14 +166,14 @@ INLINE void work_as(operation op, const hk_scan_job *job, hk_chunk *chunk) {
         scan_line(op, job->exclusive, chunk);
 }
 
-static void work(const hk_scan_job *job, hk_chunk *chunk) { FOR_OPERATION(job, work_as, job, chunk) }
+static void work(const hk_scan_job *job, hk_chunk *chunk){FOR_OPERATION(job, work_as, job, chunk)}
 
 INLINE void add_carry_as(operation op, hk_chunk *chunk) {
     for (size_t i = 0; i < chunk->columns; i += LANES)
         store(chunk->running.words + i, combine(op, load(chunk->carry.words + i), load(chunk->running.words + i)));
 }
 
-static void add_carry(const hk_scan_job *job, hk_chunk *chunk) { FOR_OPERATION(job, add_carry_as, chunk) }
+static void add_carry(const hk_scan_job *job, hk_chunk *chunk){FOR_OPERATION(job, add_carry_as, chunk)}
 
 #define FOR_DTYPE(dtype, function, ...)                          \
     switch (dtype) {                                             \
@@ -198,13 +199,15 @@ INLINE void narrow_as(hk_dtype dtype, hk_encoding encoding, void *out, size_t co
 static void widen(const hk_scan_job *job, size_t first, size_t rows, size_t columns, uint64_t *words) {
     size_t run = columns == job->dim ? rows * columns : columns;
     for (size_t done = 0; done < rows * columns; done += run, first += job->dim)
-        FOR_DTYPE(job->in_dtype, widen_as, job->encoding, (const char *)job->in + first * job->in_bytes, run, words + done)
+        FOR_DTYPE(job->in_dtype, widen_as, job->encoding, (const char *)job->in + first * job->in_bytes, run,
+                  words + done)
 }
 
 static void narrow(const hk_scan_job *job, size_t first, size_t rows, size_t columns, const uint64_t *words) {
     size_t run = columns == job->dim ? rows * columns : columns;
     for (size_t done = 0; done < rows * columns; done += run, first += job->dim)
-        FOR_DTYPE(job->out_dtype, narrow_as, job->encoding, (char *)job->out + first * job->out_bytes, run, words + done)
+        FOR_DTYPE(job->out_dtype, narrow_as, job->encoding, (char *)job->out + first * job->out_bytes, run,
+                  words + done)
 }
 
 INLINE void reverse_as(size_t columns, uint64_t *restrict low, uint64_t *restrict high, size_t pairs) {

@@ -18,7 +18,7 @@ typedef struct {
 typedef struct {
     hk_scan_job job;
     level levels[MOST_LEVELS + 1];
-    int depth; /* levels with more than one node */
+    int depth;              /* levels with more than one node */
     size_t *first_segments; /* of each strip */
 } column_job;
 
@@ -40,7 +40,8 @@ static __global__ void cuts_kernel(hk_segments segments, bool reverse, uint64_t 
             numbers[strip] = __popcll(bits);
         } else if (segments.count) {
             size_t segment = numbers[strip] = hk_segment_at(&segments, reverse, first, 0);
-            for (size_t row = first, end; (end = hk_segment_end(&segments, reverse, segment)) > row && end <= limit; row = end) {
+            for (size_t row = first, end; (end = hk_segment_end(&segments, reverse, segment)) > row && end <= limit;
+                 row = end) {
                 bits |= (uint64_t)1 << (end - 1 - first);
                 segment = hk_segment_at(&segments, reverse, end, segment + 1);
             }
@@ -57,7 +58,8 @@ static __global__ void segments_kernel(const __grid_constant__ hk_scan_job job, 
     FOR_EACH_THREAD(i, segments->count * columns) {
         size_t begin = hk_offset(segments, i / columns), end = hk_offset(segments, i / columns + 1);
         if (begin > end) *fault = HK_FAULT_OFFSETS;
-        if (begin == end && job.reduce) hk_store_decoded(job.encoding, job.out_dtype, job.out, i, hk_empty_result(&job));
+        if (begin == end && job.reduce)
+            hk_store_decoded(job.encoding, job.out_dtype, job.out, i, hk_empty_result(&job));
     }
 }
 
@@ -79,12 +81,17 @@ template <hk_dtype DTYPE, typename A> HK_DEVICE void encode(hk_encoding encoding
 }
 
 /* The next `count` rows of a column, at most a batch. All the loads are issued before any is converted. */
-template <typename A> HK_DEVICE void load_batch(const hk_scan_job &job, size_t at, ptrdiff_t step, int count, A *values) {
+template <typename A>
+HK_DEVICE void load_batch(const hk_scan_job &job, size_t at, ptrdiff_t step, int count, A *values) {
     uint64_t bits[BATCH];
-    if (job.in_bytes == 4) load_bits((const uint32_t *)job.in + at, step, count, bits);
-    else if (job.in_bytes == 8) load_bits((const uint64_t *)job.in + at, step, count, bits);
-    else if (job.in_bytes == 2) load_bits((const uint16_t *)job.in + at, step, count, bits);
-    else load_bits((const uint8_t *)job.in + at, step, count, bits);
+    if (job.in_bytes == 4)
+        load_bits((const uint32_t *)job.in + at, step, count, bits);
+    else if (job.in_bytes == 8)
+        load_bits((const uint64_t *)job.in + at, step, count, bits);
+    else if (job.in_bytes == 2)
+        load_bits((const uint16_t *)job.in + at, step, count, bits);
+    else
+        load_bits((const uint8_t *)job.in + at, step, count, bits);
     if constexpr (is_real<A>) {
         if (job.in_dtype == HK_FLOAT32) return encode<HK_FLOAT32>(job.encoding, bits, values);
         if (job.in_dtype == HK_FLOAT64) return encode<HK_FLOAT64>(job.encoding, bits, values);
@@ -103,12 +110,16 @@ HK_DEVICE void store_as(const hk_scan_job &job, size_t at, ptrdiff_t step, int c
         if (k < count) hk_store_decoded(job.encoding, DTYPE, job.out, at, to_wide(values[k]));
 }
 
-template <typename A> HK_DEVICE void store_batch(const hk_scan_job &job, size_t at, ptrdiff_t step, int count, const A *values) {
+template <typename A>
+HK_DEVICE void store_batch(const hk_scan_job &job, size_t at, ptrdiff_t step, int count, const A *values) {
     if (job.out_bytes == 8) return store_as<HK_UINT64>(job, at, step, count, values);
-    if (job.out_bytes == 4) return store_as<is_real<A> ? HK_FLOAT32 : HK_UINT32>(job, at, step, count, values);
-    if constexpr (!is_real<A>) store_as<HK_UINT8>(job, at, step, count, values);
-    else if (job.out_dtype == HK_FLOAT16) store_as<HK_FLOAT16>(job, at, step, count, values);
-    else store_as<HK_BFLOAT16>(job, at, step, count, values);
+    if (job.out_bytes == 4) return store_as < is_real<A> ? HK_FLOAT32 : HK_UINT32 > (job, at, step, count, values);
+    if constexpr (!is_real<A>)
+        store_as<HK_UINT8>(job, at, step, count, values);
+    else if (job.out_dtype == HK_FLOAT16)
+        store_as<HK_FLOAT16>(job, at, step, count, values);
+    else
+        store_as<HK_BFLOAT16>(job, at, step, count, values);
 }
 
 template <typename A, hk_combiner C> static __global__ void tails_kernel(const __grid_constant__ column_job work) {
@@ -217,7 +228,8 @@ template <typename A> static hk_status launch_as(const column_job *work, cudaStr
 static hk_status scan_columns(const hk_scan_job *job, hk_queue queue) {
     cudaStream_t stream = hk_cuda_stream(queue);
     column_job work = {*job};
-    size_t strips = hk_ceil_div(job->segments.rows, STRIP), words = strips, checked_columns = job->reduce ? job->dim : 1;
+    size_t strips = hk_ceil_div(job->segments.rows, STRIP), words = strips,
+           checked_columns = job->reduce ? job->dim : 1;
     if (job->segments.offsets || !strips)
         segments_kernel<<<grid_for(job->segments.count * checked_columns), THREADS, 0, stream>>>(
             *job, checked_columns, hk_device_fault_word(queue.device));
@@ -233,7 +245,8 @@ static hk_status scan_columns(const hk_scan_job *job, hk_queue queue) {
         work.levels[l].totals = unused + work.levels[l].nodes;
         unused += work.levels[l].nodes * (1 + total_columns);
     }
-    cuts_kernel<<<grid_for(strips), THREADS, 0, stream>>>(job->segments, job->reverse, work.levels[0].cuts, work.first_segments);
+    cuts_kernel<<<grid_for(strips), THREADS, 0, stream>>>(job->segments, job->reverse, work.levels[0].cuts,
+                                                          work.first_segments);
     hk_status status = job->encoding.real ? launch_as<double>(&work, stream) : launch_as<uint64_t>(&work, stream);
     hk_runtime_cuda.free_scratch(queue, work.first_segments);
     return status;
@@ -242,7 +255,8 @@ static hk_status scan_columns(const hk_scan_job *job, hk_queue queue) {
 /* ---- Offsets from heads ---- */
 
 /* `ranks` counts the cuts before each strip. If there are too few, the last offset stays 0, which is wrong. */
-static __global__ void offsets_kernel(hk_segments segments, const uint64_t *cuts, const size_t *ranks, int64_t *offsets) {
+static __global__ void offsets_kernel(hk_segments segments, const uint64_t *cuts, const size_t *ranks,
+                                      int64_t *offsets) {
     FOR_EACH_THREAD(strip, hk_ceil_div(segments.rows, STRIP)) {
         size_t i = ranks[strip] + 1;
         for (uint64_t bits = cuts[strip]; bits && i <= segments.count; bits &= bits - 1)

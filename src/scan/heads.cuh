@@ -15,7 +15,8 @@ template <typename T> struct tile_heads {
 };
 
 /* `pattern` has a bit at each multiple of the length. */
-template <typename T> HK_DEVICE void mark_length(const hk_scan_job &job, unsigned pattern, size_t start, tile_heads<T> *heads) {
+template <typename T>
+HK_DEVICE void mark_length(const hk_scan_job &job, unsigned pattern, size_t start, tile_heads<T> *heads) {
     size_t length = job.segments.length, row = threadIdx.x * ROW_ITEMS<T>;
     size_t past = (job.reverse ? start + TILE_ITEMS<T> - row : start + row) % length;
     size_t ahead = job.reverse || !past ? past : length - past;
@@ -44,7 +45,8 @@ template <unsigned COUNT> HK_DEVICE unsigned read_flags(const hk_segments &segme
         }
     } else {
 #pragma unroll 4
-        for (unsigned i = 0; i < COUNT; i++) word |= (unsigned)(first + i >= segments.rows || segments.heads[first + i]) << i;
+        for (unsigned i = 0; i < COUNT; i++)
+            word |= (unsigned)(first + i >= segments.rows || segments.heads[first + i]) << i;
     }
     return word;
 }
@@ -105,7 +107,8 @@ HK_DEVICE bool mark_offset_runs(const hk_scan_job &job, size_t start, tile_heads
     return falls;
 }
 
-template <typename T> HK_DEVICE void mark_offsets(const hk_scan_job &job, size_t start, tile_heads<T> *heads, uint32_t *fault) {
+template <typename T>
+HK_DEVICE void mark_offsets(const hk_scan_job &job, size_t start, tile_heads<T> *heads, uint32_t *fault) {
     const hk_segments &segments = job.segments;
     unsigned warp = threadIdx.x / 32;
     for (unsigned w = 0; w < ROW_WORDS<T>; w++) heads->words[w][threadIdx.x] = 0;

@@ -28,9 +28,7 @@ template <typename T> constexpr unsigned ROW_ITEMS = ROW_CHUNKS *CHUNK_ITEMS<T>;
 template <typename T> constexpr unsigned SPAN_ITEMS = 32 * ROW_ITEMS<T>;
 template <typename T> constexpr unsigned TILE_ITEMS = THREADS *ROW_ITEMS<T>;
 
-template <typename T> struct alignas(16) chunk {
-    T items[CHUNK_ITEMS<T>];
-};
+template <typename T> struct alignas(16) chunk { T items[CHUNK_ITEMS<T>]; };
 
 HK_DEVICE unsigned swizzle(unsigned chunk_index) { return chunk_index ^ (chunk_index / ROW_CHUNKS % 8); }
 
@@ -117,7 +115,8 @@ template <typename T, typename A> HK_DEVICE void start_load(const hk_scan_job &j
         int bytes = min((int)(own.count * sizeof(T) - i * sizeof(uint4)), (int)sizeof(uint4));
         unsigned slot = (unsigned)__cvta_generic_to_shared(own.chunks + swizzle(i ^ own.mirror));
         if (bytes > 0)
-            asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(slot), "l"(in + i), "r"(bytes) : "memory");
+            asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(slot), "l"(in + i), "r"(bytes)
+                         : "memory");
     }
 }
 

@@ -121,7 +121,8 @@ HK_DEVICE void write_totals(const tile_job &work, uint4 *tile, const tile_heads<
             if constexpr (is_real<A> && sizeof(T) > 2) {
                 if (job.op == HK_OP_MEAN) total /= (T)(ends[k] - begins[k]);
                 if (job.out_bytes == 2) {
-                    ((uint16_t *)job.out)[i] = job.out_dtype == HK_FLOAT16 ? __half_as_ushort(convert<__half>(total))
+                    ((uint16_t *)job.out)[i] = job.out_dtype == HK_FLOAT16
+                                                   ? __half_as_ushort(convert<__half>(total))
                                                    : __bfloat16_as_ushort(convert<__nv_bfloat16>(total));
                     continue;
                 }
@@ -132,7 +133,8 @@ HK_DEVICE void write_totals(const tile_job &work, uint4 *tile, const tile_heads<
 }
 
 template <typename T, typename A, hk_combiner C>
-static __global__ void __launch_bounds__(THREADS, sizeof(A) == 8 ? TILE_BLOCKS * 5 / 6 : TILE_BLOCKS) tile_kernel(const __grid_constant__ tile_job work) {
+static __global__ void __launch_bounds__(THREADS, sizeof(A) == 8 ? TILE_BLOCKS * 5 / 6 : TILE_BLOCKS)
+    tile_kernel(const __grid_constant__ tile_job work) {
     __shared__ alignas(128) uint4 tile[THREADS * ROW_CHUNKS];
     __shared__ tile_heads<T> heads;
     __shared__ partial<A> warp_totals[WARPS], carries[LEVELS];
@@ -143,7 +145,8 @@ static __global__ void __launch_bounds__(THREADS, sizeof(A) == 8 ? TILE_BLOCKS *
     start_load<T, A>(job, work.same_dtype, span_of<T>(job, tile, start));
 #if PREFETCH_TILES
     if (!job.reverse && start + (PREFETCH_TILES + 1ull) * TILE_ITEMS<T> <= job.segments.rows && work.same_dtype)
-        asm volatile("prefetch.global.L2 [%0];" ::"l"((const T *)job.in + start + PREFETCH_TILES * TILE_ITEMS<T> + threadIdx.x * ROW_ITEMS<T>));
+        asm volatile("prefetch.global.L2 [%0];" ::"l"((const T *)job.in + start + PREFETCH_TILES * TILE_ITEMS<T> +
+                                                      threadIdx.x * ROW_ITEMS<T>));
 #endif
     if (job.segments.offsets)
         mark_offsets(job, start, &heads, work.fault);
@@ -164,7 +167,8 @@ static __global__ void __launch_bounds__(THREADS, sizeof(A) == 8 ? TILE_BLOCKS *
     if (lane == 31) warp_totals[warp] = {total, closed_lanes != 0};
     const bool tile_has_results = __syncthreads_or(has_heads) || !job.reduce || heads.words[0][THREADS] & 1;
     const bool looks_back = work.tree.levels[0] && tile_has_results && (job.general_path || !(heads.words[0][0] & 1));
-    if (work.tree.levels[0] && warp == WARPS - 1) publish<C>(work.tree, fold_warps<A, C>(warp_totals, WARPS), work.fault);
+    if (work.tree.levels[0] && warp == WARPS - 1)
+        publish<C>(work.tree, fold_warps<A, C>(warp_totals, WARPS), work.fault);
     if (!tile_has_results) return;
     partial<A> before = fold_warps<A, C>(warp_totals, warp);
     if (looks_back) {
@@ -201,16 +205,19 @@ static uint64_t new_tag(void) {
 
 static hk_status plant_tree(size_t tiles, hk_queue queue, total_tree *tree) {
     size_t starts[LEVELS + 1] = {0};
-    for (int level = 0; level < LEVELS; level++) starts[level + 1] = starts[level] + hk_round_up((tiles >> 5 * level) + 1, 32);
+    for (int level = 0; level < LEVELS; level++)
+        starts[level + 1] = starts[level] + hk_round_up((tiles >> 5 * level) + 1, 32);
     size_t bytes = starts[LEVELS] * sizeof(tree_node);
     HK_TRY(hk_runtime_cuda.alloc_scratch(queue, bytes, &tree->levels[0]));
     for (int level = 1; level < LEVELS; level++) tree->levels[level] = tree->levels[0] + starts[level];
     tree->tag = new_tag();
     /* Every replay of a graph has the same tag. */
-    return hk_runtime_cuda.stream_is_capturing(queue.stream) ? hk_runtime_cuda.fill(queue, tree->levels[0], 0, bytes) : HK_OK;
+    return hk_runtime_cuda.stream_is_capturing(queue.stream) ? hk_runtime_cuda.fill(queue, tree->levels[0], 0, bytes)
+                                                             : HK_OK;
 }
 
-template <typename T, typename A, hk_combiner C> static hk_status launch(const hk_scan_job *job, hk_dtype held, hk_queue queue) {
+template <typename T, typename A, hk_combiner C>
+static hk_status launch(const hk_scan_job *job, hk_dtype held, hk_queue queue) {
     const hk_segments *segments = &job->segments;
     size_t tiles = hk_max(hk_ceil_div(segments->rows, TILE_ITEMS<T>), 1);
     tile_job work = {*job};

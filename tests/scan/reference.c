@@ -88,7 +88,11 @@ static void fill_input(const scan_case *c, hk_dtype out_dtype, void *in) {
         if (c->dtype == HK_BOOL)
             set_integer(c->dtype, in, i, r % 2);
         else if (!is_float(out_dtype))
-            set_integer(c->dtype, in, i, c->op == HK_OP_AND ? ~bit : c->op == HK_OP_OR ? bit : c->op == HK_OP_PROD ? r | 1 : r);
+            set_integer(c->dtype, in, i,
+                        c->op == HK_OP_AND    ? ~bit
+                        : c->op == HK_OP_OR   ? bit
+                        : c->op == HK_OP_PROD ? r | 1
+                                              : r);
         else if (!is_float(c->dtype))
             set_real(c->dtype, in, i, c->op == HK_OP_PROD ? 1 : (double)(r % 4) - is_signed(c->dtype));
         else if (c->op == HK_OP_PROD)
@@ -119,7 +123,9 @@ static number identity(hk_op op, hk_dtype dtype) {
 }
 
 static number apply(hk_op op, hk_dtype dtype, number a, number b) {
-    bool less = is_float(dtype) ? a.real < b.real : is_signed(dtype) ? (int64_t)a.integer < (int64_t)b.integer : a.integer < b.integer;
+    bool less = is_float(dtype)    ? a.real < b.real
+                : is_signed(dtype) ? (int64_t)a.integer < (int64_t)b.integer
+                                   : a.integer < b.integer;
     switch (op) {
     case HK_OP_PROD: return (number){a.integer * b.integer, a.real * b.real};
     case HK_OP_MIN:
@@ -173,7 +179,8 @@ static void compare(const scan_case *c, hk_dtype dtype, const void *in, const vo
 /* ---- One case ---- */
 
 static int64_t *make_offsets(scan_case *c) {
-    if (c->form != WHOLE && c->form != LENGTH) return random_offsets(c->seed, c->n, c->length, c->form != HEADS, &c->segments);
+    if (c->form != WHOLE && c->form != LENGTH)
+        return random_offsets(c->seed, c->n, c->length, c->form != HEADS, &c->segments);
     if (c->form == WHOLE) c->length = c->n;
     c->segments = c->form == WHOLE ? 1 : c->n / c->length;
     int64_t *offsets = malloc((c->segments + 1) * sizeof *offsets);
@@ -208,8 +215,12 @@ void check_case(scan_case c) {
     c.dim = hk_max(c.dim, 1);
     int64_t *own_offsets = c.offsets ? NULL : make_offsets(&c);
     if (own_offsets) c.offsets = own_offsets;
-    hk_scan_options options = {.size = sizeof options, .op = c.op, .out_dtype = c.out_dtype, .dim = c.dim,
-                               .exclusive = c.exclusive, .reverse = c.reverse};
+    hk_scan_options options = {.size = sizeof options,
+                               .op = c.op,
+                               .out_dtype = c.out_dtype,
+                               .dim = c.dim,
+                               .exclusive = c.exclusive,
+                               .reverse = c.reverse};
     hk_dtype out_dtype;
     assert_ok(hk_scan_out_dtype(c.dtype, &options, &out_dtype));
     size_t in_each = hk_dtype_bytes(c.dtype), out_each = hk_dtype_bytes(out_dtype);
@@ -221,7 +232,8 @@ void check_case(scan_case c) {
     char *in = calloc(in_end + 1, 1), *out = memset(malloc(out_size), POISON, out_size);
     fill_input(&c, out_dtype, in + in_start);
     if (in_place) memcpy(out + out_start, in + in_start, in_end - in_start);
-    char *marks = upload_marks(&c, &options), *device_in = test_upload(in, in_end), *device_out = test_upload(out, out_size);
+    char *marks = upload_marks(&c, &options), *device_in = test_upload(in, in_end),
+         *device_out = test_upload(out, out_size);
     assert_ok((c.reduce ? hk_reduce : hk_scan)(in_place ? device_out + out_start : device_in + in_start, c.dtype, c.n,
                                                device_out + out_start, &options, test_queue.stream));
     assert_ok(hk_sync(test_queue.device, test_queue.stream));

@@ -43,8 +43,11 @@ static void default_dtypes(void **unused) {
         hk_dtype in;
         hk_op op;
         hk_dtype out;
-    } rows[] = {{HK_UINT8, HK_OP_SUM, HK_UINT8},   {HK_BOOL, HK_OP_MAX, HK_INT64},      {HK_INT32, HK_OP_MEAN, HK_FLOAT64},
-                {HK_BOOL, HK_OP_MEAN, HK_FLOAT64}, {HK_FLOAT16, HK_OP_MEAN, HK_FLOAT16}};
+    } rows[] = {{HK_UINT8, HK_OP_SUM, HK_UINT8},
+                {HK_BOOL, HK_OP_MAX, HK_INT64},
+                {HK_INT32, HK_OP_MEAN, HK_FLOAT64},
+                {HK_BOOL, HK_OP_MEAN, HK_FLOAT64},
+                {HK_FLOAT16, HK_OP_MEAN, HK_FLOAT16}};
     for (size_t i = 0; i < HK_COUNT(rows); i++) {
         hk_dtype out;
         assert_ok(hk_scan_out_dtype(rows[i].in, OPTIONS(.op = rows[i].op), &out));
@@ -71,7 +74,8 @@ static void wrong_offsets(void **unused) {
     for (unsigned round = 0; round < (test_is_light() ? 48 : 192); round++) {
         uint64_t r = test_random(&state);
         size_t at = round % 8 == 0 ? 0 : round % 8 == 1 ? SEGMENTS : test_random(&state) % SEGMENTS;
-        for (size_t i = 0; i <= SEGMENTS; i++) offsets[i] = round % 8 == 2 ? (int64_t)(test_random(&state) % N) : (int64_t)i * (N / SEGMENTS);
+        for (size_t i = 0; i <= SEGMENTS; i++)
+            offsets[i] = round % 8 == 2 ? (int64_t)(test_random(&state) % N) : (int64_t)i * (N / SEGMENTS);
         const int64_t wrong[] = {offsets[at] - 11, offsets[at] + 11, -1, N + 1, INT64_MIN + 12345678, INT64_MAX};
         offsets[at] = wrong[round / 8 % HK_COUNT(wrong)];
         for (size_t i = 0; i <= SEGMENTS; i++) narrow[i] = (int32_t)offsets[i];
@@ -81,7 +85,8 @@ static void wrong_offsets(void **unused) {
         int32_t *out = test_upload(NULL, sizeof results);
         const hk_scan_options *options = OPTIONS(.dim = dim, .offsets = marks, .segments = SEGMENTS,
                                                  .int32_offsets = int32_offsets, .reverse = !reduce && r >> 3 & 1);
-        expect_fault((reduce ? hk_reduce : hk_scan)(in, HK_INT32, N, out + GUARD, options, test_queue.stream), "offsets");
+        expect_fault((reduce ? hk_reduce : hk_scan)(in, HK_INT32, N, out + GUARD, options, test_queue.stream),
+                     "offsets");
         test_download(results, out, sizeof results);
         for (size_t i = 0; i < HK_COUNT(results); i++)
             if (results[i] != (int32_t)0xa5a5a5a5) assert_true(test_queue.device != HK_CPU && i - GUARD < written);
@@ -94,8 +99,11 @@ static void wrong_offsets(void **unused) {
 static void offsets_that_miss_the_input(void **unused) {
     int64_t *offsets = test_upload((int64_t[]){0, 4}, 16), *in = test_upload(NULL, 64), *out = test_upload(NULL, 64);
     for (size_t dim = 1; dim <= 2; dim++) {
-        expect_fault(hk_scan(in, HK_INT64, 4, out, OPTIONS(.dim = dim, .offsets = offsets), test_queue.stream), "offsets");
-        expect_fault(hk_scan(NULL, HK_INT64, 0, NULL, OPTIONS(.dim = dim, .offsets = offsets, .segments = 1), test_queue.stream), "offsets");
+        expect_fault(hk_scan(in, HK_INT64, 4, out, OPTIONS(.dim = dim, .offsets = offsets), test_queue.stream),
+                     "offsets");
+        expect_fault(
+            hk_scan(NULL, HK_INT64, 0, NULL, OPTIONS(.dim = dim, .offsets = offsets, .segments = 1), test_queue.stream),
+            "offsets");
     }
     test_release(offsets);
     test_release(in);
@@ -104,7 +112,8 @@ static void offsets_that_miss_the_input(void **unused) {
 
 static void host_offsets_name_the_wrong_entry(void **unused) {
     int64_t offsets[] = {0, 3, 2, 4}, *in = test_upload(NULL, 32);
-    expect_refusal(hk_scan(in, HK_INT64, 4, in, OPTIONS(.offsets = offsets, .segments = 3), test_queue.stream), "offsets[2] is 2");
+    expect_refusal(hk_scan(in, HK_INT64, 4, in, OPTIONS(.offsets = offsets, .segments = 3), test_queue.stream),
+                   "offsets[2] is 2");
     test_release(in);
 }
 

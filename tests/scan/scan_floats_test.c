@@ -73,7 +73,10 @@ static void check_rising(hk_dtype dtype, size_t n, size_t length, hk_scan_option
 static void sums_never_decrease(void **unused) {
     for (hk_dtype dtype = HK_FLOAT16; dtype <= HK_FLOAT64; dtype++)
         for (unsigned variant = 0; variant < 8; variant += test_is_light() ? 3 : 1) {
-            hk_scan_options options = {.size = sizeof options, .dim = variant < 6 ? 1 : 2, .exclusive = variant % 2, .reverse = variant % 3 == 1};
+            hk_scan_options options = {.size = sizeof options,
+                                       .dim = variant < 6 ? 1 : 2,
+                                       .exclusive = variant % 2,
+                                       .reverse = variant % 3 == 1};
             check_rising(dtype, dtype >= HK_FLOAT32 ? 400000 : 70000, variant % 4 < 2 ? 0 : 10000, options);
         }
     size_t n = test_is_huge() ? 140000000 : test_is_light() ? 1000 : 9000000;
@@ -82,7 +85,8 @@ static void sums_never_decrease(void **unused) {
 
 /* Prints the figures that docs/scan.md gives. */
 static void sums_stay_accurate(void **unused) {
-    static const double bounds[] = {[HK_FLOAT16] = 0x1p-11 * 1.01, [HK_BFLOAT16] = 0x1p-8 * 1.01, [HK_FLOAT32] = 2e-6, [HK_FLOAT64] = 1e-14};
+    static const double bounds[] = {
+        [HK_FLOAT16] = 0x1p-11 * 1.01, [HK_BFLOAT16] = 0x1p-8 * 1.01, [HK_FLOAT32] = 2e-6, [HK_FLOAT64] = 1e-14};
     size_t n = test_is_huge() ? 1 << 24 : 1 << 19;
     double *in = malloc(n * sizeof *in);
     for (hk_dtype dtype = HK_FLOAT16; dtype <= HK_FLOAT64; dtype++) {
@@ -108,7 +112,8 @@ static void infinity_and_nan_stay_in_their_segment(void **unused) {
     static float in[N];
     for (size_t i = 0; i < N; i++) in[i] = i == 5 ? NAN : i == 2 * ROW + 5 ? INFINITY : 1;
     for (hk_op op = HK_OP_SUM; op <= HK_OP_MAX; op++) {
-        float *out = scanned(in, HK_FLOAT32, N, 0, &(hk_scan_options){.size = sizeof(hk_scan_options), .op = op, .length = ROW});
+        float *out =
+            scanned(in, HK_FLOAT32, N, 0, &(hk_scan_options){.size = sizeof(hk_scan_options), .op = op, .length = ROW});
         for (size_t i = 0; i < N; i++) {
             size_t segment = i / ROW, at = i % ROW;
             float plain = op == HK_OP_SUM ? (float)(at + 1) : 1;

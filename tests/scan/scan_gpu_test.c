@@ -13,7 +13,9 @@ static void expect_running_sums(const uint32_t *out, size_t dim, uint32_t byte) 
 
 static void queue_sums(hk_stream stream, uint32_t *array, size_t dim, int byte) {
     hk_scan_options options = {.size = sizeof options, .dim = dim};
-    if (byte) assert_ok(hk_runtime_of(test_queue.device)->fill((hk_queue){test_queue.device, stream}, array, byte, N * sizeof *array));
+    if (byte)
+        assert_ok(hk_runtime_of(test_queue.device)
+                      ->fill((hk_queue){test_queue.device, stream}, array, byte, N * sizeof *array));
     assert_ok(hk_scan(array, HK_UINT32, N / dim, array, &options, stream));
 }
 
@@ -92,10 +94,8 @@ static void arrays_in_the_wrong_place(void **unused) {
 int main(void) {
     test_start_on_gpu();
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(calls_do_not_wait_for_their_input),
-        cmocka_unit_test(two_streams_at_once),
-        cmocka_unit_test(graphs_replay_after_larger_calls),
-        cmocka_unit_test(a_reduction_by_heads_is_captured_too),
+        cmocka_unit_test(calls_do_not_wait_for_their_input), cmocka_unit_test(two_streams_at_once),
+        cmocka_unit_test(graphs_replay_after_larger_calls),  cmocka_unit_test(a_reduction_by_heads_is_captured_too),
         cmocka_unit_test(arrays_in_the_wrong_place),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -75,7 +75,10 @@ static void segments_that_end_around_every_boundary(void **unused) {
         for (int64_t off = -1; off <= 1; off++)
             for (int round = 0; round < 4; round++) {
                 int64_t offsets[] = {0, power + off, power + off, 2 * power + off, 3 * power};
-                scan_case c = {.n = 3 * (size_t)power, .dtype = round % 2 ? HK_FLOAT32 : HK_UINT8, .offsets = offsets, .segments = 4};
+                scan_case c = {.n = 3 * (size_t)power,
+                               .dtype = round % 2 ? HK_FLOAT32 : HK_UINT8,
+                               .offsets = offsets,
+                               .segments = 4};
                 check_variant(c, &state);
             }
 }
@@ -89,7 +92,8 @@ static void empty_segments_first_last_and_in_runs(void **unused) {
             for (size_t dim = 1; dim <= 2; dim++) {
                 const size_t stops[] = {0, hk_min(n, 77), hk_min(n, 32768), n};
                 for (size_t i = 0; i < HK_COUNT(offsets); i++) offsets[i] = (int64_t)stops[i / RUN];
-                scan_case c = {.n = n, .dim = dim, .dtype = HK_INT32, .op = op, .offsets = offsets, .segments = 4 * RUN - 1};
+                scan_case c = {
+                    .n = n, .dim = dim, .dtype = HK_INT32, .op = op, .offsets = offsets, .segments = 4 * RUN - 1};
                 check_variant(c, &state);
                 c.form = OFFSETS64;
                 c.reduce = true;
@@ -101,7 +105,8 @@ static void empty_segments_first_last_and_in_runs(void **unused) {
 static void no_elements(void **unused) {
     for (segment_form form = WHOLE; form < FORMS; form++)
         for (int i = 0; i < 4; i++)
-            check_case((scan_case){.dtype = HK_FLOAT32, .op = HK_OP_MIN, .form = form, .length = 3, .dim = 1 + i % 2, .reduce = i / 2});
+            check_case((scan_case){
+                .dtype = HK_FLOAT32, .op = HK_OP_MIN, .form = form, .length = 3, .dim = 1 + i % 2, .reduce = i / 2});
 }
 
 /* Enough for three levels of totals on a GPU, in either kind of job. */
@@ -113,7 +118,8 @@ static void long_inputs(void **unused) {
     check_case((scan_case){.n = n, .dtype = HK_UINT64, .form = HEADS, .length = n / 3, .reduce = true});
     check_case((scan_case){.n = n, .dtype = HK_INT32, .op = HK_OP_MEAN, .reduce = true});
     check_case((scan_case){.n = n / 4, .dtype = HK_INT32, .form = OFFSETS64, .length = 2, .reduce = true});
-    check_case((scan_case){.n = n / 8, .dim = 2, .dtype = HK_FLOAT32, .form = HEADS, .length = n / 16, .reverse = true});
+    check_case(
+        (scan_case){.n = n / 8, .dim = 2, .dtype = HK_FLOAT32, .form = HEADS, .length = n / 16, .reverse = true});
     check_case((scan_case){.n = n / 8, .dim = 2, .dtype = HK_INT64});
 }
 
