@@ -60,6 +60,7 @@ INLINE lanes combine(operation op, lanes a, lanes b) {
     switch (op.combiner) {
     case HK_COMBINE_ADD: return op.real ? (lanes)(x + y) : a + b;
     case HK_COMBINE_MUL: return op.real ? (lanes)(x * y) : a * b;
+    // NOLINTNEXTLINE(misc-redundant-expression): x != x finds NaNs.
     case HK_COMBINE_MIN: return choose(op.real ? (x < y) | (x != x) : a < b, a, b);
     case HK_COMBINE_AND: return a & b;
     default: return a ^ b;

@@ -61,7 +61,7 @@ static void list_ends(walker *walk, size_t row) {
         size_t most = hk_min(room, segments.count - first);
         for (size_t end; count < most && (end = hk_segment_end(&segments, reverse, first + count) - row) <= rows;)
             chunk->ends[count++] = (uint16_t)end;
-        if (count == room) chunk->rows = chunk->ends[count - 1];
+        if (count && count == room) chunk->rows = chunk->ends[count - 1];
     }
     chunk->end_count = count;
 }
