@@ -132,6 +132,7 @@ const hk_runtime hk_runtime_cpu = {
     .stream_create = stream_create,
     .stream_destroy = stream_destroy,
     .stream_wait = already_done,
+    .stream_error = already_done,
     .stream_follow = stream_follow,
     .stream_is_capturing = stream_is_capturing,
     .event_create = event_create,

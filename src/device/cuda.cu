@@ -1,6 +1,7 @@
 /* A GPU as a device, on the CUDA runtime. */
 #include "device/cuda.cuh"
 
+#include <link.h>
 #include <pthread.h>
 #include <stdio.h>
 
@@ -61,8 +62,21 @@ static hk_status describe(int gpu, hk_device_info *info) {
     return HK_OK;
 }
 
+static int is_driver(struct dl_phdr_info *library, size_t, void *) {
+    return strstr(library->dlpi_name, "/libcuda.so") != NULL;
+}
+
+/* A process that has not loaded the driver has no GPU arrays, and is spared the start of CUDA. */
+static bool driver_is_loaded(void) {
+    static bool loaded;
+    if (!__atomic_load_n(&loaded, __ATOMIC_RELAXED) && !dl_iterate_phdr(is_driver, NULL)) return false;
+    if (!__atomic_load_n(&loaded, __ATOMIC_RELAXED)) __atomic_store_n(&loaded, true, __ATOMIC_RELAXED);
+    return true;
+}
+
 static int locate(const void *array) {
     cudaPointerAttributes where;
+    if (!driver_is_loaded()) return HK_CPU;
     if (why_unusable() || hk_cuda_status(cudaPointerGetAttributes(&where, array)) != HK_OK) return HK_CPU;
     return where.type == cudaMemoryTypeDevice || where.type == cudaMemoryTypeManaged ? where.device : HK_CPU;
 }
@@ -176,6 +190,11 @@ static hk_status fill(hk_queue queue, void *to, int byte, size_t bytes) {
     return bytes ? hk_cuda_status(cudaMemsetAsync(to, byte, bytes, hk_cuda_stream(queue))) : HK_OK;
 }
 
+static hk_status stream_error(hk_stream stream) {
+    cudaError_t state = cudaStreamQuery((cudaStream_t)stream);
+    return state == cudaErrorNotReady ? HK_OK : hk_cuda_status(state);
+}
+
 static void stream_destroy(hk_stream stream) {
     if (stream) cudaStreamDestroy((cudaStream_t)stream);
 }
@@ -229,6 +248,7 @@ const hk_runtime hk_runtime_cuda = {
     .stream_create = stream_create,
     .stream_destroy = stream_destroy,
     .stream_wait = stream_wait,
+    .stream_error = stream_error,
     .stream_follow = stream_follow,
     .stream_is_capturing = stream_is_capturing,
     .event_create = event_create,

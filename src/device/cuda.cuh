@@ -13,6 +13,13 @@ HK_EXTERN hk_status hk_cuda_status(cudaError_t error);
 /* Call after a launch. */
 static inline hk_status hk_cuda_launched(void) { return hk_cuda_status(cudaGetLastError()); }
 
+/* CUDA loads a kernel at its first use, and may wait for the whole GPU to do so. This does it ahead of time. */
+#define hk_cuda_load(kernel) hk_cuda_load_function((const void *)(kernel))
+static inline hk_status hk_cuda_load_function(const void *kernel) {
+    cudaFuncAttributes unused;
+    return hk_cuda_status(cudaFuncGetAttributes(&unused, kernel));
+}
+
 static inline cudaStream_t hk_cuda_stream(hk_queue queue) { return (cudaStream_t)queue.stream; }
 
 typedef struct {

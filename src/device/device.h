@@ -52,6 +52,7 @@ typedef struct {
     hk_status (*stream_create)(hk_stream *stream);
     void (*stream_destroy)(hk_stream stream);
     hk_status (*stream_wait)(hk_stream stream);
+    hk_status (*stream_error)(hk_stream stream); /* without waiting */
     hk_status (*stream_follow)(hk_stream stream, hk_event event);
     bool (*stream_is_capturing)(hk_stream stream);
 

@@ -1,0 +1,223 @@
+/* Keyed reads on the CPU. They are bound by cache misses, so a tile goes through in passes, each of which prefetches
+ * well ahead and has no branch that depends on what it finds. */
+#include "hash/backends.h"
+
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
+enum { TILE = 1024, AHEAD = 48, TILES_A_TASK = 4, FEW_KEYS = 3 };
+
+typedef struct {
+    size_t first, count;
+    uint64_t hashes[TILE], payloads[TILE];
+    uint8_t found[TILE];
+} tile;
+
+/* hk_glance_at's matches, with slot j at bit 2j. The compiler's own version takes twice the time. */
+HK_HD uint32_t matches_in(const hk_hash_layout *layout, const hk_slot *bucket, uint64_t identity) {
+#if defined(__AVX512F__)
+    __m512i held = _mm512_and_si512(_mm512_load_si512(bucket), _mm512_set1_epi64((long long)hk_identity_mask(layout)));
+    return _mm512_mask_cmpeq_epi64_mask(0x55, held, _mm512_set1_epi64((long long)identity));
+#elif defined(__AVX2__)
+    __m256i mask = _mm256_set1_epi64x((long long)hk_identity_mask(layout));
+    uint32_t matches = 0;
+    for (int half = 0; half < 2; half++) {
+        __m256i held = _mm256_and_si256(_mm256_load_si256((const __m256i *)bucket + half), mask);
+        __m256i equal = _mm256_cmpeq_epi64(held, _mm256_set1_epi64x((long long)identity));
+        matches |= (uint32_t)_mm256_movemask_pd(_mm256_castsi256_pd(equal)) << 4 * half;
+    }
+    return matches & 0x55;
+#else
+    uint32_t matches = 0;
+    for (int j = 0; j < HK_BUCKET_SLOTS; j++)
+        matches |= (uint32_t)((bucket[j].word & hk_identity_mask(layout)) == identity) << 2 * j;
+    return matches;
+#endif
+}
+
+/* Looks in one bucket for the key at `i` of the tile. True if the search must go on. */
+HK_HD bool try_bucket(const hk_hash_layout *layout, tile *keys, size_t i, uint32_t probe, uint64_t fill) {
+    uint64_t hash = keys->hashes[i];
+    const hk_slot *bucket = hk_bucket(layout, hash, probe);
+    uint32_t matches = matches_in(layout, bucket, hk_identity(layout, hash, probe));
+    uint64_t payload = ((const uint64_t *)bucket)[hk_lowest_bit(matches | 0x40) + 1], missed = -(uint64_t)!matches;
+    keys->payloads[i] = payload ^ ((payload ^ fill) & missed);
+    keys->found[i] = matches != 0;
+    return (bucket[hash % HK_BUCKET_SLOTS].word & hk_overflow_bit(layout) & missed) != 0;
+}
+
+/* Finds each hash's first match. */
+static void match_hashes(hk_hash_layout layout, tile *keys, uint64_t fill) {
+    uint16_t pending[TILE];
+    size_t count = keys->count, left = 0;
+    for (size_t i = 0; i < hk_min(AHEAD, count); i++) __builtin_prefetch(hk_bucket(&layout, keys->hashes[i], 0));
+    for (size_t i = 0; i < count; i++) {
+        if (i + AHEAD < count) __builtin_prefetch(hk_bucket(&layout, keys->hashes[i + AHEAD], 0));
+        pending[left] = (uint16_t)i;
+        left += try_bucket(&layout, keys, i, 0, fill);
+    }
+    for (uint32_t probe = 1; left && probe < HK_MAX_PROBES; probe++) {
+        count = left;
+        left = 0;
+        for (size_t k = 0; k < count; k++) __builtin_prefetch(hk_bucket(&layout, keys->hashes[pending[k]], probe));
+        for (size_t k = 0; k < count; k++) {
+            pending[left] = pending[k];
+            left += try_bucket(&layout, keys, pending[k], probe, fill);
+        }
+    }
+}
+
+static void seek_one(const hk_hash *table, const hk_batch *batch, tile *keys, size_t i, uint64_t fill) {
+    hk_key key = {keys->hashes[i], hk_key_string_at(&table->shape, batch, keys->first + i)};
+    hk_spot spot = hk_hash_seek(table, key, HK_TO_READ);
+    keys->found[i] = spot.outcome == HK_STORED;
+    keys->payloads[i] = keys->found[i] ? spot.seen.payload : fill;
+}
+
+/* Prefetches the start of an entry, or as much of a wide one as the hardware's own prefetcher is slow to. */
+HK_HD void prefetch_entry(const hk_hash *table, const tile *keys, size_t i) {
+    if (i >= keys->count) return;
+    const uint8_t *entry = table->layout.store.entries + keys->payloads[i];
+    size_t bytes =
+        hk_min(table->shape.storage == HK_HEAP ? 32 + table->shape.row_bytes : table->shape.record_bytes, 512);
+    for (size_t at = 0; at < bytes; at += 64) __builtin_prefetch(entry + at);
+    __builtin_prefetch(entry + bytes - 1);
+}
+
+static void hash_keys(const hk_hash *table, const hk_batch *batch, tile *keys) {
+    hk_shape shape = table->shape;
+    uint64_t seed = table->seed;
+    size_t count = keys->count;
+    if (hk_store_keeps_key(&shape)) {
+        for (size_t i = 0; i < count; i++) keys->hashes[i] = hk_key_at(table, batch, keys->first + i).hash;
+        return;
+    }
+    uint8_t *words = (uint8_t *)batch->keys.data + keys->first * 8;
+    shape.storage = HK_INLINE; /* Tells the compiler the same, so that it vectorises. */
+    for (size_t i = 0; i < count; i++) keys->hashes[i] = hk_key_of(&shape, seed, (hk_span){words + i * 8, 8}).hash;
+}
+
+/* Fills in a tile's payloads and found. A miss's payload is the fill word if rows are inline, else 0. */
+static void find_tile(const hk_hash *table, const hk_batch *batch, tile *keys) {
+    uint64_t fill = table->shape.storage == HK_INLINE ? batch->fill : 0;
+    hash_keys(table, batch, keys);
+    if (keys->count <= FEW_KEYS) {
+        for (size_t i = 0; i < keys->count; i++) seek_one(table, batch, keys, i, fill);
+        return;
+    }
+    match_hashes(table->layout, keys, fill);
+    if (!hk_store_keeps_key(&table->shape)) return;
+    for (size_t i = 0; i < AHEAD / 2; i++) prefetch_entry(table, keys, i);
+    for (size_t i = 0; i < keys->count; i++) {
+        prefetch_entry(table, keys, i + AHEAD / 2);
+        if (!keys->found[i]) continue;
+        hk_span stored = hk_store_entry(&table->shape, &table->layout.store, keys->payloads[i]).key;
+        if (!hk_same_string(stored, hk_key_string_at(&table->shape, batch, keys->first + i)))
+            seek_one(table, batch, keys, i, fill);
+    }
+}
+
+static void give_inline_rows(const tile *keys, uint8_t *to, size_t bytes) {
+    size_t count = keys->count;
+    if (bytes == 8)
+        memcpy(to, keys->payloads, count * 8);
+    else if (bytes == 4)
+        for (size_t i = 0; i < count; i++) hk_store_word(to + i * 4, 4, keys->payloads[i]);
+    else
+        for (size_t i = 0; i < count; i++) hk_store_word(to + i * bytes, bytes, keys->payloads[i]);
+}
+
+/* Strings go on from offsets[first], and past the capacity are only measured. */
+static void give_stored_rows(const hk_hash *table, const hk_batch *batch, const tile *keys) {
+    size_t bytes = table->shape.row_bytes, ahead = bytes > 128 ? AHEAD / 6 : AHEAD / 2;
+    for (size_t i = 0; i < ahead; i++) prefetch_entry(table, keys, i);
+    for (size_t i = 0, item = keys->first; i < keys->count; i++, item++) {
+        prefetch_entry(table, keys, i + ahead);
+        hk_span row = {NULL, 0};
+        if (keys->found[i]) row = hk_store_entry(&table->shape, &table->layout.store, keys->payloads[i]).row;
+        size_t start = bytes ? item * bytes : (size_t)batch->rows.offsets[item];
+        if (!bytes) batch->rows.offsets[item + 1] = (int64_t)(start + row.length);
+        if (row.length && (bytes || start + row.length <= batch->rows.size))
+            memcpy((uint8_t *)batch->rows.data + start, row.data, row.length);
+        else if (bytes)
+            hk_row_fill((uint8_t *)batch->rows.data + start, bytes, batch->fill);
+    }
+}
+
+typedef struct {
+    hk_hash_state *state;
+    const hk_batch *batch;
+    uint64_t absent;
+} job;
+
+static void read_task(void *context, size_t task) {
+    const hk_batch *batch = ((job *)context)->batch;
+    hk_hash_state *state = ((job *)context)->state;
+    const hk_hash *table = &state->table;
+    size_t end = hk_min(batch->n, (task + 1) * TILES_A_TASK * TILE);
+    tile keys;
+    for (keys.first = task * TILES_A_TASK * TILE; keys.first < end; keys.first += TILE) {
+        keys.count = hk_min(TILE, end - keys.first);
+        bool with_rows = hk_column_is_used(&batch->rows), in_slots = table->shape.storage == HK_INLINE;
+        uint64_t pass = hk_gate_enter(&state->gate, HK_READER);
+        find_tile(table, batch, &keys);
+        if (with_rows && !in_slots) give_stored_rows(table, batch, &keys);
+        hk_gate_leave(&state->gate, HK_READER, pass);
+        size_t bytes = table->shape.row_bytes;
+        if (with_rows && in_slots) give_inline_rows(&keys, (uint8_t *)batch->rows.data + keys.first * bytes, bytes);
+        if (batch->mask) memcpy(batch->mask + keys.first, keys.found, keys.count);
+    }
+}
+
+hk_status HK_ISA_NAME(hk_hash_cpu_read)(const hk_hash_index *index, hk_queue queue, hk_batch *batch) {
+    (void)queue;
+    job work = {index->state, batch, 0};
+    size_t tasks = hk_ceil_div(batch->n, TILES_A_TASK * TILE), capacity = batch->rows.size;
+    if (!batch->rows.offsets) {
+        hk_parallel(tasks, read_task, &work);
+        return HK_OK;
+    }
+    batch->rows.offsets[0] = 0;
+    for (size_t task = 0; task < tasks; task++) read_task(&work, task);
+    batch->rows.size = (size_t)batch->rows.offsets[batch->n];
+    return batch->rows.size > capacity ? HK_ESPACE : HK_OK;
+}
+
+enum { COUNT_TASK_KEYS = 64 * TILE };
+
+/* Remembering the latest absent key for each of a few hashes keeps a much repeated one from being counted often. */
+static void count_task(void *context, size_t task) {
+    job *work = context;
+    const hk_hash *table = &work->state->table;
+    const hk_batch *batch = work->batch;
+    size_t absent = 0, end = hk_min(batch->n, (task + 1) * COUNT_TASK_KEYS);
+    struct {
+        uint64_t hash;
+        size_t after;
+    } recent[TILE] = {{0}};
+    tile keys;
+    for (keys.first = task * COUNT_TASK_KEYS; keys.first < end; keys.first += TILE) {
+        keys.count = hk_min(TILE, end - keys.first);
+        find_tile(table, batch, &keys);
+        for (size_t i = 0; i < keys.count; i++) {
+            size_t cell = keys.hashes[i] % TILE, item = keys.first + i;
+            if (keys.found[i]) continue;
+            absent += recent[cell].hash != keys.hashes[i] || !recent[cell].after ||
+                      !hk_same_string(hk_key_string_at(&table->shape, batch, item),
+                                      hk_key_string_at(&table->shape, batch, recent[cell].after - 1));
+            recent[cell].hash = keys.hashes[i];
+            recent[cell].after = item + 1;
+        }
+    }
+    hk_atomic_add(&work->absent, absent);
+}
+
+hk_status HK_ISA_NAME(hk_hash_cpu_count_absent)(const hk_hash_index *index, hk_queue queue, const hk_batch *batch,
+                                                size_t *absent) {
+    (void)queue;
+    job work = {index->state, batch, 0};
+    hk_parallel(hk_ceil_div(batch->n, COUNT_TASK_KEYS), count_task, &work);
+    *absent = work.absent;
+    return HK_OK;
+}

@@ -1,0 +1,191 @@
+/* How large a hash index is, and when it grows. */
+#include "hash/hash.h"
+
+#include <sys/random.h>
+
+enum {
+    INDEX_BYTES_A_KEY = 32,
+    DENSE_BYTES_A_KEY = 21,
+    FULL_PERCENT = 80,
+    SLOTS_A_STALE_MARK = 16,
+    SMALLEST_HEAP = 64 << 10,
+    /* Records beyond those reserved, so that a small write to a table at its reserved size need not ask the device. */
+    EXTRA_RECORDS = 4096,
+    EXTRA_RECORD_BYTES = 1 << 20,
+};
+
+static size_t entry_bytes(const hk_hash_index *index) {
+    return index->heap_bytes + index->capacity * index->table.shape.record_bytes;
+}
+
+static size_t spare_bytes(const hk_hash_index *index) {
+    return index->table.shape.storage == HK_RECORDS ? index->capacity * sizeof(uint64_t) : 0;
+}
+
+static size_t slot_bytes(const hk_hash_index *index) { return hk_slot_count(&index->table.layout) * sizeof(hk_slot); }
+
+size_t hk_hash_memory_bytes(const hk_hash_index *index) {
+    return slot_bytes(index) + entry_bytes(index) + spare_bytes(index);
+}
+
+static void free_layout(const hk_hash_index *index) {
+    const hk_runtime *runtime = hk_runtime_of(index->device);
+    runtime->free(index->table.layout.slots, slot_bytes(index));
+    runtime->free(index->table.layout.store.entries, entry_bytes(index));
+    runtime->free(index->table.layout.store.spare, spare_bytes(index));
+}
+
+/* Gives `index` a new, empty layout, and forgets its old one. */
+static hk_status alloc_layout(hk_hash_index *index, size_t keys, size_t heap_bytes) {
+    const hk_runtime *runtime = hk_runtime_of(index->device);
+    const hk_shape *shape = &index->table.shape;
+    hk_hash_layout *layout = &index->table.layout;
+    size_t buckets =
+        keys * (index->dense ? DENSE_BYTES_A_KEY : INDEX_BYTES_A_KEY) / (HK_BUCKET_SLOTS * sizeof(hk_slot));
+    buckets = hk_min(hk_max(buckets, index->backend->fewest_buckets), UINT32_MAX) / 2 * 2;
+    *layout = (hk_hash_layout){.buckets = (uint32_t)buckets,
+                               .bucket_width = (uint64_t)(((unsigned __int128)1 << 64) / buckets),
+                               .implied_bits = 63 - __builtin_clzll(buckets)};
+    index->sized_for = keys;
+    index->heap_bytes = heap_bytes;
+    index->capacity = hk_min(hk_slot_count(layout) * FULL_PERCENT / 100, HK_MAX_KEYS);
+    index->last_stamp = 0;
+    if (shape->storage == HK_RECORDS) {
+        size_t extra = keys / 32 + hk_min(EXTRA_RECORDS, EXTRA_RECORD_BYTES / shape->record_bytes);
+        index->capacity = hk_min(index->capacity, keys + extra);
+    }
+    hk_status status = entry_bytes(index) ? runtime->alloc(entry_bytes(index), &layout->store.entries) : HK_OK;
+    if (status == HK_OK && spare_bytes(index)) status = runtime->alloc(spare_bytes(index), &layout->store.spare);
+    if (status == HK_OK) status = runtime->alloc(slot_bytes(index), &layout->slots);
+    if (status == HK_OK) return HK_OK;
+    free_layout(index);
+    *layout = (hk_hash_layout){0};
+    return status;
+}
+
+hk_status hk_hash_create(hk_hash_index *index, hk_queue queue, hk_shape shape, bool dense) {
+    const hk_runtime *runtime = hk_runtime_of(queue.device);
+    *index = (hk_hash_index){
+        .device = queue.device, .backend = HK_BACKEND(queue.device, hk_hash), .dense = dense, .table.shape = shape};
+    if (getentropy(&index->table.seed, sizeof index->table.seed) != 0)
+        return hk_fail(HK_EIO, "the system gave no random bytes to seed the table");
+    if (index->backend->load) HK_TRY(index->backend->load());
+    HK_TRY(runtime->alloc(sizeof *index->state, &index->state));
+    HK_TRY(runtime->alloc_mapped(sizeof *index->report, &index->report));
+    HK_TRY(alloc_layout(index, 0, shape.storage == HK_HEAP ? SMALLEST_HEAP : 0));
+    HK_TRY(runtime->copy(queue, &index->state->table, &index->table, sizeof index->table));
+    return runtime->stream_wait(queue.stream);
+}
+
+void hk_hash_destroy(hk_hash_index *index) {
+    if (!index->backend) return;
+    free_layout(index);
+    hk_runtime_of(index->device)->free(index->state, sizeof *index->state);
+    hk_runtime_of(index->device)->free_mapped(index->report, sizeof *index->report);
+}
+
+static size_t heap_demand(const hk_hash_index *index, const hk_batch *batch) {
+    return hk_heap_bound(&index->table.shape, batch->n, hk_size_add(batch->keys.size, batch->rows.size));
+}
+
+bool hk_hash_has_room(const hk_hash_index *index, hk_write_op op, const hk_batch *batch) {
+    size_t keys = index->demand.keys - hk_atomic_load(&index->report->unused.keys);
+    size_t heap_used = index->demand.heap_bytes - hk_atomic_load(&index->report->unused.heap_bytes);
+    return op == HK_DELETE || (keys + batch->n <= index->capacity &&
+                               hk_size_add(heap_used, heap_demand(index, batch)) <= index->heap_bytes);
+}
+
+bool hk_hash_needs_sweep(const hk_hash_index *index) {
+    uint64_t stale = hk_atomic_load(&index->report->stale_marks) - index->swept_marks;
+    return stale > hk_slot_count(&index->table.layout) / SLOTS_A_STALE_MARK;
+}
+
+hk_status hk_hash_count(hk_hash_index *index, hk_queue queue, hk_hash_counts *counts) {
+    const hk_runtime *runtime = hk_runtime_of(index->device);
+    HK_TRY(runtime->copy(queue, counts, &index->state->counts, sizeof *counts));
+    HK_TRY(runtime->stream_wait(queue.stream));
+    hk_hash_publish(index->report, index->demand, counts);
+    return HK_OK;
+}
+
+/* Builds beside the old layout, which serves readers until the end and survives any failure. */
+static hk_status rebuild(hk_hash_index *index, hk_queue queue, size_t keys, size_t heap_bytes) {
+    const hk_runtime *runtime = hk_runtime_of(index->device);
+    hk_hash_index next = *index;
+    HK_TRY(alloc_layout(&next, keys, heap_bytes));
+    hk_status status = HK_OK;
+    if (spare_bytes(index)) {
+        const hk_store *from = &index->table.layout.store, *to = &next.table.layout.store;
+        status = runtime->copy(queue, to->entries, from->entries, entry_bytes(index));
+        if (status == HK_OK) status = runtime->copy(queue, to->spare, from->spare, spare_bytes(index));
+    }
+    hk_hash_counts counts;
+    if (status == HK_OK) status = index->backend->rebuild(index, queue, &next.table);
+    if (status == HK_OK) status = hk_hash_count(index, queue, &counts);
+    free_layout(status == HK_OK ? index : &next);
+    if (status != HK_OK) return status;
+    index->table.layout = next.table.layout;
+    index->sized_for = keys;
+    index->capacity = next.capacity;
+    index->heap_bytes = heap_bytes;
+    index->last_stamp = 0;
+    index->swept_marks = counts.stale_marks;
+    index->rebuilds++;
+    return HK_OK;
+}
+
+static hk_status too_many_keys(size_t keys) {
+    return hk_fail(HK_ELIMIT, "%zu keys are more than a table's limit of %zu", keys, HK_MAX_KEYS);
+}
+
+/* Half as much again, and no less than the index: so that packing costs a bounded amount for each byte written. */
+static size_t roomy_heap(const hk_hash_index *index, size_t bytes) {
+    if (index->table.shape.storage != HK_HEAP) return 0;
+    return hk_max(hk_size_add(bytes, hk_max(bytes / 2, slot_bytes(index) / 8)), SMALLEST_HEAP);
+}
+
+static size_t live_heap(const hk_hash_index *index, const hk_hash_counts *counts) {
+    return hk_heap_bound(&index->table.shape, counts->keys, counts->key_bytes + counts->row_bytes);
+}
+
+hk_status hk_hash_make_room(hk_hash_index *index, hk_queue queue, const hk_batch *batch) {
+    hk_hash_counts counts;
+    HK_TRY(hk_hash_count(index, queue, &counts));
+    size_t absent = batch->n, incoming = heap_demand(index, batch);
+    if (counts.keys + absent > index->capacity) HK_TRY(index->backend->count_absent(index, queue, batch, &absent));
+    size_t keys = counts.keys + absent, heap_bytes = hk_size_add(live_heap(index, &counts), incoming);
+    if (keys <= index->capacity && hk_size_add(counts.heap_used, incoming) <= index->heap_bytes) return HK_OK;
+    if (keys > HK_MAX_KEYS) return too_many_keys(keys);
+
+    size_t roomy = index->sized_for, tight = index->sized_for;
+    if (keys > index->capacity) {
+        /* An index alone holds 1.6 times what it is sized for, so this doubles it; wide rows grow by half. */
+        size_t step = index->capacity / (index->table.shape.storage == HK_RECORDS || index->dense ? 2 : 4);
+        roomy = hk_min(hk_max(keys, index->capacity + step), HK_MAX_KEYS);
+        tight = keys;
+    }
+    hk_status status = rebuild(index, queue, roomy, roomy_heap(index, heap_bytes));
+    bool can_ask_less = status == HK_ENOMEM && (tight < roomy || heap_bytes);
+    return can_ask_less ? rebuild(index, queue, tight, heap_bytes) : status;
+}
+
+hk_status hk_hash_reserve(hk_hash_index *index, hk_queue queue, size_t keys) {
+    if (keys > HK_MAX_KEYS) return too_many_keys(keys);
+    return keys <= index->capacity ? HK_OK : rebuild(index, queue, keys, index->heap_bytes);
+}
+
+void hk_hash_expect(hk_hash_index *index, hk_write_op op, const hk_batch *batch) {
+    index->writes++;
+    if (op == HK_DELETE) return;
+    index->demand.keys += batch->n;
+    index->demand.heap_bytes += heap_demand(index, batch);
+}
+
+hk_status hk_hash_write(hk_hash_index *index, hk_queue queue, hk_write_op op, const hk_batch *batch, bool checked) {
+    if (hk_hash_needs_sweep(index)) {
+        index->swept_marks = hk_atomic_load(&index->report->stale_marks);
+        HK_TRY(index->backend->sweep(index, queue));
+    }
+    hk_hash_expect(index, op, batch);
+    return index->backend->write(index, queue, op, batch, checked);
+}

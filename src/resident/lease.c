@@ -1,0 +1,108 @@
+/* Starts the resident kernel's leases. A caller that finds none running starts one itself; between callers, a keeper
+ * thread renews them until the ring has been quiet for a while, and then sleeps. */
+#include "resident/service.h"
+
+#include <stdlib.h>
+#include <time.h>
+
+enum { QUIET_NS = 100000000, KEEPER_POLL_NS = 10000, LEASES_A_MEMORY = 4 };
+
+#ifdef HK_WITH_CUDA
+#define ON_GPU(call) (call)
+#else
+#define ON_GPU(call) HK_EDEVICE
+#endif
+
+static hk_resident services[HK_MAX_GPUS];
+static pthread_mutex_t services_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static hk_status begin_lease(hk_resident *service) {
+    uint64_t lease = service->leases_begun + 1, hot = service->older_packets | service->recent_packets | 1;
+    if (lease % LEASES_A_MEMORY == 0) service->older_packets = atomic_exchange(&service->recent_packets, 0);
+    hk_scope scope;
+    HK_TRY(hk_device_enter(service->queue.device, &scope));
+    service->leases_begun = lease;
+    hk_status status = ON_GPU(hk_resident_launch(service->queue, service->ring, service->state, lease, hot));
+    (void)hot;
+    if (status != HK_OK) service->leases_begun = lease - 1;
+    hk_device_leave(&scope);
+    service->lease_begun_ns = hk_now_ns();
+    return status;
+}
+
+hk_status hk_lease_renew(hk_resident *service) {
+    /* Whoever has the lock is about to look too, and the caller comes back until it is answered. */
+    if (pthread_mutex_trylock(&service->lease_lock) != 0) return HK_OK;
+    hk_status status = hk_lease_is_running(service) || service->abandoned ? HK_OK : begin_lease(service);
+    pthread_mutex_unlock(&service->lease_lock);
+    pthread_cond_signal(&service->lease_begun);
+    return status;
+}
+
+static void sleep_unlocked(hk_resident *service, uint64_t ns) {
+    pthread_mutex_unlock(&service->lease_lock);
+    nanosleep(&(struct timespec){.tv_nsec = (long)ns}, NULL);
+    pthread_mutex_lock(&service->lease_lock);
+}
+
+static void *keep(void *argument) {
+    hk_resident *service = argument;
+    pthread_mutex_lock(&service->lease_lock);
+    for (uint64_t quiet_at = 0; !service->stopping;) {
+        uint64_t now = hk_now_ns(), lease_end = service->lease_begun_ns + HK_LEASE_NS;
+        if (service->recent_request) {
+            service->recent_request = false;
+            quiet_at = now + QUIET_NS;
+        }
+        if (now >= quiet_at || service->abandoned)
+            pthread_cond_wait(&service->lease_begun, &service->lease_lock);
+        else if (hk_lease_is_running(service))
+            sleep_unlocked(service, now < lease_end ? lease_end - now : KEEPER_POLL_NS);
+        else if (begin_lease(service) != HK_OK)
+            quiet_at = 0; /* The next caller will meet the error itself. */
+    }
+    pthread_mutex_unlock(&service->lease_lock);
+    return NULL;
+}
+
+/* Registered after the CUDA runtime's own exit handler, so it runs before the runtime is gone. */
+static void stop_keepers(void) {
+    for (hk_resident *service = services; service < services + HK_MAX_GPUS; service++) {
+        if (!service->has_keeper) continue;
+        pthread_mutex_lock(&service->lease_lock);
+        service->stopping = true;
+        pthread_mutex_unlock(&service->lease_lock);
+        pthread_cond_signal(&service->lease_begun);
+        pthread_join(service->keeper, NULL);
+    }
+}
+
+static void forget_keepers(void) {
+    for (size_t gpu = 0; gpu < HK_MAX_GPUS; gpu++)
+        if (services[gpu].has_keeper) services[gpu].has_keeper = false;
+}
+
+/* Resumes where an earlier attempt failed. */
+static hk_status start(hk_resident *service, int gpu) {
+    static bool handlers_set;
+    const hk_runtime *runtime = hk_runtime_of(gpu);
+    service->queue.device = gpu;
+    HK_TRY(ON_GPU(hk_resident_load()));
+    if (!service->queue.stream) HK_TRY(runtime->stream_create(&service->queue.stream));
+    if (!service->ring) HK_TRY(runtime->alloc_mapped(sizeof *service->ring, &service->ring));
+    if (!service->state) HK_TRY(runtime->alloc(sizeof *service->state, &service->state));
+    if (!handlers_set) handlers_set = pthread_atfork(NULL, NULL, forget_keepers) == 0 && atexit(stop_keepers) == 0;
+    hk_lock_init(&service->write_packet);
+    pthread_mutex_init(&service->lease_lock, NULL);
+    pthread_cond_init(&service->lease_begun, NULL);
+    service->has_keeper = handlers_set && hk_thread_start(&service->keeper, keep, service);
+    return service->has_keeper ? HK_OK : hk_fail(HK_ENOMEM, "cannot start the thread that keeps the resident kernel");
+}
+
+hk_status hk_resident_of(int gpu, hk_resident **service) {
+    *service = &services[gpu];
+    pthread_mutex_lock(&services_lock);
+    hk_status status = services[gpu].has_keeper ? HK_OK : start(&services[gpu], gpu);
+    pthread_mutex_unlock(&services_lock);
+    return status;
+}

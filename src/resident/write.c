@@ -1,0 +1,42 @@
+/* A write through the ring. The batch goes whole to one block, which resolves its duplicates as a launch would. */
+#include "resident/service.h"
+
+static void pack_body(uint8_t *to, hk_body_layout body, const hk_shape *shape, const hk_batch *batch) {
+    size_t key_bytes = batch->n * shape->key_bytes + batch->keys.size;
+    if (body.keys_at) memcpy(to, batch->keys.offsets, body.keys_at);
+    if (key_bytes) memcpy(to + body.keys_at, batch->keys.data, key_bytes);
+    if (body.bytes > body.rows_at) memcpy(to + body.rows_at, batch->rows.data, body.bytes - body.rows_at);
+}
+
+static hk_status exchange(hk_resident *service, hk_hash_index *index, hk_write_op op, const hk_batch *batch,
+                          hk_body_layout body) {
+    uint64_t request[HK_PACKET_WORDS] = {0};
+    bool is_inline = hk_body_is_inline(body);
+    hk_write_order order = {(uint16_t)op, (uint16_t)batch->n, (uint32_t)batch->keys.size};
+    request[1] = hk_header(index->state, HK_WRITE_LEAD_WORDS + (is_inline ? hk_words_for(body.bytes) : 0), 0, false);
+    memcpy(&request[HK_LEAD_WORDS], &order, sizeof order);
+    pack_body(is_inline ? (uint8_t *)&request[HK_WRITE_LEAD_WORDS] : service->ring->write_body, body,
+              &index->table.shape, batch);
+
+    const uint64_t *reply = service->ring->replies[HK_WRITE_PACKET];
+    hk_hash_expect(index, op, batch);
+    hk_ticket ticket = hk_packet_send(service, HK_WRITE_PACKET, request, reply);
+    HK_TRY(hk_packet_await(service, &ticket, HK_WRITE_MASK_WORD + HK_WRITE_KEYS / 64));
+    hk_hash_publish(index->report, index->demand, (const hk_hash_counts *)(reply + HK_LEAD_WORDS));
+    for (size_t first = 0; batch->mask && first < batch->n; first += 64)
+        hk_bits_to_bytes(batch->mask + first, reply[HK_WRITE_MASK_WORD + first / 64], hk_min(64, batch->n - first));
+    return hk_fault_status((hk_fault)reply[1]);
+}
+
+hk_status hk_resident_write(hk_resident *service, hk_hash_index *index, hk_write_op op, const hk_batch *batch,
+                            bool *served) {
+    const hk_shape *shape = &index->table.shape;
+    hk_body_layout body = hk_body_layout_of(shape, op, batch->n, batch->keys.size);
+    *served = batch->n <= HK_WRITE_KEYS && body.bytes <= HK_WRITE_BODY_BYTES && (shape->row_bytes || op == HK_DELETE);
+    if (!*served) return HK_OK;
+    hk_lock_take(&service->write_packet);
+    *served = !service->abandoned;
+    hk_status status = *served ? exchange(service, index, op, batch, body) : HK_OK;
+    hk_lock_give(&service->write_packet);
+    return status;
+}

@@ -1,0 +1,38 @@
+#include "rows/batch.h"
+
+hk_shape hk_shape_of(hk_key_type key, hk_dtype dtype, size_t dim) {
+    hk_shape shape = {.key = key, .dtype = dtype, .numbers = (uint32_t)hk_max(dim, 1)};
+    shape.key_bytes = key == HK_KEY_BYTES ? 0 : key == HK_KEY_PAIR ? 16 : 8;
+    shape.row_bytes = shape.numbers * (uint32_t)hk_dtype_bytes(dtype);
+    if (!shape.key_bytes || !shape.row_bytes) {
+        shape.storage = HK_HEAP;
+    } else if (key == HK_KEY_PAIR || shape.row_bytes > 8) {
+        shape.storage = HK_RECORDS;
+        shape.record_bytes = (key == HK_KEY_PAIR ? 16 : 0) + (uint32_t)hk_round_up(shape.row_bytes, 16);
+    }
+    return shape;
+}
+
+hk_status hk_batch_check(const hk_shape *shape, const hk_batch *batch, bool with_keys, bool with_rows) {
+    if (!hk_batch_needs_check(shape, with_keys, with_rows)) return HK_OK;
+    for (size_t i = 0; i < batch->n; i++) {
+        hk_status status = hk_fault_status(hk_batch_fault(shape, batch, with_keys, with_rows, i));
+        if (status != HK_OK) return hk_fail(status, "%s (item %zu)", hk_last_error(), i);
+    }
+    return HK_OK;
+}
+
+hk_batch hk_batch_slice(const hk_shape *shape, const hk_batch *batch, size_t first, size_t n) {
+    hk_batch slice = *batch;
+    slice.n = n;
+    if (slice.keys.data) slice.keys.data = (uint8_t *)slice.keys.data + first * shape->key_bytes;
+    if (slice.rows.data) slice.rows.data = (uint8_t *)slice.rows.data + first * shape->row_bytes;
+    if (slice.mask) slice.mask += first;
+    return slice;
+}
+
+void hk_row_fill(uint8_t *row, size_t bytes, uint64_t fill) {
+    size_t done = 0;
+    for (; done + 8 <= bytes; done += 8) memcpy(row + done, &fill, 8);
+    hk_store_word(row + done, bytes - done, fill);
+}

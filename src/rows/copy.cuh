@@ -1,0 +1,104 @@
+/* A block moves scattered rows: each thread names one, and all threads share the work, for coalesced access. */
+#ifndef HK_ROWS_COPY_CUH
+#define HK_ROWS_COPY_CUH
+
+#include "device/block.cuh"
+#include "rows/batch.h"
+
+/* In shared memory. A null `to` is no move; a null `from` writes the fill word. */
+typedef struct {
+    uint8_t *to[HK_BLOCK];
+    const uint8_t *from[HK_BLOCK];
+    uint32_t length[HK_BLOCK];
+} hk_moves;
+
+/* log2 of the threads that share a row of so many units. */
+HK_DEVICE unsigned hk_team_bits(uint32_t units) { return min(32 - __clz(units - 1), 31 - __clz(HK_BLOCK)); }
+
+template <typename Unit>
+HK_DEVICE void hk_move_units(const hk_moves *moves, unsigned count, uint32_t bytes, Unit fill) {
+    enum { IN_FLIGHT = 4 };
+    uint32_t units = bytes / sizeof(Unit), bits = hk_team_bits(units), team = 1u << bits;
+    /* Step s is unit (s % passes) * team + member of row (s / passes) * teams + this thread's team. */
+    uint32_t passes = (units + team - 1) >> bits, teams = HK_BLOCK >> bits;
+    for (uint32_t row = threadIdx.x >> bits, pass = 0; row < count;) {
+        Unit value[IN_FLIGHT], *to[IN_FLIGHT];
+#pragma unroll
+        for (int k = 0; k < IN_FLIGHT; k++) {
+            uint32_t unit = (pass << bits) + (threadIdx.x & (team - 1));
+            to[k] = row < count && unit < units ? (Unit *)moves->to[row] : NULL;
+            if (to[k]) {
+                const Unit *from = (const Unit *)moves->from[row];
+                value[k] = from ? from[unit] : fill;
+                to[k] += unit;
+            }
+            if (++pass == passes) pass = 0, row += teams;
+        }
+#pragma unroll
+        for (int k = 0; k < IN_FLIGHT; k++)
+            if (to[k]) __stcs(to[k], value[k]);
+    }
+}
+
+/* The widest unit that every move between a table and `array`, the caller's rows, is aligned to. */
+HK_HD unsigned hk_move_unit(const hk_shape *shape, const void *array) {
+    unsigned sizes = (unsigned)(uintptr_t)array | shape->row_bytes | (shape->storage == HK_RECORDS ? 16 : 8);
+    return sizes & (0 - sizes);
+}
+
+/* Moves one row of `bytes` for each of the first `count` threads. A barrier must come before `moves` is used again. */
+HK_DEVICE void hk_move_rows(hk_moves *moves, unsigned count, uint8_t *to, const uint8_t *from, uint32_t bytes,
+                            unsigned unit, uint64_t fill) {
+    moves->to[threadIdx.x] = to;
+    moves->from[threadIdx.x] = from;
+    __syncthreads();
+    switch (unit) {
+    case 16: hk_move_units(moves, count, bytes, make_ulonglong2(fill, fill)); break;
+    case 8: hk_move_units(moves, count, bytes, fill); break;
+    case 4: hk_move_units(moves, count, bytes, (uint32_t)fill); break;
+    case 2: hk_move_units(moves, count, bytes, (uint16_t)fill); break;
+    default: hk_move_units(moves, count, bytes, (uint8_t)fill);
+    }
+}
+
+/* Member `member` of a team copies its share of a string, in the widest unit that both ends are aligned to. */
+template <typename Unit>
+HK_DEVICE void hk_move_share(uint8_t *__restrict__ to, const uint8_t *__restrict__ from, size_t length, unsigned member,
+                             unsigned team) {
+    size_t units = length / sizeof(Unit);
+#pragma unroll 4
+    for (size_t i = member; i < units; i += team) ((Unit *)to)[i] = ((const Unit *)from)[i];
+    if (member < length % sizeof(Unit)) to[units * sizeof(Unit) + member] = from[units * sizeof(Unit) + member];
+}
+
+HK_DEVICE void hk_move_string(const hk_moves *moves, unsigned i, unsigned member, unsigned team) {
+    if (((uintptr_t)moves->to[i] | (uintptr_t)moves->from[i]) % 8 == 0)
+        hk_move_share<uint64_t>(moves->to[i], moves->from[i], moves->length[i], member, team);
+    else
+        hk_move_share<uint8_t>(moves->to[i], moves->from[i], moves->length[i], member, team);
+}
+
+/* The same for strings: a small team takes each short one, and the whole block each long one. */
+HK_DEVICE void hk_move_strings(hk_moves *moves, unsigned count, uint8_t *to, const uint8_t *from, uint32_t length) {
+    enum { TEAM = 8, SHORT_BYTES = 1024 };
+    moves->to[threadIdx.x] = to;
+    moves->from[threadIdx.x] = from;
+    moves->length[threadIdx.x] = to ? length : 0;
+    bool any_long = __syncthreads_or(to && length > SHORT_BYTES);
+    for (unsigned i = threadIdx.x / TEAM; i < count; i += HK_BLOCK / TEAM)
+        if (moves->length[i] <= SHORT_BYTES) hk_move_string(moves, i, threadIdx.x % TEAM, TEAM);
+    for (unsigned i = 0; any_long && i < count; i++)
+        if (moves->length[i] > SHORT_BYTES) hk_move_string(moves, i, threadIdx.x, HK_BLOCK);
+}
+
+/* Keys for a block to take: enough blocks to fill the GPU, each with enough bytes to be worth its start. */
+static inline unsigned hk_keys_a_block(hk_queue queue, size_t n, size_t row_bytes, size_t most) {
+    enum { BLOCKS_A_MULTIPROCESSOR = 8, WORTHWHILE_BYTES = 16 << 10, PLENTY_BYTES = 256 << 10 };
+    size_t blocks = (size_t)hk_cuda_limits_of(queue.device)->multiprocessors * BLOCKS_A_MULTIPROCESSOR, keys = 1;
+    while (keys < most && keys * row_bytes < PLENTY_BYTES &&
+           (keys * blocks < n || (keys < HK_BLOCK && keys * row_bytes < WORTHWHILE_BYTES)))
+        keys *= 2;
+    return (unsigned)keys;
+}
+
+#endif

@@ -1,0 +1,47 @@
+#include "rows/cuda.h"
+
+#include "rows/copy.cuh"
+
+static __global__ void check_kernel(hk_shape shape, hk_batch batch, bool with_rows, uint64_t serial, uint64_t *rejected,
+                                    uint32_t *fault) {
+    size_t step = (size_t)gridDim.x * HK_BLOCK;
+    for (size_t i = (size_t)blockIdx.x * HK_BLOCK + threadIdx.x; i < batch.n; i += step) {
+        hk_fault found = hk_batch_fault(&shape, &batch, true, with_rows, i);
+        if (!found) continue;
+        if (atomicExch((unsigned long long *)rejected, serial) != serial) *fault = found;
+        return;
+    }
+}
+
+hk_status hk_batch_check_load(void) { return hk_cuda_load(check_kernel); }
+
+hk_status hk_batch_check_on_gpu(hk_queue queue, const hk_shape *shape, const hk_batch *batch, bool with_rows,
+                                uint64_t serial, uint64_t *rejected, uint32_t *fault) {
+    unsigned blocks = (unsigned)hk_min(hk_ceil_div(batch->n, HK_BLOCK), 1 << 14);
+    check_kernel<<<blocks, HK_BLOCK, 0, hk_cuda_stream(queue)>>>(*shape, *batch, with_rows, serial, rejected, fault);
+    return hk_cuda_launched();
+}
+
+static __global__ void __launch_bounds__(HK_BLOCK)
+    gather_kernel(const uint8_t *const *sources, size_t n, unsigned tile, hk_bytes column) {
+    __shared__ hk_moves moves;
+    size_t first = (size_t)blockIdx.x * tile, i = first + threadIdx.x;
+    unsigned count = (unsigned)hk_min(tile, n - first);
+    bool mine = threadIdx.x < count;
+    int64_t start = mine ? column.offsets[i] : 0, end = mine ? column.offsets[i + 1] : 0;
+    hk_move_strings(&moves, count, mine ? (uint8_t *)column.data + start : NULL, mine ? sources[i] : NULL,
+                    (uint32_t)(end - start));
+}
+
+hk_status hk_strings_gather_on_gpu(hk_queue queue, const uint8_t *const *sources, size_t n, hk_bytes *column) {
+    size_t capacity = column->size;
+    HK_TRY(hk_runtime_cuda.fill(queue, column->offsets, 0, sizeof(int64_t)));
+    HK_TRY(hk_scan(column->offsets + 1, HK_INT64, n, column->offsets + 1, NULL, queue.stream));
+    HK_TRY(hk_runtime_cuda.copy(queue, &column->size, column->offsets + n, sizeof column->size));
+    HK_TRY(hk_runtime_cuda.stream_wait(queue.stream));
+    if (column->size > capacity) return HK_ESPACE;
+    if (column->size == 0) return HK_OK;
+    unsigned tile = hk_keys_a_block(queue, n, column->size / n, HK_BLOCK);
+    gather_kernel<<<(unsigned)hk_ceil_div(n, tile), HK_BLOCK, 0, hk_cuda_stream(queue)>>>(sources, n, tile, *column);
+    return hk_cuda_launched();
+}

@@ -1,0 +1,56 @@
+#include "table/call.h"
+
+static hk_status place(hk_call *call, unsigned array, const char *name, const void *data, size_t alignment) {
+    if (!data) return HK_OK;
+    if ((uintptr_t)data & (alignment - 1)) return hk_fail(HK_EINVAL, "%s is not aligned to %zu bytes", name, alignment);
+    int device = hk_locate(data, call->stream);
+    if (device != HK_CPU && device != call->table->queue.device)
+        return hk_fail(HK_EINVAL, "%s is on cuda:%d, but the table is on %s", name, device, call->table->device_name);
+    *(device == HK_CPU ? &call->on_host : &call->on_gpu) |= array;
+    if (call->on_host & call->on_gpu) return hk_fail(HK_EINVAL, "%s has data and offsets in different memories", name);
+    return HK_OK;
+}
+
+/* `alignment` is 0 for strings. */
+static hk_status parse_column(hk_call *call, unsigned array, const void *given, size_t alignment, bool is_input) {
+    const char *name = array == HK_KEYS ? "keys" : "rows";
+    hk_bytes *column = array == HK_KEYS ? &call->batch.keys : &call->batch.rows;
+    if (is_input && !call->batch.n) return HK_OK;
+    if (!given) return is_input ? hk_fail(HK_EINVAL, "%s is NULL", name) : HK_OK;
+    if (alignment) return place(call, array, name, column->data = (void *)given, alignment);
+    *column = *(const hk_bytes *)given;
+    if (!column->offsets || (column->size && !column->data))
+        return hk_fail(HK_EINVAL, "%s has NULL for its %s", name, column->offsets ? "data" : "offsets");
+    if (column->size) HK_TRY(place(call, array, name, column->data, 1));
+    return place(call, array, name, column->offsets, sizeof *column->offsets);
+}
+
+hk_status hk_call_parse(hk_call *call, hk_table *table, const void *keys, const void *rows, uint8_t *mask, size_t n,
+                        unsigned inputs, hk_stream stream) {
+    if (!table) return hk_fail(HK_EINVAL, "table is NULL");
+    if (table->orphaned) return hk_fail(HK_EDEVICE, "a GPU table cannot be used after fork");
+    if (inputs && n > HK_MAX_BATCH)
+        return hk_fail(HK_ELIMIT, "%zu keys are more than a call's limit of %zu", n, HK_MAX_BATCH);
+    const hk_shape *shape = &table->index.table.shape;
+    *call = (hk_call){.table = table, .batch = {.n = n, .mask = mask}, .stream = stream};
+    HK_TRY(parse_column(call, HK_KEYS, keys, shape->key_bytes ? sizeof(uint64_t) : 0, inputs & HK_KEYS));
+    HK_TRY(parse_column(call, HK_ROWS, rows, hk_dtype_bytes(shape->dtype), inputs & HK_ROWS));
+    HK_TRY(place(call, HK_MASK, "the mask", mask, 1));
+    unsigned checked = inputs & call->on_host;
+    return checked ? hk_batch_check(shape, &call->batch, checked & HK_KEYS, checked & HK_ROWS) : HK_OK;
+}
+
+hk_status hk_call_refuse_capture(const hk_call *call) {
+    if (call->stream == HK_HOST || !call->stream || !call->table->runtime->stream_is_capturing(call->stream))
+        return HK_OK;
+    return hk_fail(HK_EINVAL,
+                   "only get of fixed-size rows and contains, on GPU arrays, can be captured in a CUDA graph");
+}
+
+hk_status hk_call_report_size(const char *name, void *column, const hk_bytes *written, hk_status status) {
+    if (!written->offsets || (status != HK_OK && status != HK_ESPACE)) return status;
+    size_t capacity = ((hk_bytes *)column)->size;
+    ((hk_bytes *)column)->size = written->size;
+    if (written->size <= capacity) return status;
+    return hk_fail(HK_ESPACE, "%s has room for %zu bytes, and needs %zu", name, capacity, written->size);
+}

@@ -1,0 +1,44 @@
+/* A call's arrays: checking them, finding where they live, and bringing host arrays to a GPU table and back. */
+#ifndef HK_TABLE_CALL_H
+#define HK_TABLE_CALL_H
+
+#include "device/stage.h"
+#include "table/table.h"
+
+/* A set of a batch's arrays. */
+enum { HK_KEYS = 1, HK_ROWS = 2, HK_MASK = 4 };
+
+typedef struct {
+    hk_table *table;
+    hk_batch batch;
+    hk_stream stream;
+    unsigned on_host, on_gpu; /* An array that is not given is in neither. */
+} hk_call;
+
+/* Those of the arrays that are in `inputs` must be given, and are checked if they are on the host. */
+HK_EXTERN hk_status hk_call_parse(hk_call *call, hk_table *table, const void *keys, const void *rows, uint8_t *mask,
+                                  size_t n, unsigned inputs, hk_stream stream);
+
+HK_EXTERN hk_status hk_call_refuse_capture(const hk_call *call);
+
+/* Passes on the status of a call that wrote `written` for the caller's `column`, giving its size or naming its need. */
+HK_EXTERN hk_status hk_call_report_size(const char *name, void *column, const hk_bytes *written, hk_status status);
+
+/* A call on an entered GPU, with stand-ins there for its host arrays. */
+typedef struct {
+    const hk_call *call;
+    hk_queue queue; /* the caller's if any array is on the GPU, else the stage's */
+    hk_batch batch;
+    hk_stage *stage;
+    void *stand_ins[5];
+    size_t count;
+} hk_transfer;
+
+/* Makes the stand-ins, and uploads those in `inputs`. That for fixed-size rows holds `rows` of them. */
+HK_EXTERN hk_status hk_transfer_begin(hk_transfer *transfer, const hk_call *call, unsigned inputs, size_t rows);
+/* Brings the host arrays in `outputs` back, as far as transfer->batch says that they are filled. */
+HK_EXTERN hk_status hk_transfer_download(hk_transfer *transfer, unsigned outputs);
+/* Always follows hk_transfer_begin. It waits for the queue if told to, and passes `status` on. */
+HK_EXTERN hk_status hk_transfer_end(hk_transfer *transfer, bool wait, hk_status status);
+
+#endif

@@ -1,0 +1,79 @@
+/* The texts behind a table's entity ids, kept in a second table. */
+#include "table/table.h"
+
+#include <stdlib.h>
+#include <xxhash.h>
+
+int64_t hk_entity_id(const char *text, size_t length) {
+    return (int64_t)XXH3_64bits(text ? text : "", text ? length : 0);
+}
+
+hk_table *hk_table_entities(hk_table *table) { return table->entities; }
+
+static hk_status create_dictionary(hk_table **dictionary) {
+    hk_table_options options = {.size = sizeof options, .dtype = HK_BYTES, .device = "cpu"};
+    return hk_table_create(&options, dictionary);
+}
+
+static hk_span text_at(const hk_bytes *texts, size_t i) {
+    return (hk_span){(uint8_t *)texts->data + texts->offsets[i], (size_t)(texts->offsets[i + 1] - texts->offsets[i])};
+}
+
+/* Fails if the dictionary has another text for one of the ids. */
+static hk_status check_agreement(hk_table *dictionary, const hk_bytes *texts, size_t n, const int64_t *ids) {
+    hk_bytes kept = {.size = texts->size};
+    HK_TRY(hk_malloc(hk_size_add((n + 1) * sizeof *kept.offsets + n, texts->size), 1, &kept.offsets));
+    uint8_t *found = (uint8_t *)(kept.offsets + n + 1);
+    kept.data = found + n;
+    hk_status status = hk_table_get(dictionary, ids, n, &kept, found, NULL, HK_HOST);
+    if (status == HK_ESPACE) status = hk_fail(HK_EINVAL, "two different texts have the same entity id");
+    for (size_t i = 0; i < n && status == HK_OK; i++) {
+        hk_span theirs = text_at(&kept, i), ours = text_at(texts, i);
+        if (found[i] && !hk_same_string(theirs, ours))
+            status = hk_fail(HK_EINVAL, "the texts \"%.*s\" and \"%.*s\" have the same entity id",
+                             (int)hk_min(ours.length, 100), ours.data, (int)hk_min(theirs.length, 100), theirs.data);
+    }
+    free(kept.offsets);
+    return status;
+}
+
+static hk_status check_among_themselves(const hk_bytes *texts, size_t n, const int64_t *ids) {
+    hk_table *trial;
+    HK_TRY(create_dictionary(&trial));
+    hk_status status = hk_table_put(trial, ids, n, texts, HK_HOST);
+    if (status == HK_OK) status = check_agreement(trial, texts, n, ids);
+    hk_table_close(trial);
+    return status;
+}
+
+static hk_status ensure_dictionary(hk_table *table) {
+    hk_table *made, *none = NULL;
+    if (table->entities) return HK_OK;
+    HK_TRY(create_dictionary(&made));
+    if (!atomic_compare_exchange_strong(&table->entities, &none, made)) hk_table_close(made);
+    return HK_OK;
+}
+
+hk_status hk_table_name_entities(hk_table *table, const hk_bytes *texts, size_t n, int64_t *ids) {
+    if (!table) return hk_fail(HK_EINVAL, "table is NULL");
+    if (!n) return HK_OK;
+    if (!texts || !texts->offsets || (texts->size && !texts->data) || !ids)
+        return hk_fail(HK_EINVAL, "texts or ids is NULL");
+    hk_shape shape = hk_shape_of(HK_KEY_BYTES, HK_BYTES, 0);
+    HK_TRY(hk_batch_check(&shape, &(hk_batch){.keys = *texts, .n = n}, true, false));
+    for (size_t i = 0; i < n; i++)
+        ids[i] = hk_entity_id((const char *)text_at(texts, i).data, text_at(texts, i).length);
+    HK_TRY(check_among_themselves(texts, n, ids));
+    HK_TRY(ensure_dictionary(table));
+    hk_lock_take(&table->write_lock);
+    hk_status status = check_agreement(table->entities, texts, n, ids);
+    if (status == HK_OK) status = hk_table_put(table->entities, ids, n, texts, HK_HOST);
+    hk_lock_give(&table->write_lock);
+    return status;
+}
+
+hk_status hk_table_entity_names(hk_table *table, const int64_t *ids, size_t n, hk_bytes *texts, uint8_t *found) {
+    if (!table) return hk_fail(HK_EINVAL, "table is NULL");
+    HK_TRY(ensure_dictionary(table));
+    return hk_table_get(table->entities, ids, n, texts, found, NULL, HK_HOST);
+}

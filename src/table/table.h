@@ -1,0 +1,66 @@
+/* A table: options, an index with its rows, and the order of its writes. */
+#ifndef HK_TABLE_TABLE_H
+#define HK_TABLE_TABLE_H
+
+#include "device/lock.h"
+#include "hash/hash.h"
+#include "resident/resident.h"
+
+#include <stdatomic.h>
+
+enum { HK_THREAD_SEATS = 64 };
+
+/* A thread's latest queued write. Threads that share a seat wait for each other's too, which is only slower. */
+typedef struct {
+    hk_event event;
+    _Atomic uint64_t unfinished; /* its serial, until it is known to have finished; then 0 */
+} hk_seat;
+
+struct hk_table {
+    hk_table_options options;
+    char device_name[16];
+    void *names; /* what the options point to */
+    const hk_runtime *runtime;
+    hk_queue queue;        /* for work that has no caller's stream; used under the write lock */
+    hk_resident *resident; /* NULL on the CPU */
+    bool orphaned;         /* a GPU table, after fork */
+    _Atomic(hk_table *) entities;
+    hk_table *older, *newer; /* among all open tables */
+    hk_hash_index index;
+    hk_seat seats[HK_THREAD_SEATS];
+
+    /* Held to make or queue a write, and for as long as a call needs no write to happen. */
+    hk_lock write_lock;
+    hk_seat *last_writer; /* Each write follows this one's event. NULL once every write is known to have finished. */
+    _Atomic uint64_t resident_calls;
+};
+
+/* Checks options and keeps a copy in the table. */
+HK_EXTERN hk_status hk_table_keep_options(hk_table *table, const hk_table_options *options);
+
+/* Keeps a table on the list that fork goes through. */
+HK_EXTERN void hk_table_enlist(hk_table *table);
+HK_EXTERN void hk_table_delist(hk_table *table);
+
+/* Enters the table's device and takes the write lock; and the reverse, which passes `status` on. */
+HK_EXTERN hk_status hk_table_lock(hk_table *table, hk_scope *scope);
+HK_EXTERN hk_status hk_table_unlock(hk_table *table, const hk_scope *scope, hk_status status);
+
+/* With the lock: waits for every queued write, then reports any fault that the GPU has met. */
+HK_EXTERN hk_status hk_table_settle(hk_table *table);
+/* With the lock: makes `stream` wait for the last write; after one is queued there, makes it the last. */
+HK_EXTERN hk_status hk_table_follow_writes(hk_table *table, hk_stream stream);
+HK_EXTERN hk_status hk_table_note_write(hk_table *table, hk_stream stream);
+/* Without the lock or the device: waits for the writes that this thread queued. */
+HK_EXTERN hk_status hk_table_await_own_writes(hk_table *table);
+HK_EXTERN hk_status hk_table_take_fault(hk_table *table);
+
+/* Gives the whole table as of one moment, in chunks of bounded size, as host arrays like those of hk_table_put.
+ * Writers wait and readers go on. The visitor must not write to, create or close any table. */
+typedef hk_status hk_table_visitor(void *context, const void *keys, const void *rows, size_t n);
+HK_EXTERN hk_status hk_table_visit(hk_table *table, hk_table_visitor *visit, void *context);
+
+/* The CPU table, from int64 to bytes, behind hk_table_name_entities; NULL or empty while no text is kept. */
+HK_EXTERN hk_table *hk_table_entities(hk_table *table);
+
+#endif
