@@ -1,5 +1,6 @@
 """Element types, which the package knows by name."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ WIDENED = {"int8": "int32", "int16": "int32", "uint16": "int32"}
 _SIGNIFICANT_BITS = {"bfloat16": 8, "float16": 11, "float32": 24, "float64": 53}
 
 
+@functools.lru_cache(maxsize=256, typed=True)
 def name_of(dtype: Any) -> str:
     """The name of a dtype of NumPy, PyTorch, CuPy or JAX, or of a type such as `float`."""
     if isinstance(dtype, str):
@@ -37,6 +39,7 @@ def parse(dtype: object, name: str = "dtype", allowed: tuple[str, ...] = NUMBERS
     return parsed
 
 
+@functools.cache
 def always_fits(source: str, target: str) -> bool:
     """Whether every value of `source` is one of `target`."""
     if source in (target, "bool"):

@@ -18,7 +18,7 @@ class Kind:
 
     xp: Any = np
     exchange: object = None  # DLPack's C functions, which stand in for `export` and `stream`.
-    has_bfloat16 = False  # Without it, bfloat16 is held as uint16 and given to the caller as float32.
+    has_bfloat16 = False  # Without it, its bits sit in a float16 array, and the caller gets float32.
     mutable = True
 
     def export(self, array: Any) -> object:
@@ -45,7 +45,7 @@ class Kind:
         if length >= 0:
             array = array[:length]
         if raw_bfloat16:
-            array = array.astype("uint32")
+            array = array.view("uint16").astype("uint32")
             array <<= 16
             array = array.view("float32")
         if target is None:
@@ -54,7 +54,7 @@ class Kind:
         return target
 
 
-_STORAGE = {name: np.dtype("uint16" if name == "bfloat16" else name) for name in (*_dtypes.NUMBERS, "bool")}
+_STORAGE = {name: np.dtype("float16" if name == "bfloat16" else name) for name in (*_dtypes.NUMBERS, "bool")}
 
 
 class Foreign(Kind):
@@ -151,7 +151,7 @@ class Jax(Kind):
 
     def __init__(self, jax: Any) -> None:
         self.xp = jax.numpy
-        self._wide = getattr(jax, "enable_x64", None) or jax.experimental.enable_x64
+        self._wide = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64
 
     def export(self, array: Any) -> object:
         return array.block_until_ready().__dlpack__()

@@ -149,9 +149,13 @@ void hkpy_shorten(hkpy_array *array, size_t length) {
 PyObject *hkpy_result(hkpy_array *array) {
     if (array->dtype == HK_BYTES) return hkpy_strings_to_list(array);
     if (!array->shortened && !array->raw_bfloat16 && !array->target) return Py_NewRef(array->object);
-    return PyObject_CallMethod(array->kind, "finish", "OniO", array->object,
-                               array->shortened ? array->shape.length[0] : -1, array->raw_bfloat16,
-                               array->target ? array->target : Py_None);
+    PyObject *length = PyLong_FromSsize_t(array->shortened ? array->shape.length[0] : -1);
+    if (!length) return NULL;
+    PyObject *result = PyObject_CallMethodObjArgs(array->kind, hkpy.finish, array->object, length,
+                                                  array->raw_bfloat16 ? Py_True : Py_False,
+                                                  array->target ? array->target : Py_None, NULL);
+    Py_DECREF(length);
+    return result;
 }
 
 PyObject *hkpy_result_pair(hkpy_array *first, hkpy_array *second) {

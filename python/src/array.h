@@ -7,7 +7,7 @@
 /* What the extension calls in the package, and the names of a Kind's methods. */
 typedef struct {
     PyObject *kind_of, *convert, *check_output, *numpy_kind, *ndarray;
-    PyObject *empty, *export, *exchange, *is_neg;
+    PyObject *empty, *export, *stream, *finish, *exchange, *mutable, *is_neg;
     PyObject *dtype_names[HK_BOOL + 1];
 } hkpy_package;
 extern hkpy_package hkpy;

@@ -44,7 +44,7 @@ typedef struct {
     hk_stream stream; /* On a GPU: the current stream of the array's library. */
     bool waits;       /* That library shows no stream, so a call must finish before it returns. */
     bool writable;
-    bool raw_bfloat16; /* The library lacks bfloat16, so `object` is uint16. */
+    bool raw_bfloat16; /* The library lacks bfloat16, so `object` only holds the bits. */
     bool shortened;
     const char *name; /* The argument, for messages. */
     PyObject *name_owner;

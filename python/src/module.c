@@ -25,9 +25,9 @@ static bool make_names(void) {
     hkpy.dtype_names[HK_DTYPE_DEFAULT] = Py_NewRef(Py_None);
     for (hk_dtype dtype = HK_UINT8; dtype <= HK_BOOL; dtype++)
         if (!(hkpy.dtype_names[dtype] = PyUnicode_InternFromString(hk_dtype_name(dtype)))) return false;
-    return (hkpy.empty = PyUnicode_InternFromString("empty")) && (hkpy.export = PyUnicode_InternFromString("export")) &&
-           (hkpy.exchange = PyUnicode_InternFromString("exchange")) &&
-           (hkpy.is_neg = PyUnicode_InternFromString("is_neg"));
+#define INTERN(name) (hkpy.name = PyUnicode_InternFromString(#name))
+    return INTERN(empty) && INTERN(export) && INTERN(stream) && INTERN(finish) && INTERN(exchange) && INTERN(mutable) &&
+           INTERN(is_neg);
 }
 
 static bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type) {

@@ -58,8 +58,10 @@ static bool read_tensor(hkpy_array *array, const dl_tensor *tensor) {
 /* The capsule is left unconsumed, so dropping it releases the tensor. */
 static bool read_capsule(hkpy_array *array) {
     if (PyCapsule_IsValid(array->capsule, "dltensor")) {
-        array->writable = true;
-        return read_tensor(array, PyCapsule_GetPointer(array->capsule, "dltensor"));
+        PyObject *mutable = PyObject_GetAttr(array->kind, hkpy.mutable); /* These capsules have no read-only flag. */
+        array->writable = mutable == Py_True;
+        Py_XDECREF(mutable);
+        return mutable && read_tensor(array, PyCapsule_GetPointer(array->capsule, "dltensor"));
     }
     const dl_versioned *versioned = PyCapsule_GetPointer(array->capsule, "dltensor_versioned");
     if (!versioned || versioned->major != DL_MAJOR_VERSION) return false;
@@ -78,7 +80,9 @@ static bool read_exported(hkpy_array *array) {
     array->capsule = exported;
     if (!read_capsule(array)) return false;
     if (array->device == HK_CPU) return true;
-    PyObject *stream = PyObject_CallMethod(array->kind, "stream", "i", array->device);
+    PyObject *gpu = PyLong_FromLong(array->device);
+    PyObject *stream = gpu ? PyObject_CallMethodObjArgs(array->kind, hkpy.stream, gpu, NULL) : NULL;
+    Py_XDECREF(gpu);
     if (!stream) return false;
     array->waits = stream == Py_None;
     array->stream = array->waits ? NULL : PyLong_AsVoidPtr(stream);

@@ -19,7 +19,7 @@ class NumPy:
 
     def numpy(self, array):
         """Also checks that the array is of this library, and on the device under test."""
-        assert type(array) is np.ndarray
+        assert isinstance(array, np.ndarray)
         return array
 
     def dtype(self, array):

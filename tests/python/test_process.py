@@ -26,7 +26,8 @@ def run_script(script):
 def test_importing_and_cpu_tables_start_neither_cuda_nor_other_libraries():
     script = """
         hk.Table(device="cpu").get(np.arange(3))
-        print("libcuda.so" in open("/proc/self/maps").read(), bool({"torch", "jax", "cupy", "pandas"} & set(sys.modules)))
+        print("libcuda.so" in open("/proc/self/maps").read())
+        print(bool({"torch", "jax", "cupy", "pandas"} & set(sys.modules)))
     """
     assert run_script(script) == ["False", "False"]
 
@@ -178,6 +179,7 @@ def test_no_path_leaks_an_object(lib):
         for _ in range(rounds):
             every_path()
         gc.collect()
+        getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()  # They keep the names that NumPy looks up.
         return tracemalloc.get_traced_memory()[0], [sys.getrefcount(x) for x in (keys, narrow, rows, strided_out)]
 
     usage(3)
