@@ -1,0 +1,89 @@
+/* The table benchmarks: their cases, and the rig that a case runs on. */
+#ifndef HK_BENCH_TABLES_H
+#define HK_BENCH_TABLES_H
+
+#include "bench/bench.h"
+#include "bench/tables_data.h"
+
+/* A table of uint64 rows that holds `keys`, with room reserved for `spare` more. */
+typedef struct {
+    size_t keys, row_words, spare;
+    hk_key_type key;
+    bool dense;
+} hk_table_shape;
+
+typedef struct hk_rig hk_rig;
+typedef hk_status hk_table_method(hk_rig *rig);
+
+typedef struct {
+    const char *name;
+    hk_table_method *run;
+    const hk_table_shape *shape;
+    size_t n; /* Keys in a timed call. */
+    hk_draw draw;
+    bool fresh;         /* Each call gets other keys, so that the cache holds none of their rows. */
+    unsigned threads;   /* Clients; on the CPU, the back end's threads (0: all). */
+    size_t writer_keys; /* In each put of a concurrent writer. */
+    bool persistent;    /* The kind of a concurrent compute kernel. */
+} hk_table_case;
+
+typedef enum { HK_ON_DEVICE, HK_ON_HOST, HK_PINNED } hk_batch_place;
+
+/* A sample, its memory, and what a call on it needs. Its keys, rows and mask lie end to end. */
+typedef struct {
+    hk_sample sample;
+    hk_rig *rig;
+    hk_batch_place place;
+    hk_queue queue; /* The CPU and HK_HOST, unless the arrays are on a GPU. */
+    size_t bytes;
+    hk_bytes strings;
+} hk_batch;
+
+struct hk_rig {
+    hk_bench *bench;
+    const hk_sample_backend *backend;
+    const hk_table_case *current;
+    hk_bench_result result;
+    char note[128];
+
+    hk_table *table;
+    const hk_table_shape *intact; /* The shape of `table` if it is full and no case has changed it, else NULL. */
+    hk_batch batch;               /* The case's n keys, on the device. */
+    hk_records records;
+    uint32_t *wrong;
+};
+
+/* Replaces the table with one of the case's shape that holds the ids below `keys`. */
+hk_status hk_rig_fill(hk_rig *rig, size_t keys);
+/* Makes sure that the table is intact. */
+hk_status hk_rig_need_table(hk_rig *rig);
+/* Makes rig->records: as large as the table, in records as wide as its rows. */
+hk_status hk_rig_need_records(hk_rig *rig);
+hk_status hk_rig_measure(hk_rig *rig, hk_table_stats *stats);
+void hk_rig_close_table(hk_rig *rig);
+/* Frees what belongs to one case. */
+void hk_rig_clear(hk_rig *rig);
+
+/* A batch of n keys, drawn from the whole table as the case says. Close it also after a failure. */
+hk_status hk_batch_open(hk_rig *rig, hk_batch_place place, size_t n, hk_batch *batch);
+void hk_batch_close(hk_batch *batch);
+/* These three wait. */
+hk_status hk_batch_generate(hk_batch *batch, hk_rows_kind rows);
+hk_status hk_batch_check(hk_batch *batch, hk_rows_kind rows);
+hk_status hk_batch_look_up_and_check(hk_batch *batch, hk_rows_kind rows);
+/* Steps whose context is a batch. The first two draw other keys, to get or to put; the last is the floor of a get. */
+hk_bench_step hk_batch_next_keys, hk_batch_next_rows, hk_batch_get, hk_batch_put, hk_batch_add, hk_batch_delete,
+    hk_batch_gather;
+
+/* Arrays on the table's device: tables_device.c. */
+hk_table_method hk_time_hits, hk_time_misses, hk_time_churned_misses, hk_time_inserts, hk_time_overwrites, hk_time_adds,
+    hk_time_deletes, hk_time_creation;
+/* Host arrays and a GPU table: tables_host.c. */
+hk_table_method hk_time_host_gets, hk_time_host_puts, hk_time_first_get;
+/* Several things at once: tables_traffic.c. */
+hk_table_method hk_time_clients, hk_time_compute_under_gets;
+
+/* Sleeps until the resident kernel has gone. */
+void hk_rig_idle(void);
+
+#endif
