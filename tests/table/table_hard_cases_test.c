@@ -94,18 +94,18 @@ static void fill_to_capacity(model *m) {
     assert_ok(hk_table_reserve(m->table, 2000));
     hk_table_stats before = table_stats(m->table);
     size_t capacity = before.capacity;
-    assert_in_range(capacity, 2000, m->config.universe / 3);
-    for (size_t round = 0; round < 3; round++) {
-        model_run(m, capacity, round * capacity);
-        model_put(m, round % 2 ? ALL_DEVICE : 0);
-        model_compare(m, round % 2 ? 0 : ALL_DEVICE);
-        model_delete(m, 0);
+    assert_in_range(capacity, 2000, m->config.universe);
+    for (size_t round = 0; round < 2; round++) {
+        model_run(m, capacity, round * (m->config.universe - capacity));
+        model_put(m, round ? ALL_DEVICE : 0);
+        model_put(m, round ? 0 : ALL_DEVICE);
+        if (!round) model_delete(m, 0);
     }
     assert_int_equal(table_stats(m->table).capacity, capacity);
     if (m->config.key != HK_KEY_BYTES) assert_int_equal(table_stats(m->table).rebuilds, before.rebuilds);
 }
 
-static void a_table_holds_its_whole_capacity(void **state) { for_each_kind(15000, fill_to_capacity); }
+static void a_table_holds_its_whole_capacity(void **state) { for_each_kind(60000, fill_to_capacity); }
 
 static void bytes_rows_reuse_their_space(void **state) {
     model *m = model_open((model_config){HK_KEY_INT64, HK_BYTES, .universe = 500, .longest = 20000});

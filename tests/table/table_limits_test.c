@@ -88,16 +88,15 @@ static void more_than_2_to_the_32_keys_in_a_call(void **state) {
     expect_output(rows, POISON, POISON, 9);
     expect_output(mask, 1, 1, 0);
 
-    assert_ok(hk_table_put(table, keys + HUGE_N - TAIL, TAIL, rows, stream));
-    assert_ok(hk_table_delete(table, keys, HUGE_N, mask, stream));
-    expect_output(mask, 1, 0, 1);
-    assert_int_equal(table_stats(table).keys, 0);
-
     assert_ok(runtime->fill(test_queue, rows + HUGE_N - TAIL - PERIOD, 3, PERIOD));
     assert_ok(hk_table_put(table, keys, HUGE_N, rows, stream));
     assert_int_equal(table_stats(table).keys, PERIOD + TAIL);
     assert_ok(hk_table_get(table, keys, HUGE_N, mask, NULL, NULL, stream));
     expect_output(mask, 3, 3, 9);
+
+    assert_ok(hk_table_delete(table, keys, HUGE_N, mask, stream));
+    expect_output(mask, 1, 0, 1);
+    assert_int_equal(table_stats(table).keys, 0);
     hk_table_close(table);
     test_release(keys);
     test_release(rows);
