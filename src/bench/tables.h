@@ -19,12 +19,12 @@ typedef struct {
     const char *name;
     hk_table_method *run;
     const hk_table_shape *shape;
-    size_t n; /* Keys in a timed call. */
-    hk_draw draw;
-    bool fresh;         /* Each call gets other keys, so that the cache holds none of their rows. */
-    unsigned threads;   /* Clients; on the CPU, the back end's threads (0: all). */
+    size_t n;           /* Keys in a timed call. */
     size_t writer_keys; /* In each put of a concurrent writer. */
-    bool persistent;    /* The kind of a concurrent compute kernel. */
+    hk_draw draw;
+    unsigned threads; /* Clients; on the CPU, the back end's threads (0: all). */
+    bool fresh;       /* Each call gets other keys, so that the cache holds none of their rows. */
+    bool persistent;  /* The kind of a concurrent compute kernel. */
 } hk_table_case;
 
 typedef enum { HK_ON_DEVICE, HK_ON_HOST, HK_PINNED } hk_batch_place;

@@ -83,6 +83,8 @@ hk_table_stats table_stats(hk_table *table) {
     return stats;
 }
 
+void force_growth(hk_table *table) { assert_ok(hk_table_reserve(table, table_stats(table).capacity + 1)); }
+
 void put_counted(hk_table *table, int64_t first, size_t n, int64_t shift) {
     int64_t *keys = count_from(first, n), *rows = count_from(first + shift, n);
     assert_ok(hk_table_put(table, keys, n, rows, HK_HOST));

@@ -40,6 +40,7 @@ void sleep_ms(unsigned ms);
 /* A table on the device under test. */
 hk_table *table_open(hk_key_type key, hk_dtype dtype, size_t dim);
 hk_table_stats table_stats(hk_table *table);
+void force_growth(hk_table *table);
 /* For int64 keys and one int64 a row: puts the n keys from `first`, each with itself plus `shift` as its row... */
 void put_counted(hk_table *table, int64_t first, size_t n, int64_t shift);
 /* ...and checks that they are so. Both use host arrays. */

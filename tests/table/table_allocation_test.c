@@ -32,7 +32,8 @@ static void *remember(void *memory, const char *allocator) {
     while (live[slot]) slot++;
     if (slot == live_end && ++live_end == MAX_LIVE) abort();
     live_kinds[slot] = allocator;
-    return live[slot] = memory;
+    live[slot] = memory;
+    return memory;
 }
 
 static void *forget(void *memory) {

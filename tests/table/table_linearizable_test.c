@@ -33,6 +33,7 @@ static hk_status call(const trial *t, op_kind kind, const void *keys, size_t n, 
 
 static void record_one_call(worker *self) {
     trial *t = self->shared;
+    if (self->index == 0 && self->round % 160 == 10) force_growth(t->table);
     uint64_t random = test_random(&self->random);
     size_t path = random % 32 == 0 ? 2 : random % 4 == 1, n = paths[path].n, spacing = n / HOT_KEYS;
     place where = paths[path].where;
@@ -88,7 +89,7 @@ static void run_trial(hk_key_type key, size_t dim) {
     for (size_t hot = 0; hot < HOT_KEYS; hot++) assert_true(history_is_linearizable(&t.histories[hot], true));
     hk_table_stats stats = table_stats(t.table);
     if (on_gpu() && key != HK_KEY_BYTES) assert_true(stats.resident_calls > 0);
-    if (!test_is_light()) assert_true(stats.rebuilds > 0);
+    assert_true(stats.rebuilds > 0);
     hk_table_close(t.table);
     free(operations);
 }

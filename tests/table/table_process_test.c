@@ -8,7 +8,7 @@
 enum { KEYS = 100000, CHILD_SECONDS = 60 };
 
 static void expect_success(pid_t child) {
-    int status;
+    int status = 0;
     assert_true(child > 0 && waitpid(child, &status, 0) == child);
     if (status) fail_msg("the child ended with status %d, signal %d", WEXITSTATUS(status), WTERMSIG(status));
 }

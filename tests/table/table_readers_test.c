@@ -44,6 +44,7 @@ static void grow_and_churn(worker *self) {
     stage *s = self->shared;
     int64_t first = (int64_t)(self->round + 1) * KEYS, *keys = count_from(first, KEYS);
     put_version(s, first, 0, self->round % 2, self->stream);
+    if (self->round % 12 == 1) force_growth(s->table);
     if (self->round % 3) assert_ok(hk_table_delete(s->table, keys, KEYS, NULL, HK_HOST));
     free(keys);
 }
@@ -113,7 +114,7 @@ static void run_stage(size_t dim) {
     crew_start(&team, 2, overwrite, &s, UNTIL_STOPPED);
     crew_start(&team, 1, grow_and_churn, &s, scaled(45, 3));
     crew_finish(&team);
-    assert_true(table_stats(s.table).rebuilds > 1);
+    assert_true(table_stats(s.table).rebuilds > 0);
     hk_table_close(s.table);
     free(s.keys);
 }

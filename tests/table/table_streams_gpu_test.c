@@ -240,6 +240,7 @@ static void a_graph_survives_growth(void **state) {
     fill = 0;
     for (int64_t stored = 0; stored < (int64_t)scaled(1000000, 100000); stored = 40 * stored + 1000) {
         put_counted(b->table, 0, (size_t)stored, stored);
+        force_growth(b->table);
         test_gpu.graph_launch(graph, b->stream);
         test_download(got, rows.data, sizeof got);
         test_download(found, mask.data, sizeof found);
