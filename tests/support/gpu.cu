@@ -52,5 +52,7 @@ static size_t free_bytes(void) {
     return available;
 }
 
-const test_gpu_tools test_gpu = {capture_begin, capture_end, graph_launch, graph_destroy,
-                                 stall,         is_idle,     device_sync,  free_bytes};
+static void leave_error(void) { assert_int_equal(cudaSetDevice(-1), cudaErrorInvalidDevice); }
+
+const test_gpu_tools test_gpu = {capture_begin, capture_end, graph_launch, graph_destroy, stall,
+                                 is_idle,       device_sync, free_bytes,   leave_error};

@@ -47,6 +47,8 @@ typedef struct {
     bool (*is_idle)(hk_stream stream);
     void (*device_sync)(void);
     size_t (*free_bytes)(void);
+    /* Makes a CUDA call fail harmlessly, and leaves its error for cudaGetLastError. */
+    void (*leave_error)(void);
 } test_gpu_tools;
 HK_EXTERN const test_gpu_tools test_gpu;
 

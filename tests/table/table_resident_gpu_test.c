@@ -114,6 +114,17 @@ static void many_tables_are_served_at_once(void **state) {
     }
 }
 
+static void an_unread_cuda_error_is_not_ours(void **state) {
+    hk_table *table = table_open(HK_KEY_INT64, HK_INT64, 0);
+    test_gpu.leave_error();
+    put_counted(table, 1, 20000, 1);
+    sleep_ms(150); /* Until the resident kernel has gone, so that this thread launches it. */
+    test_gpu.leave_error();
+    for (size_t times = 1; times <= 3; times++) count(table, 0, times);
+    assert_int_equal(table_stats(table).resident_calls, 6);
+    hk_table_close(table);
+}
+
 int main(void) {
     test_start_on_gpu();
     const struct CMUnitTest tests[] = {
@@ -122,6 +133,7 @@ int main(void) {
         cmocka_unit_test(the_device_can_be_synchronised_under_traffic),
         cmocka_unit_test(another_thread_can_capture_a_graph),
         cmocka_unit_test(many_tables_are_served_at_once),
+        cmocka_unit_test(an_unread_cuda_error_is_not_ours),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

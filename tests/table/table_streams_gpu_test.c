@@ -121,15 +121,18 @@ static void host_keys_are_copied_before_a_read_is_queued(void **state) {
     int64_t *pinned, *pageable = allocate(N, 8);
     assert_ok(hk_runtime_of(test_queue.device)->alloc_mapped(ROW_BYTES, &pinned));
     put_counted(b->table, 0, N, 5);
-    for (int round = 0; round < 3; round++) {
+    /* The first round loads what it must; the last has a write of this thread's to follow, on another stream. */
+    for (int round = 0; round < 4; round++) {
+        hk_stream stalled = round == 3 ? b->other : b->stream;
         int64_t *keys = round == 2 ? pinned : pageable;
         array rows = output_array(ROW_BYTES);
         for (int64_t i = 0; i < N; i++) keys[i] = i;
-        if (round) test_gpu.stall(b->stream, LONG_STALL_MS);
+        if (round) test_gpu.stall(stalled, LONG_STALL_MS);
+        if (round == 3) queue_put(b, 0, stalled);
         assert_ok(hk_table_get(b->table, keys, N, rows.data, NULL, NULL, b->stream));
-        if (round) expect_busy(b->stream, "a get from host keys to device rows");
+        if (round) expect_busy(stalled, "a get from host keys to device rows");
         memset(keys, 0, ROW_BYTES);
-        expect_array_counts_from(&rows, 5);
+        expect_array_counts_from(&rows, round == 3 ? SHIFTS[0] : 5);
     }
     hk_runtime_of(test_queue.device)->free_mapped(pinned, ROW_BYTES);
     free(pageable);
