@@ -118,7 +118,7 @@ static hk_status run_case(hk_rig *rig, const hk_table_case *current) {
     rig->note[0] = 0;
     if (rig->intact != current->shape) hk_rig_close_table(rig);
     hk_status status = check_fit(current, device);
-    if (status == HK_OK) status = hk_batch_open(rig, HK_ON_DEVICE, current->n, &rig->batch);
+    if (status == HK_OK) status = hk_rig_open_batch(rig, HK_ON_DEVICE, current->n, &rig->batch);
     if (device == HK_CPU) hk_set_thread_count(current->threads);
     if (status == HK_OK) status = current->run(rig);
     hk_set_thread_count(0);

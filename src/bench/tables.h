@@ -27,17 +27,17 @@ typedef struct {
     bool persistent;  /* The kind of a concurrent compute kernel. */
 } hk_table_case;
 
-typedef enum { HK_ON_DEVICE, HK_ON_HOST, HK_PINNED } hk_batch_place;
+typedef enum { HK_ON_DEVICE, HK_ON_HOST, HK_PINNED } hk_rig_place;
 
 /* A sample, its memory, and what a call on it needs. Its keys, rows and mask lie end to end. */
 typedef struct {
     hk_sample sample;
     hk_rig *rig;
-    hk_batch_place place;
+    hk_rig_place place;
     hk_queue queue; /* The CPU and HK_HOST, unless the arrays are on a GPU. */
     size_t bytes;
     hk_bytes strings;
-} hk_batch;
+} hk_rig_batch;
 
 struct hk_rig {
     hk_bench *bench;
@@ -48,7 +48,7 @@ struct hk_rig {
 
     hk_table *table;
     const hk_table_shape *intact; /* The shape of `table` if it is full and no case has changed it, else NULL. */
-    hk_batch batch;               /* The case's n keys, on the device. */
+    hk_rig_batch batch;           /* The case's n keys, on the device. */
     hk_records records;
     uint32_t *wrong;
 };
@@ -65,15 +65,14 @@ void hk_rig_close_table(hk_rig *rig);
 void hk_rig_clear(hk_rig *rig);
 
 /* A batch of n keys, drawn from the whole table as the case says. Close it also after a failure. */
-hk_status hk_batch_open(hk_rig *rig, hk_batch_place place, size_t n, hk_batch *batch);
-void hk_batch_close(hk_batch *batch);
+hk_status hk_rig_open_batch(hk_rig *rig, hk_rig_place place, size_t n, hk_rig_batch *batch);
+void hk_rig_close_batch(hk_rig_batch *batch);
 /* These three wait. */
-hk_status hk_batch_generate(hk_batch *batch, hk_rows_kind rows);
-hk_status hk_batch_check(hk_batch *batch, hk_rows_kind rows);
-hk_status hk_batch_look_up_and_check(hk_batch *batch, hk_rows_kind rows);
+hk_status hk_rig_generate(hk_rig_batch *batch, hk_rows_kind rows);
+hk_status hk_rig_check(hk_rig_batch *batch, hk_rows_kind rows);
+hk_status hk_rig_look_up_and_check(hk_rig_batch *batch, hk_rows_kind rows);
 /* Steps whose context is a batch. The first two draw other keys, to get or to put; the last is the floor of a get. */
-hk_bench_step hk_batch_next_keys, hk_batch_next_rows, hk_batch_get, hk_batch_put, hk_batch_add, hk_batch_delete,
-    hk_batch_gather;
+hk_bench_step hk_rig_next_keys, hk_rig_next_rows, hk_rig_get, hk_rig_put, hk_rig_add, hk_rig_delete, hk_rig_gather;
 
 /* Arrays on the table's device: tables_device.c. */
 hk_table_method hk_time_hits, hk_time_misses, hk_time_churned_misses, hk_time_inserts, hk_time_overwrites, hk_time_adds,

@@ -10,7 +10,7 @@ static hk_status time_step(hk_rig *rig, hk_bench_step *prepare, hk_bench_step *c
 }
 
 static hk_status swap(void *context) {
-    const hk_batch *batch = context;
+    const hk_rig_batch *batch = context;
     return batch->rig->backend->swap(batch->queue, &batch->sample, batch->rig->records);
 }
 
@@ -26,8 +26,8 @@ static hk_status raise_floor(hk_rig *rig, hk_bench_step *prepare, hk_bench_step 
 static hk_status time_write_floor(hk_rig *rig) {
     if (rig->current->draw == HK_DRAW_ZIPF) return HK_OK;
     rig->batch.sample.draw = HK_DRAW_UNIFORM;
-    HK_TRY(raise_floor(rig, hk_batch_next_keys, hk_batch_gather));
-    return rig->backend->swap ? raise_floor(rig, hk_batch_next_keys, swap) : HK_OK;
+    HK_TRY(raise_floor(rig, hk_rig_next_keys, hk_rig_gather));
+    return rig->backend->swap ? raise_floor(rig, hk_rig_next_keys, swap) : HK_OK;
 }
 
 static hk_status expect_keys(hk_rig *rig, size_t keys) {
@@ -40,12 +40,12 @@ static hk_status expect_keys(hk_rig *rig, size_t keys) {
 }
 
 static hk_status time_gets(hk_rig *rig, hk_rows_kind expected) {
-    hk_bench_step *prepare = rig->current->fresh ? hk_batch_next_keys : NULL;
+    hk_bench_step *prepare = rig->current->fresh ? hk_rig_next_keys : NULL;
     HK_TRY(expect_keys(rig, rig->current->shape->keys));
-    HK_TRY(hk_batch_look_up_and_check(&rig->batch, expected));
-    HK_TRY(time_step(rig, prepare, hk_batch_get, repeats_for(rig)));
-    HK_TRY(hk_batch_check(&rig->batch, expected));
-    return raise_floor(rig, prepare, hk_batch_gather);
+    HK_TRY(hk_rig_look_up_and_check(&rig->batch, expected));
+    HK_TRY(time_step(rig, prepare, hk_rig_get, repeats_for(rig)));
+    HK_TRY(hk_rig_check(&rig->batch, expected));
+    return raise_floor(rig, prepare, hk_rig_gather);
 }
 
 hk_status hk_time_hits(hk_rig *rig) {
@@ -60,10 +60,10 @@ hk_status hk_time_misses(hk_rig *rig) {
 }
 
 /* Makes the batch the n ids from `first`, and writes them. */
-static hk_status write_ids(hk_batch *batch, uint64_t first, hk_bench_step *write) {
+static hk_status write_ids(hk_rig_batch *batch, uint64_t first, hk_bench_step *write) {
     batch->sample.draw = HK_DRAW_IN_ORDER;
     batch->sample.first = first;
-    HK_TRY(hk_batch_generate(batch, HK_ROWS_PLAIN));
+    HK_TRY(hk_rig_generate(batch, HK_ROWS_PLAIN));
     HK_TRY(write(batch));
     return hk_table_sync(batch->rig->table);
 }
@@ -75,28 +75,28 @@ hk_status hk_time_churned_misses(hk_rig *rig) {
     HK_TRY(hk_rig_need_table(rig));
     rig->intact = NULL;
     for (int round = 0; round < CHURN_ROUNDS; round++, oldest += sample->n) {
-        HK_TRY(write_ids(&rig->batch, oldest, hk_batch_delete));
-        HK_TRY(write_ids(&rig->batch, oldest + keys, hk_batch_put));
+        HK_TRY(write_ids(&rig->batch, oldest, hk_rig_delete));
+        HK_TRY(write_ids(&rig->batch, oldest + keys, hk_rig_put));
     }
     sample->draw = HK_DRAW_UNIFORM;
     sample->first = oldest;
-    HK_TRY(hk_batch_look_up_and_check(&rig->batch, HK_ROWS_PLAIN));
+    HK_TRY(hk_rig_look_up_and_check(&rig->batch, HK_ROWS_PLAIN));
     sample->first = oldest + keys;
     return time_gets(rig, HK_ROWS_NONE);
 }
 
 static hk_status refill_all_but_batch(void *context) {
-    const hk_batch *batch = context;
+    const hk_rig_batch *batch = context;
     return hk_rig_fill(batch->rig, batch->sample.first);
 }
 
 hk_status hk_time_inserts(hk_rig *rig) {
-    hk_batch *batch = &rig->batch;
+    hk_rig_batch *batch = &rig->batch;
     size_t keys = rig->current->shape->keys;
     HK_TRY(hk_rig_fill(rig, keys - batch->sample.n));
-    HK_TRY(write_ids(batch, keys - batch->sample.n, hk_batch_put));
-    HK_TRY(hk_batch_look_up_and_check(batch, HK_ROWS_PLAIN));
-    HK_TRY(time_step(rig, refill_all_but_batch, hk_batch_put, REFILL_REPEATS));
+    HK_TRY(write_ids(batch, keys - batch->sample.n, hk_rig_put));
+    HK_TRY(hk_rig_look_up_and_check(batch, HK_ROWS_PLAIN));
+    HK_TRY(time_step(rig, refill_all_but_batch, hk_rig_put, REFILL_REPEATS));
     HK_TRY(expect_keys(rig, keys));
     rig->intact = rig->current->shape;
     batch->sample.first = 0;
@@ -104,34 +104,32 @@ hk_status hk_time_inserts(hk_rig *rig) {
 }
 
 /* Lets the table learn that the last write added no key. */
-static hk_status settle(void *context) { return hk_table_sync(((hk_batch *)context)->rig->table); }
+static hk_status settle(void *context) { return hk_table_sync(((hk_rig_batch *)context)->rig->table); }
 
 static hk_status time_updates(hk_rig *rig, hk_bench_step *write, hk_rows_kind given, hk_rows_kind expected) {
     HK_TRY(hk_rig_need_table(rig));
     rig->intact = NULL;
-    HK_TRY(hk_batch_generate(&rig->batch, given));
+    HK_TRY(hk_rig_generate(&rig->batch, given));
     HK_TRY(write(&rig->batch));
-    HK_TRY(hk_batch_look_up_and_check(&rig->batch, expected));
+    HK_TRY(hk_rig_look_up_and_check(&rig->batch, expected));
     HK_TRY(time_step(rig, settle, write, repeats_for(rig)));
     HK_TRY(expect_keys(rig, rig->current->shape->keys));
     return time_write_floor(rig);
 }
 
-hk_status hk_time_overwrites(hk_rig *rig) {
-    return time_updates(rig, hk_batch_put, HK_ROWS_NUMBERED, HK_ROWS_NUMBERED);
-}
+hk_status hk_time_overwrites(hk_rig *rig) { return time_updates(rig, hk_rig_put, HK_ROWS_NUMBERED, HK_ROWS_NUMBERED); }
 
-hk_status hk_time_adds(hk_rig *rig) { return time_updates(rig, hk_batch_add, HK_ROWS_PLAIN, HK_ROWS_MULTIPLE); }
+hk_status hk_time_adds(hk_rig *rig) { return time_updates(rig, hk_rig_add, HK_ROWS_PLAIN, HK_ROWS_MULTIPLE); }
 
-static hk_status put_back(void *batch) { return write_ids(batch, 0, hk_batch_put); }
+static hk_status put_back(void *batch) { return write_ids(batch, 0, hk_rig_put); }
 
 hk_status hk_time_deletes(hk_rig *rig) {
     HK_TRY(hk_rig_need_table(rig));
     rig->intact = NULL;
-    HK_TRY(write_ids(&rig->batch, 0, hk_batch_delete));
-    HK_TRY(hk_batch_check(&rig->batch, HK_ROWS_PLAIN));
-    HK_TRY(hk_batch_look_up_and_check(&rig->batch, HK_ROWS_NONE));
-    HK_TRY(time_step(rig, put_back, hk_batch_delete, repeats_for(rig)));
+    HK_TRY(write_ids(&rig->batch, 0, hk_rig_delete));
+    HK_TRY(hk_rig_check(&rig->batch, HK_ROWS_PLAIN));
+    HK_TRY(hk_rig_look_up_and_check(&rig->batch, HK_ROWS_NONE));
+    HK_TRY(time_step(rig, put_back, hk_rig_delete, repeats_for(rig)));
     HK_TRY(expect_keys(rig, rig->current->shape->keys - rig->current->n));
     return time_write_floor(rig);
 }
@@ -145,6 +143,6 @@ static hk_status create_table(void *rig) { return hk_rig_fill(rig, 0); }
 
 hk_status hk_time_creation(hk_rig *rig) {
     HK_TRY(hk_bench_time_host(close_table, create_table, rig, REFILL_REPEATS, &rig->result.timing));
-    HK_TRY(hk_batch_look_up_and_check(&rig->batch, HK_ROWS_NONE));
+    HK_TRY(hk_rig_look_up_and_check(&rig->batch, HK_ROWS_NONE));
     return expect_keys(rig, 0);
 }

@@ -12,34 +12,34 @@ static size_t bytes_between(const void *begin, const void *end) { return (const 
 
 /* The baselines start from pinned memory, and make one copy each way. */
 static hk_status copy_launch_copy(void *context) {
-    const hk_batch *pinned = context;
+    const hk_rig_batch *pinned = context;
     const hk_sample *host = &pinned->sample;
-    hk_batch *device = &pinned->rig->batch;
+    hk_rig_batch *device = &pinned->rig->batch;
     const hk_runtime *runtime = pinned->rig->bench->runtime;
     HK_TRY(runtime->copy(device->queue, device->sample.keys, host->keys, bytes_between(host->keys, host->rows)));
-    HK_TRY(hk_batch_get(device));
+    HK_TRY(hk_rig_get(device));
     HK_TRY(runtime->copy(device->queue, host->rows, device->sample.rows, bytes_between(host->rows, host->offsets)));
     return runtime->stream_wait(device->queue.stream);
 }
 
 static hk_status copy_launch(void *context) {
-    const hk_batch *pinned = context;
+    const hk_rig_batch *pinned = context;
     const hk_sample *host = &pinned->sample;
-    hk_batch *device = &pinned->rig->batch;
+    hk_rig_batch *device = &pinned->rig->batch;
     const hk_runtime *runtime = pinned->rig->bench->runtime;
     HK_TRY(runtime->copy(device->queue, device->sample.keys, host->keys, bytes_between(host->keys, host->found)));
-    HK_TRY(hk_batch_put(device));
+    HK_TRY(hk_rig_put(device));
     return runtime->stream_wait(device->queue.stream);
 }
 
 static hk_status launch_on_mapped_memory(void *pinned) {
-    const hk_bench *bench = ((hk_batch *)pinned)->rig->bench;
-    HK_TRY(hk_batch_gather(pinned));
+    const hk_bench *bench = ((hk_rig_batch *)pinned)->rig->bench;
+    HK_TRY(hk_rig_gather(pinned));
     return bench->runtime->stream_wait(bench->queue.stream);
 }
 
 typedef struct {
-    hk_batch *batch;
+    hk_rig_batch *batch;
     size_t lines;
     uint64_t *requests, *replies, number;
 } echo_ring;
@@ -53,7 +53,7 @@ static void echo_send(echo_ring *ring, uint64_t tag) {
     }
 }
 
-static hk_status echo_next_keys(void *ring) { return hk_batch_next_keys(((echo_ring *)ring)->batch); }
+static hk_status echo_next_keys(void *ring) { return hk_rig_next_keys(((echo_ring *)ring)->batch); }
 
 static hk_status echo_round_trip(void *context) {
     echo_ring *ring = context;
@@ -69,7 +69,7 @@ static hk_status echo_round_trip(void *context) {
     return HK_OK;
 }
 
-static hk_status time_echo(hk_batch *batch, hk_timing *timing) {
+static hk_status time_echo(hk_rig_batch *batch, hk_timing *timing) {
     hk_rig *rig = batch->rig;
     const hk_bench *bench = rig->bench;
     echo_ring ring = {.batch = batch, .lines = hk_ceil_div(batch->sample.n, HK_ECHO_LINE_KEYS)};
@@ -84,11 +84,11 @@ static hk_status time_echo(hk_batch *batch, hk_timing *timing) {
 }
 
 /* The faster of a bare resident kernel and a bare launch, neither of which copies from the caller's memory. */
-static hk_status time_floor(hk_batch *pinned) {
+static hk_status time_floor(hk_rig_batch *pinned) {
     hk_rig *rig = pinned->rig;
     hk_timing launch, echo = {.median_us = INFINITY};
     HK_TRY(hk_rig_need_records(rig));
-    HK_TRY(hk_bench_time_host(hk_batch_next_keys, launch_on_mapped_memory, pinned, repeats_for(rig), &launch));
+    HK_TRY(hk_bench_time_host(hk_rig_next_keys, launch_on_mapped_memory, pinned, repeats_for(rig), &launch));
     if (pinned->sample.n <= ECHO_KEYS && pinned->sample.row_words == 1) HK_TRY(time_echo(pinned, &echo));
     rig->result.floor_us = fmin(launch.median_us, echo.median_us);
     return HK_OK;
@@ -96,29 +96,29 @@ static hk_status time_floor(hk_batch *pinned) {
 
 typedef struct {
     hk_bench_step *prepare, *call, *baseline;
-    hk_status (*check)(hk_batch *batch, hk_bench_step *call);
+    hk_status (*check)(hk_rig_batch *batch, hk_bench_step *call);
     const char *baseline_name;
 } host_method;
 
-static hk_status check_get(hk_batch *batch, hk_bench_step *get) {
-    HK_TRY(hk_batch_next_keys(batch));
+static hk_status check_get(hk_rig_batch *batch, hk_bench_step *get) {
+    HK_TRY(hk_rig_next_keys(batch));
     HK_TRY(get(batch));
-    return hk_batch_check(batch, HK_ROWS_PLAIN);
+    return hk_rig_check(batch, HK_ROWS_PLAIN);
 }
 
 /* Leaves the table as it was. */
-static hk_status check_put(hk_batch *batch, hk_bench_step *put) {
+static hk_status check_put(hk_rig_batch *batch, hk_bench_step *put) {
     static const hk_rows_kind kinds[] = {HK_ROWS_NUMBERED, HK_ROWS_PLAIN};
     batch->sample.seed++;
     for (size_t i = 0; i < HK_COUNT(kinds); i++) {
-        HK_TRY(hk_batch_generate(batch, kinds[i]));
+        HK_TRY(hk_rig_generate(batch, kinds[i]));
         HK_TRY(put(batch));
-        HK_TRY(hk_batch_look_up_and_check(batch, kinds[i]));
+        HK_TRY(hk_rig_look_up_and_check(batch, kinds[i]));
     }
     return HK_OK;
 }
 
-static hk_status time_with_baseline(hk_batch *host, hk_batch *pinned, const host_method *method) {
+static hk_status time_with_baseline(hk_rig_batch *host, hk_rig_batch *pinned, const host_method *method) {
     hk_rig *rig = host->rig;
     hk_table_stats before, after;
     hk_timing baseline;
@@ -136,38 +136,38 @@ static hk_status time_with_baseline(hk_batch *host, hk_batch *pinned, const host
 }
 
 static hk_status time_method(hk_rig *rig, const host_method *method) {
-    hk_batch host, pinned = {0};
+    hk_rig_batch host, pinned = {0};
     HK_TRY(hk_rig_need_table(rig));
-    hk_status status = hk_batch_open(rig, HK_ON_HOST, rig->current->n, &host);
-    if (status == HK_OK) status = hk_batch_open(rig, HK_PINNED, rig->current->n, &pinned);
+    hk_status status = hk_rig_open_batch(rig, HK_ON_HOST, rig->current->n, &host);
+    if (status == HK_OK) status = hk_rig_open_batch(rig, HK_PINNED, rig->current->n, &pinned);
     if (status == HK_OK) status = time_with_baseline(&host, &pinned, method);
-    hk_batch_close(&host);
-    hk_batch_close(&pinned);
+    hk_rig_close_batch(&host);
+    hk_rig_close_batch(&pinned);
     return status;
 }
 
 hk_status hk_time_host_gets(hk_rig *rig) {
-    return time_method(
-        rig, &(host_method){hk_batch_next_keys, hk_batch_get, copy_launch_copy, check_get, "copy-launch-copy"});
+    return time_method(rig,
+                       &(host_method){hk_rig_next_keys, hk_rig_get, copy_launch_copy, check_get, "copy-launch-copy"});
 }
 
 hk_status hk_time_host_puts(hk_rig *rig) {
-    return time_method(rig, &(host_method){hk_batch_next_rows, hk_batch_put, copy_launch, check_put, "copy-launch"});
+    return time_method(rig, &(host_method){hk_rig_next_rows, hk_rig_put, copy_launch, check_put, "copy-launch"});
 }
 
 static hk_status check_and_idle(void *batch) {
-    HK_TRY(check_get(batch, hk_batch_get));
+    HK_TRY(check_get(batch, hk_rig_get));
     hk_rig_idle();
-    return hk_batch_next_keys(batch);
+    return hk_rig_next_keys(batch);
 }
 
 hk_status hk_time_first_get(hk_rig *rig) {
-    hk_batch host;
+    hk_rig_batch host;
     HK_TRY(hk_rig_need_table(rig));
-    hk_status status = hk_batch_open(rig, HK_ON_HOST, rig->current->n, &host);
+    hk_status status = hk_rig_open_batch(rig, HK_ON_HOST, rig->current->n, &host);
     if (status == HK_OK)
-        status = hk_bench_time_host(check_and_idle, hk_batch_get, &host, FEWEST_REPEATS, &rig->result.timing);
-    if (status == HK_OK) status = hk_batch_check(&host, HK_ROWS_PLAIN);
-    hk_batch_close(&host);
+        status = hk_bench_time_host(check_and_idle, hk_rig_get, &host, FEWEST_REPEATS, &rig->result.timing);
+    if (status == HK_OK) status = hk_rig_check(&host, HK_ROWS_PLAIN);
+    hk_rig_close_batch(&host);
     return status;
 }

@@ -6,21 +6,21 @@
 
 enum { FILL_PARTS = 16, INDEX_WORDS_A_KEY = 4, IDLE_NS = 150000000 };
 
-static hk_status batch_wait(const hk_batch *batch) {
+static hk_status batch_wait(const hk_rig_batch *batch) {
     return hk_runtime_of(batch->queue.device)->stream_wait(batch->queue.stream);
 }
 
-static const hk_sample_backend *backend_of(const hk_batch *batch) {
+static const hk_sample_backend *backend_of(const hk_rig_batch *batch) {
     return HK_BACKEND(batch->queue.device, hk_sample_backend);
 }
 
-hk_status hk_batch_open(hk_rig *rig, hk_batch_place place, size_t n, hk_batch *batch) {
+hk_status hk_rig_open_batch(hk_rig *rig, hk_rig_place place, size_t n, hk_rig_batch *batch) {
     const hk_table_shape *shape = rig->current->shape;
     hk_sample sample = {shape->key, shape->row_words, n, rig->current->draw, .range = shape->keys};
     size_t key_words = n * hk_sample_key_words(&sample), rows_at = hk_round_up(key_words, 2);
     size_t found_at = rows_at + n * shape->row_words, offsets_at = found_at + hk_ceil_div(n, sizeof(uint64_t));
     size_t bytes = (offsets_at + (shape->key == HK_KEY_BYTES ? n + 1 : 0)) * sizeof(uint64_t);
-    *batch = (hk_batch){.rig = rig, .place = place, .queue = {HK_CPU, HK_HOST}, .bytes = bytes};
+    *batch = (hk_rig_batch){.rig = rig, .place = place, .queue = {HK_CPU, HK_HOST}, .bytes = bytes};
     if (place == HK_ON_DEVICE) batch->queue = rig->bench->queue;
     const hk_runtime *runtime = rig->bench->runtime;
     HK_TRY(place == HK_ON_HOST ? hk_malloc(bytes, 1, &sample.keys)
@@ -33,7 +33,7 @@ hk_status hk_batch_open(hk_rig *rig, hk_batch_place place, size_t n, hk_batch *b
     return HK_OK;
 }
 
-void hk_batch_close(hk_batch *batch) {
+void hk_rig_close_batch(hk_rig_batch *batch) {
     if (!batch->sample.keys) return;
     const hk_runtime *runtime = batch->rig->bench->runtime;
     if (batch->place == HK_ON_HOST)
@@ -43,61 +43,61 @@ void hk_batch_close(hk_batch *batch) {
     batch->sample.keys = NULL;
 }
 
-hk_status hk_batch_generate(hk_batch *batch, hk_rows_kind rows) {
+hk_status hk_rig_generate(hk_rig_batch *batch, hk_rows_kind rows) {
     HK_TRY(backend_of(batch)->generate(batch->queue, &batch->sample, rows));
     return batch_wait(batch);
 }
 
-hk_status hk_batch_check(hk_batch *batch, hk_rows_kind rows) {
+hk_status hk_rig_check(hk_rig_batch *batch, hk_rows_kind rows) {
     HK_TRY(backend_of(batch)->check(batch->queue, &batch->sample, rows, batch->rig->wrong));
     HK_TRY(batch_wait(batch));
     if (!__atomic_load_n(batch->rig->wrong, __ATOMIC_RELAXED)) return HK_OK;
     return hk_fail(HK_EDEVICE, "the table gave a wrong answer");
 }
 
-hk_status hk_batch_look_up_and_check(hk_batch *batch, hk_rows_kind rows) {
-    HK_TRY(hk_batch_generate(batch, HK_ROWS_NONE));
-    HK_TRY(hk_batch_get(batch));
-    return hk_batch_check(batch, rows);
+hk_status hk_rig_look_up_and_check(hk_rig_batch *batch, hk_rows_kind rows) {
+    HK_TRY(hk_rig_generate(batch, HK_ROWS_NONE));
+    HK_TRY(hk_rig_get(batch));
+    return hk_rig_check(batch, rows);
 }
 
-static hk_status draw_again(hk_batch *batch, hk_rows_kind rows) {
+static hk_status draw_again(hk_rig_batch *batch, hk_rows_kind rows) {
     batch->sample.seed++;
-    return hk_batch_generate(batch, rows);
+    return hk_rig_generate(batch, rows);
 }
 
-hk_status hk_batch_next_keys(void *batch) { return draw_again(batch, HK_ROWS_NONE); }
-hk_status hk_batch_next_rows(void *batch) { return draw_again(batch, HK_ROWS_PLAIN); }
+hk_status hk_rig_next_keys(void *batch) { return draw_again(batch, HK_ROWS_NONE); }
+hk_status hk_rig_next_rows(void *batch) { return draw_again(batch, HK_ROWS_PLAIN); }
 
-static const void *keys_of(const hk_batch *batch) {
+static const void *keys_of(const hk_rig_batch *batch) {
     return batch->sample.key == HK_KEY_BYTES ? (const void *)&batch->strings : batch->sample.keys;
 }
 
-hk_status hk_batch_get(void *context) {
-    const hk_batch *batch = context;
+hk_status hk_rig_get(void *context) {
+    const hk_rig_batch *batch = context;
     const hk_sample *sample = &batch->sample;
     return hk_table_get(batch->rig->table, keys_of(batch), sample->n, sample->rows, sample->found, NULL,
                         batch->queue.stream);
 }
 
-hk_status hk_batch_put(void *context) {
-    const hk_batch *batch = context;
+hk_status hk_rig_put(void *context) {
+    const hk_rig_batch *batch = context;
     return hk_table_put(batch->rig->table, keys_of(batch), batch->sample.n, batch->sample.rows, batch->queue.stream);
 }
 
-hk_status hk_batch_add(void *context) {
-    const hk_batch *batch = context;
+hk_status hk_rig_add(void *context) {
+    const hk_rig_batch *batch = context;
     return hk_table_add(batch->rig->table, keys_of(batch), batch->sample.n, batch->sample.rows, batch->queue.stream);
 }
 
-hk_status hk_batch_delete(void *context) {
-    const hk_batch *batch = context;
+hk_status hk_rig_delete(void *context) {
+    const hk_rig_batch *batch = context;
     const hk_sample *sample = &batch->sample;
     return hk_table_delete(batch->rig->table, keys_of(batch), sample->n, sample->found, batch->queue.stream);
 }
 
-hk_status hk_batch_gather(void *context) {
-    const hk_batch *batch = context;
+hk_status hk_rig_gather(void *context) {
+    const hk_rig_batch *batch = context;
     return batch->rig->backend->gather(batch->rig->bench->queue, &batch->sample, batch->rig->records);
 }
 
@@ -112,15 +112,15 @@ hk_status hk_rig_measure(hk_rig *rig, hk_table_stats *stats) {
     return hk_table_measure(rig->table, stats);
 }
 
-static hk_status put_ids(hk_batch *batch, size_t keys) {
+static hk_status put_ids(hk_rig_batch *batch, size_t keys) {
     hk_sample *sample = &batch->sample;
     size_t part = sample->n, key_bytes = batch->strings.size / part;
     sample->draw = HK_DRAW_IN_ORDER;
     for (; sample->first < keys; sample->first += part) {
         sample->n = hk_min(part, keys - sample->first);
         batch->strings.size = sample->n * key_bytes;
-        HK_TRY(hk_batch_generate(batch, HK_ROWS_PLAIN));
-        HK_TRY(hk_batch_put(batch));
+        HK_TRY(hk_rig_generate(batch, HK_ROWS_PLAIN));
+        HK_TRY(hk_rig_put(batch));
     }
     return hk_table_sync(batch->rig->table);
 }
@@ -134,10 +134,10 @@ hk_status hk_rig_fill(hk_rig *rig, size_t keys) {
     HK_TRY(hk_table_create(&options, &rig->table));
     HK_TRY(hk_table_reserve(rig->table, shape->keys + shape->spare));
     if (!keys) return HK_OK;
-    hk_batch batch;
-    hk_status status = hk_batch_open(rig, HK_ON_DEVICE, shape->keys / FILL_PARTS, &batch);
+    hk_rig_batch batch;
+    hk_status status = hk_rig_open_batch(rig, HK_ON_DEVICE, shape->keys / FILL_PARTS, &batch);
     if (status == HK_OK) status = put_ids(&batch, keys);
-    hk_batch_close(&batch);
+    hk_rig_close_batch(&batch);
     return status;
 }
 
@@ -163,7 +163,7 @@ hk_status hk_rig_need_records(hk_rig *rig) {
 }
 
 void hk_rig_clear(hk_rig *rig) {
-    hk_batch_close(&rig->batch);
+    hk_rig_close_batch(&rig->batch);
     rig->bench->runtime->free(rig->records.words, record_bytes(rig->current->shape));
     rig->records.words = NULL;
 }

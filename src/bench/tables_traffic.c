@@ -9,7 +9,7 @@ enum { MAX_CLIENTS = 16, SAMPLES = 10000, WARM_UP_CALLS = 200, COMPUTE_REPEATS =
 
 /* A thread that repeats one call until it is told to stop, and keeps the times of some after a warm-up. */
 typedef struct {
-    alignas(128) hk_batch batch;
+    alignas(128) hk_rig_batch batch;
     bool writes, started;
     pthread_t thread;
     atomic_bool stop, failed;
@@ -20,17 +20,17 @@ typedef struct {
 } client;
 
 static hk_status client_call(client *self) {
-    hk_batch *batch = &self->batch;
+    hk_rig_batch *batch = &self->batch;
     size_t sample = atomic_load(&self->calls) - WARM_UP_CALLS;
     if (self->writes) {
-        HK_TRY(hk_batch_next_rows(batch));
-        return hk_batch_put(batch);
+        HK_TRY(hk_rig_next_rows(batch));
+        return hk_rig_put(batch);
     }
-    HK_TRY(hk_batch_next_keys(batch));
+    HK_TRY(hk_rig_next_keys(batch));
     uint64_t start = hk_now_ns();
-    HK_TRY(hk_batch_get(batch));
+    HK_TRY(hk_rig_get(batch));
     if (self->samples_us && sample < SAMPLES) self->samples_us[sample] = (double)(hk_now_ns() - start) / 1e3;
-    return hk_batch_check(batch, HK_ROWS_PLAIN);
+    return hk_rig_check(batch, HK_ROWS_PLAIN);
 }
 
 static void *client_run(void *context) {
@@ -53,8 +53,8 @@ static void client_await(client *self, size_t calls) {
 }
 
 /* Stop it also after a failure. */
-static hk_status client_start(client *self, hk_rig *rig, hk_batch_place place, size_t n) {
-    HK_TRY(hk_batch_open(rig, place, n, &self->batch));
+static hk_status client_start(client *self, hk_rig *rig, hk_rig_place place, size_t n) {
+    HK_TRY(hk_rig_open_batch(rig, place, n, &self->batch));
     self->batch.sample.seed = hk_mix((uintptr_t)self + hk_now_ns());
     self->started = hk_thread_start(&self->thread, client_run, self);
     return self->started ? HK_OK : hk_fail(HK_ENOMEM, "cannot start a thread");
@@ -64,7 +64,7 @@ static hk_status client_start(client *self, hk_rig *rig, hk_batch_place place, s
 static hk_status client_stop(client *self, hk_status status) {
     atomic_store(&self->stop, true);
     if (self->started) pthread_join(self->thread, NULL);
-    hk_batch_close(&self->batch);
+    hk_rig_close_batch(&self->batch);
     return status != HK_OK || self->status == HK_OK ? status : hk_fail(self->status, "%s", self->error);
 }
 
