@@ -1,0 +1,231 @@
+/* The file is untrusted: memory follows the bytes that have passed their checksum, never a number that they claim. */
+#include "base/buffer.h"
+#include "store/format.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+typedef struct {
+    hk_buffer payload, offsets;
+    hk_bytes strings;
+} array;
+
+typedef struct {
+    const char *path;
+    int fd;
+    hk_snapshot_header header;
+    uint64_t offset, checksum;
+    array arrays[HK_MAX_ARRAYS];
+    hk_buffer names; /* Of the columns, each with its NUL. */
+    hk_buffer scratch;
+    hk_table *table;
+    uint64_t loaded, reserved;
+} reader;
+
+static hk_status cannot_read(const reader *in) {
+    return hk_fail(HK_EIO, "cannot read %s: %s", in->path, strerror(errno));
+}
+
+static hk_status damaged(const reader *in, const char *how) {
+    return hk_fail(HK_EFORMAT, "%s is damaged before byte %" PRIu64 ": %s", in->path, in->offset, how);
+}
+
+static hk_status truncated(const reader *in, uint64_t bytes) {
+    return hk_fail(HK_EFORMAT, "%s is truncated: it has %" PRIu64 " of its %" PRIu64 " bytes", in->path, bytes,
+                   in->header.file_bytes);
+}
+
+static hk_status too_new(const reader *in) {
+    return hk_fail(HK_EFORMAT, "%s needs a later release than hotkeel " HK_VERSION, in->path);
+}
+
+/* What a table refuses as an argument came from the file. */
+static hk_status blame_file(const reader *in, hk_status status) {
+    return status == HK_EINVAL || status == HK_ELIMIT ? damaged(in, hk_last_error()) : status;
+}
+
+/* Stops early only at the end of the file. */
+static hk_status read_up_to(reader *in, void *data, size_t bytes) {
+    for (size_t done = 0; done < bytes;) {
+        ssize_t got = read(in->fd, (char *)data + done, bytes - done);
+        if (got == 0) break;
+        if (got < 0 && errno == EINTR) continue;
+        if (got < 0) return cannot_read(in);
+        done += (size_t)got;
+        in->offset += (size_t)got;
+    }
+    return HK_OK;
+}
+
+static hk_status read_bytes(reader *in, void *data, size_t bytes) {
+    uint64_t end = in->offset + bytes;
+    if (end > in->header.file_bytes) return damaged(in, "a block passes the end of the file");
+    HK_TRY(read_up_to(in, data, bytes));
+    return in->offset == end ? HK_OK : truncated(in, in->offset);
+}
+
+static hk_status read_header(reader *in) {
+    hk_snapshot_header *header = &in->header;
+    HK_TRY(read_up_to(in, header, sizeof *header));
+    if (memcmp(header->magic, HK_SNAPSHOT_MAGIC, hk_min(in->offset, sizeof header->magic)) != 0)
+        return hk_fail(HK_EFORMAT, "%s is not a hotkeel snapshot, or its first bytes are damaged", in->path);
+    if (in->offset < sizeof *header)
+        return hk_fail(HK_EFORMAT, "%s is truncated: it has %" PRIu64 " bytes, less than a header", in->path,
+                       in->offset);
+    if (header->checksum != hk_header_checksum(header)) return damaged(in, "the header's checksum is wrong");
+    if (header->version != HK_SNAPSHOT_VERSION || header->flags & ~HK_SNAPSHOT_FLAGS || header->index)
+        return too_new(in);
+    if (header->keys > HK_MAX_KEYS || header->dim > HK_MAX_ROW_BYTES) return damaged(in, "a size is past its limit");
+    struct stat file;
+    bool is_short = fstat(in->fd, &file) == 0 && S_ISREG(file.st_mode) && (uint64_t)file.st_size < header->file_bytes;
+    return is_short ? truncated(in, (uint64_t)file.st_size) : HK_OK;
+}
+
+static hk_status read_block(reader *in, hk_buffer *payload, uint64_t least, uint64_t most) {
+    uint64_t bytes, checksum;
+    HK_TRY(read_bytes(in, &bytes, sizeof bytes));
+    if (bytes < least || bytes > most) return damaged(in, "a block's length is wrong");
+    HK_TRY(hk_buffer_resize(payload, 0));
+    while (payload->size < bytes) {
+        size_t step = hk_min(bytes - payload->size, HK_BLOCK_BYTES);
+        HK_TRY(hk_buffer_resize(payload, payload->size + step));
+        HK_TRY(read_bytes(in, payload->data + payload->size - step, step));
+    }
+    HK_TRY(read_bytes(in, &checksum, sizeof checksum));
+    in->checksum = XXH3_64bits_withSeed(payload->data, bytes, in->checksum);
+    return checksum == in->checksum ? HK_OK : damaged(in, "a block's checksum is wrong");
+}
+
+/* A block whose length follows from those before it, in a batch of n items. */
+static hk_status read_known_block(reader *in, hk_buffer *payload, uint64_t bytes, size_t n) {
+    return read_block(in, payload, bytes, n == 1 ? bytes : hk_min(bytes, HK_BLOCK_BYTES));
+}
+
+/* The first array of a batch sets *n, which starts at 0, to at most `most`. */
+static hk_status read_array(reader *in, array *out, size_t width, uint64_t most, size_t *n) {
+    size_t each = width == HK_STRINGS ? sizeof(uint32_t) : width;
+    if (*n) {
+        HK_TRY(read_known_block(in, &out->payload, *n * each, *n));
+    } else {
+        HK_TRY(read_block(in, &out->payload, each, hk_min(hk_size_mul(most, each), HK_BLOCK_BYTES)));
+        if (out->payload.size % each) return damaged(in, "a block ends inside an item");
+        *n = out->payload.size / each;
+    }
+    if (width != HK_STRINGS) return HK_OK;
+    HK_TRY(hk_buffer_resize(&out->offsets, (*n + 1) * sizeof(int64_t)));
+    int64_t *offsets = (int64_t *)out->offsets.data;
+    offsets[0] = 0;
+    for (size_t i = 0; i < *n; i++) offsets[i + 1] = offsets[i] + ((const uint32_t *)out->payload.data)[i];
+    HK_TRY(read_known_block(in, &out->payload, (uint64_t)offsets[*n], *n));
+    out->strings = (hk_bytes){out->payload.data, offsets, out->payload.size};
+    return HK_OK;
+}
+
+typedef hk_status batch_taker(reader *in, const void *const *arrays, size_t n);
+
+static hk_status read_section(reader *in, hk_section section, uint64_t count, batch_taker *take) {
+    while (count) {
+        const void *arrays[HK_MAX_ARRAYS] = {0};
+        size_t n = 0;
+        for (size_t i = 0; i < section.arrays; i++) {
+            array *next = &in->arrays[i];
+            HK_TRY(read_array(in, next, section.widths[i], count, &n));
+            arrays[i] = section.widths[i] == HK_STRINGS ? (void *)&next->strings : next->payload.data;
+        }
+        HK_TRY(blame_file(in, take(in, arrays, n)));
+        count -= n;
+    }
+    return HK_OK;
+}
+
+static hk_status take_names(reader *in, const void *const *arrays, size_t n) {
+    const hk_bytes *names = arrays[0];
+    if (memchr(names->data, 0, names->size)) return hk_fail(HK_EINVAL, "a column's name holds a NUL");
+    for (size_t i = 0; i < n; i++) {
+        const char *name = (const char *)names->data + names->offsets[i];
+        HK_TRY(hk_buffer_append(&in->names, name, (size_t)(names->offsets[i + 1] - names->offsets[i])));
+        HK_TRY(hk_buffer_append(&in->names, "", 1));
+    }
+    return HK_OK;
+}
+
+/* Approaches the header's count in long strides: a false count wastes little, and so does growing to a true one. */
+static hk_status take_items(reader *in, const void *const *arrays, size_t n) {
+    enum { STRIDE = 32 };
+    in->loaded += n;
+    if (in->loaded > in->reserved) {
+        for (in->reserved = in->header.keys; in->reserved / STRIDE >= in->loaded;) in->reserved /= STRIDE;
+        HK_TRY(hk_table_reserve(in->table, in->reserved));
+    }
+    return hk_table_put(in->table, arrays[0], n, arrays[1], HK_HOST);
+}
+
+static hk_status take_entities(reader *in, const void *const *arrays, size_t n) {
+    HK_TRY(hk_buffer_resize(&in->scratch, n * sizeof(int64_t)));
+    return hk_table_name_entities(in->table, arrays[0], n, (int64_t *)in->scratch.data);
+}
+
+static hk_status create_table(reader *in, const char *device) {
+    const hk_snapshot_header *header = &in->header;
+    hk_table_options options = {.size = sizeof options,
+                                .key = header->key,
+                                .dtype = header->dtype,
+                                .dim = header->dim,
+                                .device = device,
+                                .dense = header->flags & HK_SNAPSHOT_DENSE};
+    size_t key_names = header->flags & HK_SNAPSHOT_KEY_COLUMNS ? hk_key_column_count(&options) : 0;
+    size_t count = key_names + (header->flags & HK_SNAPSHOT_COLUMNS ? hk_column_count(&options) : 0);
+    HK_TRY(read_section(in, HK_NAME_SECTION, count, take_names));
+    HK_TRY(hk_buffer_resize(&in->scratch, count * sizeof(char *)));
+    const char **names = (const char **)in->scratch.data;
+    for (size_t i = 0; i < count; i++) names[i] = i ? strchr(names[i - 1], 0) + 1 : in->names.data;
+    hk_key_column key_columns[2];
+    for (size_t i = 0; i < key_names; i++) key_columns[i] = (hk_key_column){names[i], header->kinds >> 4 * i & 15};
+    if (key_names) options.key_columns = key_columns;
+    if (count > key_names) options.columns = names + key_names;
+    return blame_file(in, hk_table_create(&options, &in->table));
+}
+
+static hk_status check_end(reader *in) {
+    uint64_t end = in->offset;
+    HK_TRY(read_up_to(in, &(char){0}, 1));
+    if (in->offset != end || end != in->header.file_bytes) return damaged(in, "bytes follow the last block");
+    if (in->checksum != in->header.last_checksum) return damaged(in, "the blocks belong to another header");
+    size_t keys = 0;
+    HK_TRY(hk_table_items(in->table, NULL, NULL, &keys, HK_HOST));
+    return keys == in->header.keys ? HK_OK : damaged(in, "a key appears twice");
+}
+
+static hk_status read_snapshot(reader *in, const char *device) {
+    HK_TRY(read_header(in));
+    HK_TRY(create_table(in, device));
+    HK_TRY(read_section(in, hk_item_section(hk_table_describe(in->table)), in->header.keys, take_items));
+    HK_TRY(read_section(in, HK_NAME_SECTION, in->header.entities, take_entities));
+    return check_end(in);
+}
+
+hk_status hk_table_load(const char *path, const char *device, hk_table **table) {
+    if (table) *table = NULL;
+    if (!table || !path) return hk_fail(HK_EINVAL, "%s is NULL", table ? "path" : "table");
+    HK_TRY(hk_device_find(device, &(int){0})); /* Here, so that a wrong name is not blamed on the file. */
+    reader in = {.path = path, .fd = open(path, O_RDONLY | O_CLOEXEC)};
+    if (in.fd < 0) return cannot_read(&in);
+    hk_status status = read_snapshot(&in, device);
+    int cause = errno;
+    close(in.fd);
+    for (size_t i = 0; i < HK_MAX_ARRAYS; i++) {
+        hk_buffer_free(&in.arrays[i].payload);
+        hk_buffer_free(&in.arrays[i].offsets);
+    }
+    hk_buffer_free(&in.names);
+    hk_buffer_free(&in.scratch);
+    if (status == HK_OK)
+        *table = in.table;
+    else
+        hk_table_close(in.table);
+    errno = cause;
+    return status;
+}

@@ -1,0 +1,16 @@
+/* Replacing a file atomically: whatever fails, and whenever the process dies, the path names a whole file. */
+#ifndef HK_STORE_REPLACE_H
+#define HK_STORE_REPLACE_H
+
+#include "base/base.h"
+
+/* Fills the empty file `fd`. */
+typedef hk_status hk_file_filler(void *context, int fd);
+
+/* The new file is synced, and has the old one's permissions. A symbolic link is followed, and stays. */
+HK_EXTERN hk_status hk_replace_file(const char *path, hk_file_filler *fill, void *context);
+
+/* HK_EIO, with errno as the cause. */
+HK_EXTERN hk_status hk_cannot_write(const char *path);
+
+#endif
