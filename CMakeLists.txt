@@ -12,6 +12,7 @@ set(HOTKEEL_SANITIZE "" CACHE STRING "Sanitizers for host code, such as address,
 include(cmake/Toolchain.cmake)
 include(cmake/Libraries.cmake)
 include(cmake/Command.cmake)
+include(cmake/Examples.cmake)
 if(HOTKEEL_PYTHON)
   include(cmake/Python.cmake)
 endif()

@@ -2,7 +2,7 @@
 BUILD ?= build
 OPTIONS ?=
 
-.PHONY: all tools test lint format sanitize clean
+.PHONY: all tools demo test lint format sanitize clean
 
 all: tools
 	cmake -S . -B $(BUILD) -G Ninja -DHOTKEEL_TESTS=ON $(OPTIONS)
@@ -10,6 +10,11 @@ all: tools
 
 tools:
 	@scripts/install-missing build
+
+demo: tools
+	cmake -S . -B $(BUILD) -G Ninja $(OPTIONS)
+	cmake --build $(BUILD) --target hotkeel_command replay
+	@examples/demo $(BUILD)
 
 test: all
 	ctest --test-dir $(BUILD) --output-on-failure -j 2

@@ -14,7 +14,7 @@ enum { SAFE_DIGITS = 19, DOUBLE_POWERS = 22, LONG_POWERS = 27 };
     1e0##s, 1e1##s, 1e2##s, 1e3##s, 1e4##s, 1e5##s, 1e6##s, 1e7##s, 1e8##s, 1e9##s, 1e10##s, 1e11##s, 1e12##s,      \
         1e13##s, 1e14##s, 1e15##s, 1e16##s, 1e17##s, 1e18##s, 1e19##s, 1e20##s, 1e21##s, 1e22##s, 1e23##s, 1e24##s, \
         1e25##s, 1e26##s, 1e27##s
-static const double powers[] = {POWERS()};
+const double hk_powers_of_ten[] = {POWERS()};
 static const long double long_powers[] = {POWERS(L)};
 
 /* The digits of a number, without its marks, times ten to the exponent. */
@@ -78,7 +78,8 @@ static bool read_exponent(decimal *d) {
 static double to_double(decimal *d) {
     int power = abs(d->exponent);
     if (d->count <= SAFE_DIGITS && d->value <= 1ull << DBL_MANT_DIG && power <= DOUBLE_POWERS)
-        return d->exponent < 0 ? (double)d->value / powers[power] : (double)d->value * powers[power];
+        return d->exponent < 0 ? (double)d->value / hk_powers_of_ten[power]
+                               : (double)d->value * hk_powers_of_ten[power];
     int zeros = 0;
     while (zeros < d->count && d->digits[zeros] == '0') zeros++;
     if (LDBL_MANT_DIG >= 64 && d->count - zeros <= SAFE_DIGITS && power <= LONG_POWERS) {
@@ -158,6 +159,13 @@ static size_t format_fixed(bool negative, uint64_t value, int decimals, char *ou
     return (size_t)(end - first);
 }
 
+size_t hk_spell_plain(double real, int decimals, char mark, char *out) {
+    size_t length =
+        format_fixed(signbit(real), (uint64_t)llrint(fabs(real) * hk_powers_of_ten[decimals]), decimals, out);
+    if (decimals) out[length - 1 - (size_t)decimals] = mark;
+    return length;
+}
+
 static bool rounds_to(hk_dtype dtype, double candidate, double real) {
     uint64_t element;
     hk_store_wide(dtype, &element, 0, hk_double_bits(candidate));
@@ -169,9 +177,9 @@ static size_t format_float(hk_dtype dtype, double real, char *out) {
     if (isnan(real)) return 0;
     /* Most numbers have few digits, and this finds them far sooner than printf does. */
     double most = dtype == HK_FLOAT64 ? 1e15 : 1e9;
-    for (int decimals = 0; (size >= 1e-4 || !size) && size * powers[decimals] < most; decimals++) {
-        uint64_t scaled = (uint64_t)llrint(size * powers[decimals]);
-        if (rounds_to(dtype, (double)scaled / powers[decimals], size))
+    for (int decimals = 0; (size >= 1e-4 || !size) && size * hk_powers_of_ten[decimals] < most; decimals++) {
+        uint64_t scaled = (uint64_t)llrint(size * hk_powers_of_ten[decimals]);
+        if (rounds_to(dtype, (double)scaled / hk_powers_of_ten[decimals], size))
             return format_fixed(signbit(real), scaled, decimals, out);
     }
     /* A whole number that was loaded with all its digits keeps them. */

@@ -24,7 +24,35 @@ typedef struct {
 /* `mark` is '.' or ','. The other one, or a no-break space, may stand between thousands. NaN is not a number. */
 bool hk_parse_number(hk_text text, char mark, hk_number *number);
 
-enum { HK_NUMBER_TEXT_BYTES = 32 };
+enum { HK_NUMBER_TEXT_BYTES = 32, HK_PLAIN_DIGITS = 15 };
+
+extern const double hk_powers_of_ten[];
+
+/* The same, several times as fast, for the usual kind of number: a minus or no sign, no padding, HK_PLAIN_DIGITS digits
+ * at most, and perhaps a mark between two of them. hk_spell_plain turns `real` and `decimals` back into that text. */
+static inline bool hk_parse_plain(hk_text text, char mark, hk_number *number, int *decimals) {
+    bool negative = text.size && *text.data == '-';
+    const char *first = text.data + negative, *end = text.data + text.size, *at = first;
+    if (end - first > HK_PLAIN_DIGITS) return false;
+    int64_t digits = 0;
+    for (; at < end && hk_is_digit(*at); at++) digits = digits * 10 + (*at - '0');
+    int64_t lead = at - first, whole = digits;
+    if (!lead || (*first == '0' && lead > 1)) return false;
+    *number = (hk_number){(double)digits, (uint64_t)(negative ? -whole : whole), 0};
+    *decimals = at < end ? (int)(end - at - 1) : 0;
+    if (at < end) {
+        if (*at++ != mark || !*decimals) return false;
+        for (; at < end && hk_is_digit(*at); at++) digits = digits * 10 + (*at - '0');
+        if (at < end) return false;
+        number->real = (double)digits / hk_powers_of_ten[*decimals];
+        number->traits = *decimals == 3 && lead <= 3 && whole ? HK_NUMBER_DOUBTFUL : HK_NUMBER_SHOWS_MARK;
+    }
+    if (number->real == (double)whole) number->traits |= HK_NUMBER_INT64 | (negative && whole ? 0 : HK_NUMBER_UINT64);
+    if (negative) number->real = -number->real;
+    return true;
+}
+
+size_t hk_spell_plain(double real, int decimals, char mark, char *out);
 
 /* Writes element i of `array`, without a NUL, and returns its length. NaN has none. */
 size_t hk_format_number(hk_dtype dtype, const void *array, size_t i, char *out);

@@ -39,7 +39,8 @@ static inline hk_text hk_text_trim(hk_text text) {
 /* Removes `prefix`, in any letter case, if the text begins with it. */
 static inline bool hk_text_skip(hk_text *text, const char *prefix) {
     size_t size = strlen(prefix);
-    if (text->size < size || strncasecmp(text->data, prefix, size) != 0) return false;
+    if (text->size < size || (size && (*text->data | ' ') != (*prefix | ' '))) return false; /* Saves most calls. */
+    if (strncasecmp(text->data, prefix, size) != 0) return false;
     *text = hk_text_after(*text, size);
     return true;
 }

@@ -1,7 +1,6 @@
 /* strptime and timegm are too slow for this, too lenient, and know no fractions. */
 #include "cli/timestamp.h"
 
-#include <ctype.h>
 #include <time.h>
 
 enum { NS_PER_SECOND = 1000000000, SECONDS_PER_DAY = 86400 };
@@ -12,6 +11,7 @@ typedef struct {
     hk_time_verdict verdict; /* What is wrong, should the whole text turn out to look like a time. */
 } moment;
 
+static inline bool is_letter(char c) { return (c | ' ') >= 'a' && (c | ' ') <= 'z'; }
 static inline char peek(const moment *m) { return m->rest.size ? *m->rest.data : 0; }
 
 static inline bool accept(moment *m, char c) {
@@ -35,9 +35,10 @@ static bool read_month_name(moment *m) {
     static const char *const names[] = {"january", "february", "march",     "april",   "may",      "june",
                                         "july",    "august",   "september", "october", "november", "december"};
     size_t letters = 0;
-    while (letters < m->rest.size && isalpha((unsigned char)m->rest.data[letters])) letters++;
+    while (letters < m->rest.size && is_letter(m->rest.data[letters])) letters++;
     for (int month = 1; letters >= 3 && month <= 12; month++) {
-        if (strncasecmp(m->rest.data, names[month - 1], letters) != 0) continue;
+        const char *name = names[month - 1];
+        if ((*m->rest.data | ' ') != *name || strncasecmp(m->rest.data, name, letters) != 0) continue;
         m->rest = hk_text_after(m->rest, letters);
         m->month = month;
         return true;
@@ -113,7 +114,7 @@ static bool read_zone(moment *m) {
     int sign = accept(m, '+') ? 1 : -accept(m, '-'), hours, minutes = 0;
     if (!sign) {
         if (m->rest.size) m->verdict = HK_TIME_ZONE_NAME;
-        while (isalpha((unsigned char)peek(m)) || peek(m) == '/' || peek(m) == '_') accept(m, peek(m));
+        while (is_letter(peek(m)) || peek(m) == '/' || peek(m) == '_') accept(m, peek(m));
         return true;
     }
     if (read_number(m, 2, &hours) != 2 || ((accept(m, ':') || m->rest.size) && read_number(m, 2, &minutes) != 2))

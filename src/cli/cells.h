@@ -1,0 +1,59 @@
+/* Reads every cell of one column of a sheet, and says what kinds of cell it met. */
+#ifndef HK_CLI_CELLS_H
+#define HK_CLI_CELLS_H
+
+#include "cli/sheet.h"
+#include "cli/timestamp.h"
+
+/* A cell's traits: for a number those of number.h, and these. */
+enum {
+    HK_CELL_NUMBER = 1 << 8,
+    HK_CELL_NOT_INT64 = 1 << 9, /* A number, but. */
+    HK_CELL_NOT_UINT64 = 1 << 10,
+    HK_CELL_EMPTY = 1 << 11,
+    HK_CELL_NA = 1 << 12,
+    HK_CELL_TIME = 1 << 13,
+    HK_CELL_BAD_TIME = 1 << 14,
+    HK_CELL_TEXT = 1 << 15,
+    HK_CELL_NOT_UTF8 = 1 << 16,
+
+    HK_CELL_MISSING = HK_CELL_EMPTY | HK_CELL_NA,
+    HK_CELL_WORDS = HK_CELL_TIME | HK_CELL_BAD_TIME | HK_CELL_TEXT, /* Present, and no number. */
+};
+
+typedef enum { HK_AS_TEXT, HK_AS_TIME, HK_AS_INT64, HK_AS_UINT64, HK_AS_FLOAT64 } hk_column_type;
+
+typedef struct {
+    hk_sheet *sheet;
+    size_t index;
+    char mark; /* The decimal mark. */
+    bool mark_is_given;
+    hk_date_order order;
+    bool is_key; /* Only then may a cell be a time. */
+
+    /* Of all its cells. */
+    unsigned traits;
+    size_t numbers, times, texts; /* Bad times count as times. */
+
+    hk_column_type type; /* For hk_settle. */
+} hk_column;
+
+/* The context is an array of hk_column. Gives each cell a word: a time, or a float64 that is NaN if it is missing. */
+hk_cell_reader hk_read_cells;
+
+/* Reads the cells again with another decimal mark. */
+hk_status hk_change_mark(hk_column *column, char mark);
+
+/* Leaves only words of the column's type, or only texts. */
+hk_status hk_settle(hk_column *column);
+
+typedef struct {
+    hk_text text; /* It lasts until the next call. */
+    size_t line;
+} hk_cell;
+
+/* The first cell with any of those traits, which the column must have. */
+hk_cell hk_first_cell(const hk_column *column, unsigned traits);
+hk_cell hk_last_cell(const hk_column *column);
+
+#endif

@@ -1,0 +1,231 @@
+#include "base/shape.h"
+#include "cli/command.h"
+#include "cli/print.h"
+#include "cli/tell.h"
+#include "cli/types.h"
+
+#include <malloc.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { KEY, VALUE, OUTPUT, INDEX, TEXT, DECIMAL, DATES };
+
+typedef struct {
+    const hk_invocation *call;
+    hk_strings names; /* The keys' first. */
+    size_t key_count;
+    hk_strings listed;
+    hk_column *columns;
+    char **labels; /* `names` as C strings. */
+    hk_sheet sheet;
+    hk_table *table;
+    hk_buffer keys, rows;
+} loader;
+
+/* Reads an option that lists columns into `listed`. It is a CSV record, so a name with a comma goes in quotes. */
+static hk_status read_list(loader *l, const char *option, const char *value) {
+    hk_text rest = hk_text_of(value);
+    bool valid = hk_take_record(&rest, ',', &l->listed) == HK_OK && !rest.size && l->listed.count;
+    for (size_t i = 0; i < l->listed.count; i++) valid &= hk_field(&l->listed, i).size > 0;
+    return valid ? HK_OK : hk_fail(HK_EINVAL, "--%s needs names of columns, separated by commas", option);
+}
+
+static hk_status add_names(loader *l, const char *option, const char *value) {
+    HK_TRY(read_list(l, option, value));
+    for (size_t i = 0; i < l->listed.count; i++)
+        HK_TRY(hk_strings_add(&l->names, hk_field(&l->listed, i).data, hk_field(&l->listed, i).size));
+    return HK_OK;
+}
+
+/* *choice becomes 1 or 2, or 0 if the option is not given. */
+static hk_status read_choice(const char *option, const char *value, const char *first, const char *second,
+                             int *choice) {
+    *choice = !value ? 0 : strcmp(value, first) == 0 ? 1 : strcmp(value, second) == 0 ? 2 : 0;
+    if (*choice || !value) return HK_OK;
+    return hk_fail(HK_EINVAL, "--%s is \"%.60s\"; expected %s or %s", option, value, first, second);
+}
+
+static hk_status mark_text_columns(loader *l, const char *value) {
+    HK_TRY(read_list(l, "text", value));
+    for (size_t i = 0; i < l->listed.count; i++) {
+        hk_text name = hk_field(&l->listed, i);
+        size_t column = 0;
+        while (column < l->names.count && !hk_text_is(name, l->labels[column])) column++;
+        if (column == l->names.count)
+            return hk_fail(HK_EINVAL, "--text names \"%.*s\", which is in neither --key nor --value", HK_SHOW(name));
+        l->columns[column].type = HK_AS_TEXT;
+    }
+    return HK_OK;
+}
+
+static hk_status read_options(loader *l) {
+    const char *const *options = l->call->options;
+    int index, mark, order;
+    HK_TRY(read_choice("index", options[INDEX], "hash", "ordered", &index));
+    HK_TRY(read_choice("decimal", options[DECIMAL], "point", "comma", &mark));
+    HK_TRY(read_choice("dates", options[DATES], "dmy", "mdy", &order));
+    if (index == 2) return hk_fail(HK_EINVAL, "--index ordered is not available: this release has only hash tables");
+    HK_TRY(add_names(l, "key", options[KEY]));
+    l->key_count = l->names.count;
+    if (l->key_count > 2) return hk_fail(HK_EINVAL, "--key takes one column, or two for a pair");
+    HK_TRY(add_names(l, "value", options[VALUE]));
+    size_t count = l->names.count;
+    HK_TRY(hk_malloc(count, sizeof *l->columns, &l->columns));
+    /* One allocation: the pointers, then the strings. */
+    HK_TRY(hk_malloc(count * (sizeof(char *) + 1) + l->names.data.size, 1, &l->labels));
+    char *next = (char *)(l->labels + count);
+    for (size_t i = 0; i < count; i++) {
+        hk_text name = hk_field(&l->names, i);
+        l->labels[i] = next;
+        next += sprintf(next, "%.*s", (int)name.size, name.data) + 1;
+        l->columns[i] = (hk_column){.sheet = &l->sheet,
+                                    .index = i,
+                                    .mark = mark == 2 ? ',' : '.',
+                                    .mark_is_given = mark,
+                                    .is_key = i < l->key_count,
+                                    .order = (hk_date_order)order,
+                                    .type = HK_AS_FLOAT64};
+    }
+    return options[TEXT] ? mark_text_columns(l, options[TEXT]) : HK_OK;
+}
+
+static hk_status check_output(const char *input, const char *output) {
+    struct stat in, out;
+    bool both_exist =
+        (strcmp(input, "-") == 0 ? fstat(STDIN_FILENO, &in) : stat(input, &in)) == 0 && stat(output, &out) == 0;
+    if (!both_exist || in.st_dev != out.st_dev || in.st_ino != out.st_ino) return HK_OK;
+    return hk_fail(HK_EINVAL, "-o %s would replace the file that is being loaded", output);
+}
+
+static hk_status create_table(loader *l) {
+    static const struct {
+        hk_key_type key;
+        hk_column_kind kind;
+        hk_dtype dtype;
+    } types[] = {
+        [HK_AS_TEXT] = {HK_KEY_BYTES, HK_COLUMN_TEXT, HK_BYTES},
+        [HK_AS_TIME] = {HK_KEY_INT64, HK_COLUMN_TIME, HK_INT64},
+        [HK_AS_INT64] = {HK_KEY_INT64, HK_COLUMN_PLAIN, HK_INT64},
+        [HK_AS_UINT64] = {HK_KEY_UINT64, HK_COLUMN_PLAIN, HK_UINT64},
+        [HK_AS_FLOAT64] = {HK_KEY_FLOAT64, HK_COLUMN_PLAIN, HK_FLOAT64},
+    };
+    hk_key_column key_columns[2];
+    for (size_t i = 0; i < l->key_count; i++)
+        key_columns[i] = (hk_key_column){l->labels[i], types[l->columns[i].type].kind};
+    hk_dtype dtype = types[l->columns[l->key_count].type].dtype;
+    hk_table_options options = {.size = sizeof options,
+                                .key = l->key_count == 2 ? HK_KEY_PAIR : types[l->columns->type].key,
+                                .dtype = dtype,
+                                .dim = dtype == HK_BYTES ? 0 : l->names.count - l->key_count,
+                                .device = l->call->device,
+                                .columns = (const char *const *)l->labels + l->key_count,
+                                .key_columns = key_columns};
+    HK_TRY(hk_table_create(&options, &l->table));
+    return hk_table_reserve(l->table, l->sheet.rows);
+}
+
+/* Lays `count` columns side by side. One needs no copy; if it is text, `view` is the array. */
+static hk_status gather(const hk_cells *columns, size_t count, size_t rows, hk_buffer *buffer, hk_bytes *view,
+                        const void **array) {
+    *view = hk_strings_view(&columns->texts);
+    *array = view->offsets && count == 1 ? (const void *)view : columns->words.data;
+    if (count == 1) return HK_OK;
+    HK_TRY(hk_buffer_resize(buffer, rows * count * sizeof(uint64_t)));
+    uint64_t *words = (uint64_t *)buffer->data;
+    for (size_t i = 0; i < count; i++)
+        for (size_t row = 0; row < rows; row++) words[row * count + i] = ((const uint64_t *)columns[i].words.data)[row];
+    *array = words;
+    return HK_OK;
+}
+
+static hk_status put_piece(loader *l, hk_piece *piece) {
+    hk_cells *cells = piece->columns;
+    hk_bytes key_texts = hk_strings_view(&cells->texts), row_texts;
+    if (l->key_count == 2 && l->columns->type == HK_AS_TEXT) {
+        HK_TRY(hk_buffer_resize(&cells->words, piece->rows * sizeof(int64_t)));
+        HK_TRY(hk_table_name_entities(l->table, &key_texts, piece->rows, (int64_t *)cells->words.data));
+    }
+    const void *keys, *rows;
+    HK_TRY(gather(cells, l->key_count, piece->rows, &l->keys, &key_texts, &keys));
+    HK_TRY(gather(cells + l->key_count, l->names.count - l->key_count, piece->rows, &l->rows, &row_texts, &rows));
+    return hk_table_put(l->table, keys, piece->rows, rows, HK_HOST);
+}
+
+static hk_status fill_table(loader *l) {
+    for (size_t i = 0; i < hk_piece_count(&l->sheet); i++) {
+        hk_show_progress("indexing", i, hk_piece_count(&l->sheet));
+        if (hk_piece_at(&l->sheet, i)->rows) HK_TRY(put_piece(l, hk_piece_at(&l->sheet, i)));
+        hk_sheet_drop_piece(&l->sheet, i);
+    }
+    return HK_OK;
+}
+
+static hk_status report(const loader *l) {
+    const hk_table_options *options = hk_table_describe(l->table);
+    hk_table_stats stats = {.size = sizeof stats};
+    HK_TRY(hk_table_measure(l->table, &stats));
+    if (l->sheet.header.has_title)
+        hk_tell("%s: the header is line %zu, and what is above it was skipped", l->sheet.path, l->sheet.header.line);
+    size_t repeats = l->sheet.rows - stats.keys;
+    hk_tell("%s: %zu key%s (%s%s%s) with %s values; %zu repeated key%s%s", l->call->options[OUTPUT], stats.keys,
+            stats.keys == 1 ? "" : "s", hk_key_column_type(options, 0), l->key_count == 2 ? ", " : "",
+            l->key_count == 2 ? hk_key_column_type(options, 1) : "",
+            options->dtype == HK_BYTES ? "text" : hk_dtype_name(options->dtype), repeats, repeats == 1 ? "" : "s",
+            repeats ? ", where the last row won" : "");
+    return HK_OK;
+}
+
+static hk_status load(loader *l) {
+    const char *input = l->call->operands[0], *output = l->call->options[OUTPUT];
+    HK_TRY(read_options(l));
+    HK_TRY(check_output(input, output));
+    HK_TRY(hk_device_find(l->call->device, &(int){0})); /* Before the long read. */
+    HK_TRY(hk_sheet_read(&l->sheet, input, &l->names, hk_read_cells, l->columns));
+    HK_TRY(hk_choose_types(l->columns, l->key_count, l->names.count));
+    malloc_trim(0); /* The table maps its own memory, so it would not reuse what the text has left. */
+    HK_TRY(create_table(l));
+    HK_TRY(fill_table(l));
+    hk_show_progress("saving", 0, 0);
+    HK_TRY(hk_table_save(l->table, output));
+    return report(l);
+}
+
+static hk_status run(hk_invocation *call) {
+    loader l = {.call = call};
+    hk_status status = load(&l);
+    hk_table_close(l.table);
+    hk_sheet_free(&l.sheet);
+    hk_strings_free(&l.names);
+    hk_strings_free(&l.listed);
+    hk_buffer_free(&l.keys);
+    hk_buffer_free(&l.rows);
+    free(l.columns);
+    free(l.labels);
+    return status;
+}
+
+const hk_command hk_command_load = {
+    .name = "load",
+    .operands = "FILE",
+    .min_operands = 1,
+    .max_operands = 1,
+    .summary = "Make a table from a CSV file",
+    .details =
+        "FILE has a header, and is - for standard input. A key column holds integers, decimals, ISO 8601 times or\n"
+        "text; two make a pair. Values are one text column, or columns of numbers. Of repeated keys the last wins.",
+    .options =
+        {
+            [KEY] = {.name = "key", .value = "COL[,COL]", .help = "the key's columns", .required = true},
+            [VALUE] = {.name = "value", .value = "COL[,COL...]", .help = "the row's columns", .required = true},
+            [OUTPUT] =
+                {.name = "output", .letter = 'o', .value = "TABLE", .help = "the file to write", .required = true},
+            [INDEX] = {.name = "index", .value = "hash", .help = "the kind of index"},
+            [TEXT] = {.name = "text", .value = "COL[,COL]", .help = "keep these as text, whatever they look like"},
+            [DECIMAL] = {.name = "decimal",
+                         .value = "point|comma",
+                         .help = "the decimal mark, if the file does not show it"},
+            [DATES] = {.name = "dates", .value = "dmy|mdy", .help = "how to read 01/02/2024"},
+        },
+    .run = run,
+};

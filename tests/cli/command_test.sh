@@ -1,0 +1,230 @@
+#!/bin/sh
+# The hotkeel command and the examples, run as a user would. Usage: command_test.sh BUILD_FOLDER
+set -u
+root=$(cd "$(dirname "$0")/../.." && pwd)
+build=$(cd "$1" && pwd)
+PATH=$build:$PATH
+hotkeel info || exit 77
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work" || exit 1
+failures=0
+
+report() {
+    printf 'FAILED: %s\n--- wanted\n%s\n--- got, with status %s\n%s\n' "$1" "$2" "$status" "$(head -c 2000 out err)"
+    failures=$((failures + 1))
+}
+
+run() {
+    "$@" >out 2>err
+    status=$?
+}
+
+# prints STATUS OUTPUT COMMAND...; OUTPUT, like every text below, takes printf's escapes.
+prints() {
+    wanted_status=$1 wanted=$(printf '%b' "$2")
+    shift 2
+    run "$@"
+    if [ "$status" != "$wanted_status" ] || [ "$(cat out)" != "$wanted" ]; then report "$*" "$wanted"; fi
+}
+
+# says STATUS WORDS COMMAND...: either stream holds WORDS, and an error is one line.
+says() {
+    wanted_status=$1 wanted=$2
+    shift 2
+    run "$@"
+    if [ "$status" != "$wanted_status" ] || ! grep -qF -- "$wanted" out err; then report "$*" "$wanted"; fi
+    [ "$status" != 2 ] || [ "$(wc -l <err)" = 1 ] || report "$*" 'one line'
+}
+
+# load CONTENT KEY VALUE [OPTION...]
+load() {
+    printf '%b' "$1" >t.csv
+    key=$2 value=$3
+    shift 3
+    hotkeel load t.csv --key "$key" --value "$value" -o t.hk "$@"
+}
+loads() { says 0 "$@"; }
+refuses() { says 2 "$@"; }
+get() { hotkeel get t.hk "$@"; }
+feed() {
+    text=$1
+    shift
+    printf '%b' "$text" | "$@"
+}
+
+test_each_kind_of_table() {
+    loads '3 keys (text) with float64 values; 1 repeated key' \
+        load 'tail,year,seats\nN1,1999,2\nN2,NA,55\nN3,,0.1\nN1,2004,55\n' tail year,seats
+    prints 1 'tail,year,seats\nN1,2004,55\nN2,,55\nN9,,\nN3,,0.1' get N1 N2 N9 N3
+    loads '(text, time) with text' load 'at,when,note\nJFK,2013-07-04 08:30-04:00,hot\n"a,b",1969-12-31,\n' at,when note
+    prints 1 'at,when,note\nJFK,2013-07-04T12:30:00Z,hot\n"a,b",1969-12-31T00:00:00Z,\nLGA,2013-07-04T00:00:00.500Z,' \
+        get JFK,2013-07-04T12:30:00Z '"a,b",1969-12-31' LGA,2013-07-04T00:00:00.5
+}
+
+test_examples() {
+    awk -f "$root/examples/chat-trace.awk" >trace.txt
+    counts=$(awk '{ for (i = 1; i <= NF; i++) { n++; if (seen[$i]++) hits++ } }
+                  END { print hits " hits in " n " lookups, " n - hits " keys" }' trace.txt)
+    says 0 "$counts" replay trace.txt
+    printf '1 2\n3 x\n' >trace.txt
+    refuses 'line 2' replay trace.txt
+}
+
+test_demo() {
+    mkdir bin && ln -s "$build/hotkeel" "$build/replay" bin
+    says 0 'SP-0115,310,' "$root/examples/demo" bin
+}
+
+test_arguments() {
+    says 0 'hotkeel 0.' hotkeel --version
+    says 0 'Usage: hotkeel load FILE --key' hotkeel load --help
+    says 0 'cpu ' hotkeel --device cpu info
+    refuses 'no command' hotkeel
+    refuses '"fetch" is not a command' hotkeel fetch
+    refuses '"--jason" is not an option' hotkeel get t.hk --jason
+    refuses 'too few' hotkeel get
+    refuses 'needs --value' hotkeel load t.csv --key a -o t.hk
+    refuses 'expected auto, cpu' hotkeel info --device tpu
+    refuses 'cuda:99' hotkeel info --device cuda:99
+    refuses 'no case' hotkeel bench absent
+    refuses 'given twice' load 'k,v\n1,2\n' k v --key v
+    refuses 'only hash tables' load 'k,v\n1,2\n' k v --index ordered
+    refuses 'asked for twice' load 'k,v\n1,2\n' k K
+    refuses 'would replace' hotkeel load t.csv --key k --value v -o ./t.csv
+    refuses 'cannot read absent.csv' hotkeel load absent.csv --key k --value v -o t.hk
+    refuses 'not a hotkeel snapshot' hotkeel get t.csv 1
+}
+
+test_key_types() {
+    loads '(int64) with int64' load 'k,v\n-9223372036854775808,9223372036854775807\n-5,12.0\n' k v
+    prints 0 'k,v\n-5,12\n-9223372036854775808,9223372036854775807' get -5 -9223372036854775808
+    refuses 'k "1.5" is not a whole number' get -5 1.5
+    [ ! -s out ] || report 'a mistyped key' 'no output'
+    loads '(uint64)' load 'k,v\n18446744073709551615,1\n' k v
+    prints 0 'k,v\n18446744073709551615,1' get 18446744073709551615
+    loads '2 keys (float64)' load 'k,v\n-0,1\n0.0,2\n1e-7,3\n' k v
+    prints 0 'k,v\n0,2\n1e-07,3' get 0 0.0000001
+    refuses 'not a number' get nan
+    loads '3 keys (text)' load 'k,v\n007,1\n7,2\nNA,3\n' k v
+    prints 0 'k,v\n007,1\nNA,3' get 007 NA
+    loads 'line 4, column 1 (k): "A3" is not a number, so these keys are text' load 'k,v\n1,1\n2,2\nA3,3\n' k v
+    loads '2 keys (text)' load 'k,v\n",",\n"",""\n" a ",' k v
+    prints 0 'k,v\n",",\n" a ",' get , ' a '
+    loads '(text) with text' load 'k,v\n-0.50,NA\n7,\n' k v --text k,v
+    prints 0 "k,v\n'-0.50,NA\n7," get -0.50 7
+    loads '2 keys (text) with text' load 'k,v\n1.1,1\n1.10,2\n' k v --text k,v
+    loads '(int64, int64)' load 'a,b,v\n1,07,2\n' a,b v
+    prints 0 'a,b,v\n1,7,2' get 1,7
+    refuses 'of the form a,b' get 1
+    prints 0 'key     a (int64)\nkey     b (int64)\nvalue   v (int64)' sh -c 'hotkeel info t.hk | tail -n 3'
+    refuses 'line 2, column 2 (b): "x" is neither' load 'a,b,v\n1,x,2\n' a,b v
+    refuses 'line 3, column 1 (k): "" is an empty key' load 'k,v\na,1\n,2\n' k v
+    refuses 'is a missing key' load 'k,v\n1,1\nNA,2\n' k v
+    refuses 'would lose digits' load 'k,v\n18446744073709551617,1\n' k v
+}
+
+test_values() {
+    loads 'with text' load 'k,v\n1,02134\n2,10001\n' k v
+    loads 'with float64' load 'k,v\n1,NA\n' k v
+    refuses 'line 2, column 2 (a): "9007199254740993" would lose digits' load 'k,a,b\n1,9007199254740993,0.5\n' k a,b
+    refuses 'line 4, column 2 (v): "#DIV/0!" is not a number' load 'k,v\n1,1\n2,2\n3,#DIV/0!\n' k v
+    refuses 'must be the only value' load 'k,a,b\n1,2,x\n' k a,b
+    prints 0 'k,v\n1,' get 1 # The failed loads left the table alone.
+}
+
+# same CONTENT [OPTION...]: it gives the table of the clean file.
+same() {
+    content=$1
+    shift
+    loads '2 keys (time)' load "$content" day unit_price,n "$@"
+    prints 0 'day,unit_price,n\n2024-01-31T00:00:00Z,1234.5,1\n2024-02-01T00:00:00Z,0.25,2000' get 2024-01-31 2024-02-01
+}
+
+test_files_as_people_save_them() {
+    same 'day,unit_price,n\n2024-01-31,1234.5,1\n2024-02-01,0.25,2000\n'
+    same '\0357\0273\0277"day",unit_price,n\r\n2024-01-31,1234.5,1\r\n2024-02-01,0.25,2e3'
+    same 'day\tunit_price\tn\r2024/01/31\t1234.5\t1\r2024/02/01\t0.25\t2000\r'
+    same 'sep=;\nday;unit_price;n\n31.01.2024;1.234,5;1\n01.02.2024;0,25;2000\n'
+    same 'Prices of 5" disks\n\nN , Unit Price, DAY ,\n1, "1,234.5", 31 Jan 2024,\n,,,\n  \n2000,.25,1 Feb 2024\n\n'
+    same 'day,unit_price,n\n1/31/2024,"1234,5",1\n2/1/2024,"0,25",2000\n' --dates mdy
+    same 'day|unit_price|n\n2024-01-31|1234,5|1\n2024-02-01|0,25|2.000\n' --decimal comma
+    says 0 '1 key' feed 'k,v\n1,2\n' hotkeel load - --key k --value v -o t.hk
+    says 0 '1 key' feed 'k,v\n1,2\n' hotkeel load /dev/stdin --key k --value v -o t.hk
+}
+
+test_files_that_are_unclear() {
+    refuses 'use --dates' load 'k,v\n01/02/2024,1\n' k v
+    refuses 'line 3, column 1 (k): "2023-02-29" is a date or time that does not' load 'k,v\n2023-02-28,1\n2023-02-29,1\n' k v
+    refuses 'use --decimal' load 'k;v\n1;1.234\n' k v
+    refuses 'use --decimal' load 'k,v\n1,"1,234"\n' k v
+    refuses 'row of totals' load 'k,v\na,1\nb,2\nTotal,3\n' k v
+    refuses 'line 2, column 3: the header has 2 fields, and this row 3' load 'k,v\n1,2,5\n' k v
+    refuses 'line 5, column 2: the header has 2 fields, and this row 1' load 'k,v\r\n"a\r\nb",2\r\n\r\nc\r\n' k v
+    refuses 'line 3, column 2: a quote is never closed' load 'k,v\n1,a\n2,"b\n3,c\n' k v
+    refuses 'line 2, column 2: a quote is out of place' load 'k,v\n1,5" disk\n' k v
+    refuses 'line 2, column 2 (v): "caf..." is not UTF-8' load 'k,v\n1,caf\0351\n' k v
+    refuses 'not CSV text in UTF-8' load '\0377\0376k\0,\0v\0\n\0' k v
+    refuses 'has no column "w"; its header is: k;v' load 'Title\nk;v\n1;2\n' k w
+    refuses 'two columns named "v"' load 'k,v,v\n1,2,3\n' k v
+    refuses 'no rows' load 'k,v\n' k v
+    refuses 'is empty' load '' k v
+}
+
+test_text_stays_text() {
+    loads '4 keys' load 'k,@v\n=1+1,"-2,3"\nq,"say ""hi""\nagain"\nr,a;=b\n-x,\033\\\n' k @v
+    prints 0 "k,'@v\n'=1+1,\"'-2,3\"\nq,\"say \"\"hi\"\"\nagain\"\nr,\"a;=b\"" get =1+1 q r
+    prints 1 '{"k":"=1+1","@v":"-2,3"}\n{"k":"-x","@v":"\\u001b\\\\"}\n{"k":"\\udcff","@v":null}' \
+        get --json -- =1+1 -x "$(printf '\377')"
+    loads '1 key' load 'k,a,b,c\n2024-01-31,-inf,NA,-1.5\n' k a,b,c
+    prints 0 '{"k":"2024-01-31T00:00:00Z","a":-1e999,"b":null,"c":-1.5}' get --json 2024-01-31
+}
+
+test_keys_from_standard_input() {
+    loads '2 keys' load 'k,v\n1,10\n2,20\n' k v
+    prints 1 'k,v\n1,10\n3,\n2,20' feed '\0357\0273\02771\r\n\r\n3\n 2' get
+    prints 0 'k,v' feed '' get
+    refuses 'standard input, line 3: k "x"' feed '1\n\nx\n2\n' get
+    prints 2 'k,v\n1,10' feed '1\n\nx\n2\n' get
+    refuses 'cannot write the output' sh -c 'hotkeel get t.hk 1 >/dev/full'
+    refuses 'longer than 64 MiB' sh -c 'hotkeel get t.hk </dev/zero'
+    # Each key is sent only once the answer before it has come.
+    mkfifo answers
+    # shellcheck disable=SC2016 # the inner shell expands these
+    prints 0 '1,10\n2,20' timeout 60 sh -c 'exec 3>&1
+        { read -r line; for key in 1 2; do echo $key; read -r line; echo "$line" >&3; done; } <answers |
+            hotkeel get t.hk >answers'
+}
+
+# Many pieces on several threads, with quoted line ends wherever a cut may fall.
+test_large_files() {
+    awk 'BEGIN { print "k,v"; for (i = 0; i < 150000; i++) printf "%d,\"a,\"\"\n%d\n%040d\"\n", i, i, 0 }' >large.csv
+    loads '150000 keys' env HOTKEEL_THREADS=3 hotkeel load large.csv --key k --value v -o t.hk
+    prints 0 '' sh -c 'seq 0 149999 | hotkeel get t.hk | cmp - large.csv'
+    { cat large.csv && echo '1,2,3' && tail -n +2 large.csv && echo '"'; } >bad.csv
+    refuses 'line 450002, column 3' env HOTKEEL_THREADS=3 hotkeel load bad.csv --key k --value v -o t.hk
+    refuses 'line 2, column 1: a row is longer than 64 MiB' \
+        sh -c '{ echo k,v; cat /dev/zero; } 2>/dev/null | hotkeel load - --key k --value v -o t.hk'
+    refuses 'cannot write t.hk' sh -c 'ulimit -f 100; exec hotkeel load large.csv --key k --value v -o t.hk'
+    says 0 'keys    150000' hotkeel info t.hk
+    { printf 'k,v\n1,' && head -c 9000000 /dev/zero | tr '\0' x; } >wide.csv
+    loads '1 key' hotkeel load wide.csv --key k --value v -o t.hk
+    prints 0 27000013 sh -c 'hotkeel get t.hk 1 1 1 | wc -c'
+}
+
+test_each_kind_of_table
+test_examples
+# Starting CUDA takes most of a second for each command, and the rest is the same on any device.
+if [ "${HOTKEEL_DEVICE:-}" = cpu ]; then
+    test_demo
+    test_arguments
+    test_key_types
+    test_values
+    test_files_as_people_save_them
+    test_files_that_are_unclear
+    test_text_stays_text
+    test_keys_from_standard_input
+    test_large_files
+fi
+echo "$failures failed"
+[ "$failures" = 0 ]
