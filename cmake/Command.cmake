@@ -9,6 +9,8 @@ hotkeel_sources(command_sources src/cli)
 list(FILTER command_sources EXCLUDE REGEX "/main\\.c$")
 add_library(hotkeel_cli STATIC ${command_sources})
 target_link_libraries(hotkeel_cli PUBLIC hotkeel_bench csv)
+target_include_directories(hotkeel_cli SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+target_compile_definitions(hotkeel_cli PRIVATE XXH_INLINE_ALL)
 
 add_executable(hotkeel_command src/cli/main.c)
 set_target_properties(hotkeel_command PROPERTIES OUTPUT_NAME hotkeel LINKER_LANGUAGE C)

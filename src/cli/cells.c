@@ -2,7 +2,6 @@
 
 #include "base/dtype.h"
 #include "cli/number.h"
-#include "device/threads.h"
 #include <math.h>
 
 static bool says_missing(hk_text text) {
@@ -96,20 +95,16 @@ typedef hk_status piece_work(hk_column *column, hk_cells *cells, size_t rows);
 typedef struct {
     hk_column *column;
     piece_work *work;
-    bool failed;
 } job;
 
-static void work_on_piece(void *context, size_t i) {
-    job *j = context;
+static hk_status work_on_piece(void *context, size_t i) {
+    const job *j = context;
     hk_piece *piece = hk_piece_at(j->column->sheet, i);
-    if (piece->rows && j->work(j->column, &piece->columns[j->column->index], piece->rows) != HK_OK)
-        __atomic_store_n(&j->failed, true, __ATOMIC_RELAXED);
+    return piece->rows ? j->work(j->column, &piece->columns[j->column->index], piece->rows) : HK_OK;
 }
 
 static hk_status for_each_piece(hk_column *column, piece_work *work) {
-    job j = {.column = column, .work = work};
-    hk_parallel(hk_piece_count(column->sheet), work_on_piece, &j);
-    return j.failed ? hk_fail(HK_ENOMEM, "out of host memory") : HK_OK;
+    return hk_in_parallel(hk_piece_count(column->sheet), work_on_piece, &(job){column, work});
 }
 
 static hk_status spell_texts(hk_column *column, hk_cells *cells, size_t rows) {
@@ -156,6 +151,8 @@ static void make_integers(hk_cells *cells, size_t rows, char mark) {
 
 static hk_status settle(hk_column *column, hk_cells *cells, size_t rows) {
     if (column->type == HK_AS_INT64 || column->type == HK_AS_UINT64) make_integers(cells, rows, column->mark);
+    if (column->type == HK_AS_FLOAT64 && column->is_key)
+        for (size_t row = 0; row < rows; row++) ((double *)cells->words.data)[row] += 0.0; /* -0 is the key 0. */
     if (column->type == HK_AS_TEXT) {
         HK_TRY(spell_texts(column, cells, rows));
         hk_buffer_free(&cells->words);

@@ -1,10 +1,11 @@
-#include "base/shape.h"
+/* The rows go straight into the file, since no index is saved: so loading needs neither a table's memory nor a GPU. */
 #include "cli/command.h"
 #include "cli/print.h"
+#include "cli/repeats.h"
 #include "cli/tell.h"
 #include "cli/types.h"
+#include "store/save.h"
 
-#include <malloc.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -19,7 +20,7 @@ typedef struct {
     hk_column *columns;
     char **labels; /* `names` as C strings. */
     hk_sheet sheet;
-    hk_table *table;
+    hk_table *table; /* Only for its options and entity names. */
     hk_buffer keys, rows;
 } loader;
 
@@ -118,11 +119,10 @@ static hk_status create_table(loader *l) {
                                 .key = l->key_count == 2 ? HK_KEY_PAIR : types[l->columns->type].key,
                                 .dtype = dtype,
                                 .dim = dtype == HK_BYTES ? 0 : l->names.count - l->key_count,
-                                .device = l->call->device,
+                                .device = "cpu",
                                 .columns = (const char *const *)l->labels + l->key_count,
                                 .key_columns = key_columns};
-    HK_TRY(hk_table_create(&options, &l->table));
-    return hk_table_reserve(l->table, l->sheet.rows);
+    return hk_table_create(&options, &l->table);
 }
 
 /* Lays `count` columns side by side. One needs no copy; if it is text, `view` is the array. */
@@ -139,56 +139,48 @@ static hk_status gather(const hk_cells *columns, size_t count, size_t rows, hk_b
     return HK_OK;
 }
 
-static hk_status put_piece(loader *l, hk_piece *piece) {
-    hk_cells *cells = piece->columns;
-    hk_bytes key_texts = hk_strings_view(&cells->texts), row_texts;
-    if (l->key_count == 2 && l->columns->type == HK_AS_TEXT) {
-        HK_TRY(hk_buffer_resize(&cells->words, piece->rows * sizeof(int64_t)));
-        HK_TRY(hk_table_name_entities(l->table, &key_texts, piece->rows, (int64_t *)cells->words.data));
-    }
-    const void *keys, *rows;
-    HK_TRY(gather(cells, l->key_count, piece->rows, &l->keys, &key_texts, &keys));
-    HK_TRY(gather(cells + l->key_count, l->names.count - l->key_count, piece->rows, &l->rows, &row_texts, &rows));
-    return hk_table_put(l->table, keys, piece->rows, rows, HK_HOST);
-}
-
-static hk_status fill_table(loader *l) {
+static hk_status give_rows(void *source, hk_table_visitor *visit, void *context) {
+    loader *l = source;
     for (size_t i = 0; i < hk_piece_count(&l->sheet); i++) {
-        hk_show_progress("indexing", i, hk_piece_count(&l->sheet));
-        if (hk_piece_at(&l->sheet, i)->rows) HK_TRY(put_piece(l, hk_piece_at(&l->sheet, i)));
-        hk_sheet_drop_piece(&l->sheet, i);
+        const hk_piece *piece = hk_piece_at(&l->sheet, i);
+        if (!piece->rows) continue;
+        hk_show_progress("saving", i, hk_piece_count(&l->sheet));
+        hk_bytes key_texts, row_texts;
+        const void *keys, *rows;
+        HK_TRY(gather(piece->columns, l->key_count, piece->rows, &l->keys, &key_texts, &keys));
+        HK_TRY(gather(piece->columns + l->key_count, l->names.count - l->key_count, piece->rows, &l->rows, &row_texts,
+                      &rows));
+        HK_TRY(visit(context, keys, rows, piece->rows));
     }
     return HK_OK;
 }
 
-static hk_status report(const loader *l) {
+static void report(const loader *l, size_t repeats) {
     const hk_table_options *options = hk_table_describe(l->table);
-    hk_table_stats stats = {.size = sizeof stats};
-    HK_TRY(hk_table_measure(l->table, &stats));
     if (l->sheet.header.has_title)
         hk_tell("%s: the header is line %zu, and what is above it was skipped", l->sheet.path, l->sheet.header.line);
-    size_t repeats = l->sheet.rows - stats.keys;
-    hk_tell("%s: %zu key%s (%s%s%s) with %s values; %zu repeated key%s%s", l->call->options[OUTPUT], stats.keys,
-            stats.keys == 1 ? "" : "s", hk_key_column_type(options, 0), l->key_count == 2 ? ", " : "",
+    hk_tell("%s: %zu key%s (%s%s%s) with %s values; %zu repeated key%s%s", l->call->options[OUTPUT], l->sheet.rows,
+            l->sheet.rows == 1 ? "" : "s", hk_key_column_type(options, 0), l->key_count == 2 ? ", " : "",
             l->key_count == 2 ? hk_key_column_type(options, 1) : "",
             options->dtype == HK_BYTES ? "text" : hk_dtype_name(options->dtype), repeats, repeats == 1 ? "" : "s",
             repeats ? ", where the last row won" : "");
-    return HK_OK;
 }
 
 static hk_status load(loader *l) {
     const char *input = l->call->operands[0], *output = l->call->options[OUTPUT];
     HK_TRY(read_options(l));
     HK_TRY(check_output(input, output));
-    HK_TRY(hk_device_find(l->call->device, &(int){0})); /* Before the long read. */
+    if (l->call->device) HK_TRY(hk_device_find(l->call->device, &(int){0}));
     HK_TRY(hk_sheet_read(&l->sheet, input, &l->names, hk_read_cells, l->columns));
     HK_TRY(hk_choose_types(l->columns, l->key_count, l->names.count));
-    malloc_trim(0); /* The table maps its own memory, so it would not reuse what the text has left. */
     HK_TRY(create_table(l));
-    HK_TRY(fill_table(l));
-    hk_show_progress("saving", 0, 0);
-    HK_TRY(hk_table_save(l->table, output));
-    return report(l);
+    hk_show_progress("finding repeated keys", 0, 0);
+    if (l->key_count == 2 && l->columns->type == HK_AS_TEXT) HK_TRY(hk_name_entities(&l->sheet, l->table));
+    size_t repeats;
+    HK_TRY(hk_drop_repeats(&l->sheet, l->key_count, &repeats));
+    HK_TRY(hk_save_items(l->table, give_rows, l, output));
+    report(l, repeats);
+    return HK_OK;
 }
 
 static hk_status run(hk_invocation *call) {

@@ -4,6 +4,7 @@
 #include "device/threads.h"
 #include <errno.h>
 #include <fcntl.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -321,21 +322,35 @@ hk_status hk_sheet_read(hk_sheet *sheet, const char *path, const hk_strings *nam
     return status;
 }
 
-void hk_sheet_drop_piece(hk_sheet *sheet, size_t i) {
-    hk_piece *piece = hk_piece_at(sheet, i);
+static void free_piece(const hk_sheet *sheet, hk_piece *piece) {
     hk_buffer_free(&piece->lines);
     for (hk_cells *cells = piece->columns; cells < piece->columns + sheet->names->count; cells++) {
         hk_buffer_free(&cells->words);
         hk_buffer_free(&cells->shapes);
         hk_strings_free(&cells->texts);
     }
+    free(piece);
 }
 
 void hk_sheet_free(hk_sheet *sheet) {
-    for (size_t i = 0; i < hk_piece_count(sheet); i++) {
-        hk_sheet_drop_piece(sheet, i);
-        free(hk_piece_at(sheet, i));
-    }
+    for (size_t i = 0; i < hk_piece_count(sheet); i++) free_piece(sheet, hk_piece_at(sheet, i));
     hk_buffer_free(&sheet->pieces);
     free(sheet->places);
+}
+
+typedef struct {
+    hk_sheet_task *task;
+    void *context;
+    atomic_bool failed;
+} tasks;
+
+static void run_task(void *context, size_t i) {
+    tasks *all = context;
+    if (all->task(all->context, i) != HK_OK) all->failed = true;
+}
+
+hk_status hk_in_parallel(size_t count, hk_sheet_task *task, void *context) {
+    tasks all = {.task = task, .context = context};
+    hk_parallel(count, run_task, &all);
+    return all.failed ? hk_fail(HK_ENOMEM, "out of host memory") : HK_OK;
 }

@@ -41,7 +41,8 @@ void hk_sheet_free(hk_sheet *sheet);
 static inline size_t hk_piece_count(const hk_sheet *sheet) { return sheet->pieces.size / sizeof(hk_piece *); }
 static inline hk_piece *hk_piece_at(const hk_sheet *sheet, size_t i) { return ((hk_piece **)sheet->pieces.data)[i]; }
 
-/* Frees the cells and lines of piece i. */
-void hk_sheet_drop_piece(hk_sheet *sheet, size_t i);
+/* hk_parallel, for tasks that can fail only for want of memory. */
+typedef hk_status hk_sheet_task(void *context, size_t i);
+hk_status hk_in_parallel(size_t count, hk_sheet_task *task, void *context);
 
 #endif

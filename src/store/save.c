@@ -1,15 +1,16 @@
+#include "store/save.h"
+
 #include "base/buffer.h"
-#include "base/shape.h"
 #include "store/format.h"
 #include "store/replace.h"
-#include "table/table.h"
-
 #include <errno.h>
 #include <fcntl.h>
 #include <unistd.h>
 
 typedef struct {
     hk_table *table;
+    hk_item_source *give;
+    void *source;
     const char *path;
     int fd;
     uint64_t offset, sent; /* Bytes written, and how many of them are on their way to the disk. */
@@ -87,9 +88,14 @@ static hk_status write_entities(void *context, const void *ids, const void *name
     return write_batches(context, HK_NAME_SECTION, &names, n);
 }
 
-static hk_status write_section(writer *out, hk_table *table, hk_table_visitor *write, uint64_t *count) {
+static hk_status give_table(void *table, hk_table_visitor *visit, void *context) {
+    return table ? hk_table_visit(table, visit, context) : HK_OK;
+}
+
+static hk_status write_section(writer *out, hk_item_source *give, void *source, hk_table_visitor *write,
+                               uint64_t *count) {
     out->items = 0;
-    if (table) HK_TRY(hk_table_visit(table, write, out));
+    HK_TRY(give(source, write, out));
     *count = out->items;
     return HK_OK;
 }
@@ -112,7 +118,7 @@ static hk_status write_names(writer *out, const hk_table_options *options) {
 }
 
 static hk_snapshot_header header_for(const hk_table_options *options) {
-    hk_snapshot_header header = {
+    return (hk_snapshot_header){
         .magic = HK_SNAPSHOT_MAGIC,
         .version = HK_SNAPSHOT_VERSION,
         .flags = (options->dense ? HK_SNAPSHOT_DENSE : 0) | (options->key_columns ? HK_SNAPSHOT_KEY_COLUMNS : 0) |
@@ -122,7 +128,6 @@ static hk_snapshot_header header_for(const hk_table_options *options) {
         .dtype = (uint8_t)options->dtype,
         .kinds = (uint8_t)(hk_key_kind(options, 0) | hk_key_kind(options, 1) << 4),
     };
-    return header;
 }
 
 static hk_status write_snapshot(void *context, int fd) {
@@ -131,9 +136,9 @@ static hk_status write_snapshot(void *context, int fd) {
     out->fd = fd;
     out->offset = sizeof header;
     HK_TRY(write_names(out, hk_table_describe(out->table)));
-    HK_TRY(write_section(out, out->table, write_items, &header.keys));
+    HK_TRY(write_section(out, out->give, out->source, write_items, &header.keys));
     /* After the keys: names are only ever added, so every key saved has its name. */
-    HK_TRY(write_section(out, hk_table_entities(out->table), write_entities, &header.entities));
+    HK_TRY(write_section(out, give_table, hk_table_entities(out->table), write_entities, &header.entities));
     header.file_bytes = out->offset;
     header.last_checksum = out->checksum;
     header.checksum = hk_header_checksum(&header);
@@ -141,10 +146,14 @@ static hk_status write_snapshot(void *context, int fd) {
     return write_bytes(out, &header, sizeof header);
 }
 
-hk_status hk_table_save(hk_table *table, const char *path) {
-    if (!table || !path) return hk_fail(HK_EINVAL, "%s is NULL", table ? "path" : "table");
-    writer out = {.table = table, .path = path};
+hk_status hk_save_items(hk_table *table, hk_item_source *give, void *source, const char *path) {
+    writer out = {.table = table, .give = give, .source = source, .path = path};
     hk_status status = hk_replace_file(path, write_snapshot, &out);
     hk_buffer_free(&out.lengths);
     return status;
+}
+
+hk_status hk_table_save(hk_table *table, const char *path) {
+    if (!table || !path) return hk_fail(HK_EINVAL, "%s is NULL", table ? "path" : "table");
+    return hk_save_items(table, give_table, table, path);
 }

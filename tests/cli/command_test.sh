@@ -207,9 +207,35 @@ test_large_files() {
         sh -c '{ echo k,v; cat /dev/zero; } 2>/dev/null | hotkeel load - --key k --value v -o t.hk'
     refuses 'cannot write t.hk' sh -c 'ulimit -f 100; exec hotkeel load large.csv --key k --value v -o t.hk'
     says 0 'keys    150000' hotkeel info t.hk
+    # The last row decides the type of all those before it.
+    { echo 'k;v' && seq 400000 | sed 's/.*/&;&/' && echo 'x;0,5'; } >late.csv
+    loads '400001 keys (text) with float64' hotkeel load late.csv --key k --value v -o t.hk
+    prints 0 'k,v\n1,1\n400000,400000\nx,0.5' get 1 400000 x
     { printf 'k,v\n1,' && head -c 9000000 /dev/zero | tr '\0' x; } >wide.csv
     loads '1 key' hotkeel load wide.csv --key k --value v -o t.hk
     prints 0 27000013 sh -c 'hotkeel get t.hk 1 1 1 | wc -c'
+}
+
+# repeats KEY_FORMAT VALUE_FORMAT KEY_COLUMNS: of rows scattered over many pieces, awk and load keep the same ones.
+repeats() {
+    awk -v key="$1" -v value="$2" -v header="$3" 'BEGIN {
+        print header ",v,padding" >"t.csv"
+        for (i = 0; i < 120000; i++) {
+            k = sprintf(key, (i * 7919) % 5003, i % 9)
+            printf "%s,%s,%040d\n", k, last[k] = sprintf(value, i), 0 >"t.csv"
+        }
+        for (k in last) print k >"keys"
+        print header ",v"
+        for (k in last) print k "," last[k]
+    }' >wanted
+    loads "$((120000 - $(wc -l <keys))) repeated" env HOTKEEL_THREADS=3 hotkeel load t.csv --key "$3" --value v -o t.hk
+    prints 0 '' sh -c 'hotkeel get t.hk <keys | cmp - wanted'
+}
+
+test_repeated_keys() {
+    repeats '%d.%d5' 'row %d' k
+    repeats 'k%d-%d' '%d' k
+    repeats 'e%d,%d' '%d.5' e,t
 }
 
 test_each_kind_of_table
@@ -225,6 +251,7 @@ if [ "${HOTKEEL_DEVICE:-}" = cpu ]; then
     test_text_stays_text
     test_keys_from_standard_input
     test_large_files
+    test_repeated_keys
 fi
 echo "$failures failed"
 [ "$failures" = 0 ]
