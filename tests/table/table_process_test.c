@@ -5,7 +5,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { KEYS = 100000, CHILD_SECONDS = 60 };
+enum { KEYS = 100000, CHILD_SECONDS = 20 };
 
 static void expect_success(pid_t child) {
     int status = 0;
@@ -26,12 +26,18 @@ static void an_idle_table_uses_no_cpu(void **state) {
     hk_table_close(table);
 }
 
+/* These two allocate nothing, because a sanitizer's allocator does not survive a fork in the middle of a call. */
 static void rewrite(worker *self) {
-    put_counted(self->shared, 0, KEYS / 10, (int64_t)self->round);
-    expect_counted(self->shared, 0, KEYS / 10, (int64_t)self->round);
+    static int64_t keys[KEYS / 10], rows[KEYS / 10];
+    for (size_t i = 0; i < HK_COUNT(keys); i++) rows[i] = (keys[i] = (int64_t)i) + (int64_t)self->round;
+    assert_ok(hk_table_put(self->shared, keys, HK_COUNT(keys), rows, HK_HOST));
 }
 
-static void read_last(worker *self) { expect_counted(self->shared, KEYS - 100, 100, 0); }
+static void read_last(worker *self) {
+    int64_t key = KEYS - 1, row;
+    assert_ok(hk_table_get(self->shared, &key, 1, &row, NULL, NULL, HK_HOST));
+    assert_int_equal(row, key);
+}
 
 /* The child of a fork leaves by _exit. A failed assertion would go on to the other tests, so it aborts. */
 static pid_t start_child(void) {
@@ -47,7 +53,7 @@ static void a_child_can_use_a_busy_cpu_table(void **state) {
     assert_ok(
         hk_table_create(&(hk_table_options){sizeof(hk_table_options), .dtype = HK_INT64, .device = "cpu"}, &table));
     put_counted(table, 0, KEYS, 0);
-    crew team = {0};
+    static crew team; /* Its threads outlive a failed assertion. */
     crew_start(&team, 1, rewrite, table, UNTIL_STOPPED);
     crew_start(&team, 1, read_last, table, UNTIL_STOPPED);
     for (size_t round = 0; round < scaled(4, 1); round++) {

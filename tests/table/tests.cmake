@@ -5,3 +5,8 @@ if(HOTKEEL_CUDA)
 endif()
 list(TRANSFORM wrapped PREPEND LINKER:--wrap=)
 target_link_options(table_allocation_test PRIVATE ${wrapped})
+
+foreach(isa base avx2)
+  hotkeel_test(table_model_test ${isa} cpu HOTKEEL_DEVICE=cpu HOTKEEL_ISA=${isa})
+endforeach()
+hotkeel_test(table_hard_cases_test threads cpu HOTKEEL_DEVICE=cpu HOTKEEL_THREADS=5)
