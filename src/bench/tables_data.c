@@ -2,7 +2,7 @@
 #include "bench/tables_data.h"
 #include "device/threads.h"
 
-enum { TASK_KEYS = 1 << 14, PREFETCH_KEYS = 32, LINE_WORDS = 8 };
+enum { TASK_KEYS = 1 << 14, CACHED_KEYS = 1 << 16, PREFETCH_KEYS = 32, LINE_WORDS = 8 };
 
 typedef struct job job;
 struct job {
@@ -57,7 +57,11 @@ static void gather_part(const job *work, size_t begin, size_t end) {
 
 static hk_status generate(hk_queue queue, const hk_sample *sample, hk_rows_kind rows) {
     (void)queue;
-    return run_job((job){.run = generate_part, .sample = sample, .rows = rows});
+    job work = {.run = generate_part, .sample = sample, .rows = rows};
+    if (sample->n > CACHED_KEYS) return run_job(work);
+    /* A caller's small batch is in its own cache, not spread over other cores'. */
+    generate_part(&work, 0, sample->n);
+    return HK_OK;
 }
 
 static hk_status check(hk_queue queue, const hk_sample *sample, hk_rows_kind rows, uint32_t *wrong) {

@@ -44,7 +44,7 @@ typedef struct {
     /* The floor of a read: copies a random record to each row. */
     hk_status (*gather)(hk_queue queue, const hk_sample *sample, hk_records records);
 
-    /* GPU only. The floor of a write: a random read, compare-and-swap and store for each key. */
+    /* GPU only. The floor of a write: a random read and a compare-and-swap for each key. */
     hk_status (*swap)(hk_queue queue, const hk_sample *sample, hk_records records);
     /* Starts the floor of a resident read: a kernel that answers requests in mapped memory until told to stop. */
     hk_status (*echo)(hk_queue queue, const uint64_t *requests, uint64_t *replies, size_t lines, hk_records records);

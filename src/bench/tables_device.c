@@ -93,11 +93,15 @@ static hk_status refill_all_but_batch(void *context) {
 hk_status hk_time_inserts(hk_rig *rig) {
     hk_rig_batch *batch = &rig->batch;
     size_t keys = rig->current->shape->keys;
+    hk_table_stats before, after;
     HK_TRY(hk_rig_fill(rig, keys - batch->sample.n));
+    HK_TRY(hk_rig_measure(rig, &before));
     HK_TRY(write_ids(batch, keys - batch->sample.n, hk_rig_put));
+    HK_TRY(hk_rig_measure(rig, &after));
     HK_TRY(hk_rig_look_up_and_check(batch, HK_ROWS_PLAIN));
     HK_TRY(time_step(rig, refill_all_but_batch, hk_rig_put, REFILL_REPEATS));
     HK_TRY(expect_keys(rig, keys));
+    if (after.rebuilds > before.rebuilds) rig->result.note = "includes making room for strings";
     rig->intact = rig->current->shape;
     batch->sample.first = 0;
     return time_write_floor(rig);

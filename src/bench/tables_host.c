@@ -1,7 +1,7 @@
 /* Cases from host arrays to a GPU table and back, by the wall clock. Every call has other keys. */
 #include "bench/tables.h"
 
-enum { ECHO_KEYS = 2048, TIMED_KEYS = 1 << 22, FEWEST_REPEATS = 5, MOST_REPEATS = 4000 };
+enum { ECHO_WORDS = 2048, TIMED_KEYS = 1 << 22, FEWEST_REPEATS = 5, MOST_REPEATS = 4000 };
 static const uint64_t ECHO_PATIENCE_NS = 2000000000;
 
 static size_t repeats_for(const hk_rig *rig) {
@@ -38,17 +38,19 @@ static hk_status launch_on_mapped_memory(void *pinned) {
     return bench->runtime->stream_wait(bench->queue.stream);
 }
 
+/* Each word of a row is asked for by a copy of its key. */
 typedef struct {
     hk_rig_batch *batch;
-    size_t lines;
+    size_t words, lines;
     uint64_t *requests, *replies, number;
 } echo_ring;
 
 static void echo_send(echo_ring *ring, uint64_t tag) {
     const hk_sample *sample = &ring->batch->sample;
+    size_t count = ring->words, shift = (size_t)__builtin_ctzll(sample->row_words);
     for (size_t line = 0, i = 0; line < ring->lines; line++) {
         uint64_t *words = ring->requests + line * HK_ECHO_LINE_WORDS;
-        for (size_t k = 0; k < HK_ECHO_LINE_KEYS && i < sample->n; k++) words[k] = sample->keys[i++];
+        for (size_t k = 0; k < HK_ECHO_LINE_KEYS && i < count; k++) words[k] = sample->keys[i++ >> shift];
         __atomic_store_n(&words[HK_ECHO_LINE_KEYS], tag, __ATOMIC_RELEASE);
     }
 }
@@ -64,7 +66,7 @@ static hk_status echo_round_trip(void *context) {
         const uint64_t *words = ring->replies + line * HK_ECHO_LINE_WORDS;
         for (uint16_t spins = 1; __atomic_load_n(&words[HK_ECHO_LINE_KEYS], __ATOMIC_ACQUIRE) != ring->number; spins++)
             if (!spins && hk_now_ns() > deadline) return hk_fail(HK_ETIMEOUT, "the floor's kernel did not answer");
-        for (size_t k = 0; k < HK_ECHO_LINE_KEYS && i < sample->n; k++) sample->rows[i++] = words[k];
+        for (size_t k = 0; k < HK_ECHO_LINE_KEYS && i < ring->words; k++) sample->rows[i++] = words[k];
     }
     return HK_OK;
 }
@@ -72,7 +74,8 @@ static hk_status echo_round_trip(void *context) {
 static hk_status time_echo(hk_rig_batch *batch, hk_timing *timing) {
     hk_rig *rig = batch->rig;
     const hk_bench *bench = rig->bench;
-    echo_ring ring = {.batch = batch, .lines = hk_ceil_div(batch->sample.n, HK_ECHO_LINE_KEYS)};
+    echo_ring ring = {.batch = batch, .words = batch->sample.n * batch->sample.row_words};
+    ring.lines = hk_ceil_div(ring.words, HK_ECHO_LINE_KEYS);
     size_t words = hk_round_up(ring.lines * HK_ECHO_LINE_WORDS, 512), bytes = 2 * words * sizeof(uint64_t);
     HK_TRY(bench->runtime->alloc_mapped(bytes, &ring.requests));
     ring.replies = ring.requests + words;
@@ -89,7 +92,7 @@ static hk_status time_floor(hk_rig_batch *pinned) {
     hk_timing launch, echo = {.median_us = INFINITY};
     HK_TRY(hk_rig_need_records(rig));
     HK_TRY(hk_bench_time_host(hk_rig_next_keys, launch_on_mapped_memory, pinned, repeats_for(rig), &launch));
-    if (pinned->sample.n <= ECHO_KEYS && pinned->sample.row_words == 1) HK_TRY(time_echo(pinned, &echo));
+    if (pinned->sample.n * pinned->sample.row_words <= ECHO_WORDS) HK_TRY(time_echo(pinned, &echo));
     rig->result.floor_us = fmin(launch.median_us, echo.median_us);
     return HK_OK;
 }
@@ -147,12 +150,12 @@ static hk_status time_method(hk_rig *rig, const host_method *method) {
 }
 
 hk_status hk_time_host_gets(hk_rig *rig) {
-    return time_method(rig,
-                       &(host_method){hk_rig_next_keys, hk_rig_get, copy_launch_copy, check_get, "copy-launch-copy"});
+    return time_method(
+        rig, &(host_method){hk_rig_next_keys, hk_rig_get, copy_launch_copy, check_get, "pinned copy-launch-copy"});
 }
 
 hk_status hk_time_host_puts(hk_rig *rig) {
-    return time_method(rig, &(host_method){hk_rig_next_rows, hk_rig_put, copy_launch, check_put, "copy-launch"});
+    return time_method(rig, &(host_method){hk_rig_next_rows, hk_rig_put, copy_launch, check_put, "pinned copy-launch"});
 }
 
 static hk_status check_and_idle(void *batch) {

@@ -58,7 +58,7 @@ static __global__ void swap_kernel(hk_sample sample, hk_records records) {
     unsigned long long key = sample.keys[i * hk_sample_key_words(&sample)];
     size_t slots = records.records * sample.row_words / 2;
     unsigned long long *slot = (unsigned long long *)records.words + 2 * hk_mul_high(key, slots);
-    if (atomicCAS(slot, *slot, key) != ~key) slot[1] = key;
+    atomicCAS(slot, *slot, key);
 }
 
 static hk_status swap(hk_queue queue, const hk_sample *sample, hk_records records) {
