@@ -1,5 +1,6 @@
 """Pair keys, and the text behind their entities."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,28 @@ from hotkeel._arrays import AnyArray, Array, ArrayLike, as_numpy, frame_columns,
 from hotkeel._kinds import FOREIGN, NUMPY, is_on_gpu, kind_of
 
 
+class _Texts:
+    """The text that some entities were made from. Only a write looks at it."""
+
+    def __init__(self, texts: Array) -> None:
+        self._texts = texts
+
+    @functools.cached_property
+    def _by_id(self) -> dict[int, list[bytes]]:
+        distinct = list(set(np.array(self._texts.result(), object).flat))
+        by_id: dict[int, list[bytes]] = {}
+        for entity, text in zip(_core.entity_ids(distinct).tolist(), distinct, strict=True):
+            by_id.setdefault(entity, []).append(text)  # A collision is for the table to refuse.
+        return by_id
+
+    def behind(self, entities: NDArray[Any]) -> list[bytes]:
+        return [text for entity in np.unique(entities).tolist() for text in self._by_id.get(entity, ())]
+
+
 class NamedPairs(np.ndarray[Any, np.dtype[np.int64]]):
     """Pair keys that remember their entities' text, so that a table can keep it."""
 
-    texts: list[str | bytes] | None
+    texts: _Texts | None
 
     def __array_finalize__(self, source: object) -> None:
         self.texts = getattr(source, "texts", None)
@@ -42,10 +61,6 @@ def _entity_ids(entities: ArrayLike, name: str) -> tuple[NDArray[np.int64], Arra
     return ids[0] if single else ids, texts
 
 
-def _distinct(texts: Array) -> list[str | bytes]:
-    return list(set(np.array(texts.result(), object).flat))
-
-
 def pairs(entities: ArrayLike, times: ArrayLike) -> AnyArray:
     """Makes keys for a table with `key="pair"`: int64, with a last axis of 2.
 
@@ -68,7 +83,7 @@ def pairs(entities: ArrayLike, times: ArrayLike) -> AnyArray:
     keys = kind_of(type(first)).paired(first, second)
     if texts is not None and isinstance(keys, np.ndarray):
         named = keys.view(NamedPairs)
-        named.texts = _distinct(texts)
+        named.texts = _Texts(texts)
         return named
     return keys
 
@@ -84,12 +99,14 @@ def _split(keys: Any) -> list[Any]:
     return halves
 
 
-def encode_text(keys: Any, paired: bool) -> tuple[ArrayLike, ArrayLike]:
-    """Keys for a table whose entities are text, as integers, and any text that came with them."""
+def encode_text(keys: Any, paired: bool, writing: bool) -> tuple[ArrayLike, Array | None]:
+    """Keys for a table whose entities are text, as integers, and any text that a write should keep."""
     if paired and not isinstance(keys, str | bytes):
         if is_frame(keys) or _is_text(keys, "keys"):
             keys = pairs(*_split(keys))
-        return keys, keys.texts if isinstance(keys, NamedPairs) else None
+        if writing and isinstance(keys, NamedPairs) and keys.texts and keys.shape[-1:] == (2,):
+            return keys, take(keys.texts.behind(keys[..., 0]), "keys", "bytes")
+        return keys, None
     if isinstance(keys, str | bytes) or not _is_text(keys, "keys"):
         return keys, None
     return _entity_ids(keys, "keys")

@@ -145,19 +145,19 @@ class Table:
         """The names of the key's parts, each "plain", "time" or "text"."""
         return dict(self._key_columns) or None
 
-    def _encode_keys(self, keys: ArrayLike) -> tuple[ArrayLike, ArrayLike]:
+    def _encode_keys(self, keys: ArrayLike, writing: bool) -> tuple[ArrayLike, Array | None]:
         if is_frame(keys):
             keys = _in_column_order(keys, [name for name, _ in self._key_columns], self._key == "pair")
-        return encode_text(keys, self._key == "pair") if self._text_entities else (keys, None)
+        return encode_text(keys, self._key == "pair", writing) if self._text_entities else (keys, None)
 
     def _keys(self, keys: ArrayLike) -> ArrayLike:
-        return self._encode_keys(keys)[0] if self._key_columns else keys
+        return self._encode_keys(keys, writing=False)[0] if self._key_columns else keys
 
     def _batch(self, keys: ArrayLike, rows: ArrayLike) -> tuple[ArrayLike, ArrayLike, Array | None]:
-        keys, texts = self._encode_keys(keys) if self._key_columns else (keys, None)
+        keys, texts = self._encode_keys(keys, writing=True) if self._key_columns else (keys, None)
         if self._columns and is_frame(rows):
             rows = _in_column_order(rows, self._columns, self._dim > 0)
-        return keys, rows, None if texts is None else take(texts, "keys", "bytes")
+        return keys, rows, texts
 
     def put(self, keys: ArrayLike, rows: ArrayLike) -> None:
         """Stores a row for each key. Of a batch's equal keys the last wins."""

@@ -150,7 +150,7 @@ def test_text_entities_in_pairs_are_kept(make):
     table.put(make(), [[1, 2], [3, 4]])
     assert table["Zürich", HOUR].tolist() == [3, 4]
     assert table.contains(make()).all()
-    assert set(table.entity_names([*table.items()[0][:, 0], 5])) == {"JFK", "Zürich", None}
+    assert set(table.entity_names([*table.items()[0][:, 0], hk.pairs("x", 0)[0]])) == {"JFK", "Zürich", None}
 
 
 def test_text_entities_as_int64_keys():
