@@ -32,3 +32,8 @@ if(SKBUILD)
     install(FILES /usr/share/doc/${library}/copyright DESTINATION hotkeel/lib RENAME ${library}.copyright OPTIONAL)
   endforeach()
 endif()
+
+if(HOTKEEL_TESTS)
+  add_library(c_get MODULE bench/c_get.c)
+  target_link_libraries(c_get PRIVATE hotkeel)
+endif()
