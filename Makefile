@@ -1,8 +1,12 @@
 # A thin front for CMake. BUILD names the build folder, and OPTIONS adds CMake options.
 BUILD ?= build
 OPTIONS ?=
+# The tests and linters run in a virtual environment, which PYTHON (3.11 or later) creates.
+PYTHON ?= python3
+VENV ?= .venv
+WITH_PYTHON = -DHOTKEEL_PYTHON=ON -DPython_EXECUTABLE=$(abspath $(VENV))/bin/python
 
-.PHONY: all tools demo test lint format sanitize clean
+.PHONY: all tools demo python test test-packages lint format sanitize clean
 
 all: tools
 	cmake -S . -B $(BUILD) -G Ninja -DHOTKEEL_TESTS=ON $(OPTIONS)
@@ -16,21 +20,35 @@ demo: tools
 	cmake --build $(BUILD) --target hotkeel_command replay
 	@examples/demo $(BUILD)
 
-test: all
+$(VENV)/.installed: tests/python/requirements.txt
+	@scripts/install-missing python
+	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/python -m pip install --quiet --disable-pip-version-check -r $<
+	touch $@
+
+# Everything, with the package importable from $(BUILD)/python.
+python: $(VENV)/.installed
+	$(MAKE) all OPTIONS="$(WITH_PYTHON) $(OPTIONS)"
+
+test: python
 	ctest --test-dir $(BUILD) --output-on-failure -j 2
 
+# Builds a wheel, and installs it and the committed source into clean environments. It takes minutes.
+test-packages: python
+	HOTKEEL_BUILD=$(abspath $(BUILD)) $(VENV)/bin/python -m pytest tests/package -m slow
+
 sanitize:
-	$(MAKE) all BUILD=build-sanitize \
+	$(MAKE) python BUILD=build-sanitize \
 	    OPTIONS="-DHOTKEEL_CUDA=OFF -DHOTKEEL_SANITIZE=address,undefined -DCMAKE_BUILD_TYPE=RelWithDebInfo"
 	ctest --test-dir build-sanitize --output-on-failure -j 2 -L cpu
 
-lint: all
+lint: python
 	@scripts/install-missing lint
-	scripts/lint $(BUILD)
+	PATH="$(abspath $(VENV))/bin:$$PATH" scripts/lint $(BUILD)
 
-format:
+format: $(VENV)/.installed
 	@scripts/install-missing lint
-	scripts/lint --fix
+	PATH="$(abspath $(VENV))/bin:$$PATH" scripts/lint --fix
 
 clean:
 	rm -rf build build-*

@@ -1,5 +1,6 @@
 """The tests run on the device that HOTKEEL_DEVICE names, with each array library that is installed."""
 
+import importlib.util
 import os
 
 import pytest
@@ -15,7 +16,13 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
-def pytest_sessionstart():
+def pytest_addoption(parser):
+    parser.addoption("--needs", metavar="MODULE", help="exit with status 77, a skip, if this is not installed")
+
+
+def pytest_sessionstart(session):
+    if (needed := session.config.getoption("needs")) and not importlib.util.find_spec(needed):
+        pytest.exit(f"skipped: {needed} is not installed", returncode=77)
     try:
         hk.Table().close()
     except hk.Error as why:

@@ -229,7 +229,7 @@ def test_dlpack_flags_and_strides(squares):
 
 @pytest.mark.slow
 @pytest.mark.gpu
-def test_a_batch_of_more_than_2_to_the_32_keys():
+def test_a_torch_batch_of_more_than_2_to_the_32_keys():
     torch = Torch().torch
     count = 2**32 + 5
     if torch.cuda.mem_get_info()[0] < 11 * count:
@@ -247,7 +247,7 @@ def test_a_batch_of_more_than_2_to_the_32_keys():
     torch.cuda.empty_cache()
 
 
-def test_host_tensors_with_any_table(squares):
+def test_torch_host_tensors_with_any_table(squares):
     torch = Torch().torch
     rows, _ = squares.get(torch.tensor([2, 3], pin_memory=ON_GPU))
     assert rows.device.type == "cpu"

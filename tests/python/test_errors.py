@@ -100,7 +100,7 @@ def test_file_errors(tmp_path):
         hk.load(tmp_path / "notes.txt")
 
 
-def test_tensors_with_no_dense_memory():
+def test_torch_tensors_with_no_dense_memory():
     torch = Torch().torch
     for keys in (torch.ones(2, dtype=torch.int64).to_sparse(), torch.ones(2, dtype=torch.int64, device="meta")):
         with pytest.raises(ValueError, match="keys cannot be read"):

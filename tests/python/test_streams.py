@@ -64,7 +64,7 @@ def test_two_streams_at_once(stream_lib):
         assert_array_equal(lib.numpy(late), 2 * KEYS[::2] + 20)
 
 
-def test_arrays_of_two_libraries_on_two_streams():
+def test_torch_and_cupy_on_two_streams():
     torch, cupy, table = Torch(), CuPy(), filled_table()
     source, keys, out = torch.array(KEYS), torch.array(0 * KEYS), cupy.array(0 * KEYS)
     with torch.side_stream(), cupy.side_stream():
@@ -111,7 +111,7 @@ def test_capturing_anything_else_is_an_error_that_spares_the_graph(stream_lib):
     assert_array_equal(lib.numpy(rows), 2 * KEYS)
 
 
-def test_results_come_from_the_librarys_allocator():
+def test_results_come_from_the_allocators_of_torch_and_cupy():
     torch, cupy, table = Torch(), CuPy(), filled_table()
     for lib, used_bytes in (
         (torch, torch.torch.cuda.memory_allocated),

@@ -21,8 +21,17 @@ function(hotkeel_pytest name label device)
                                           SKIP_RETURN_CODE 77 TIMEOUT 600)
 endfunction()
 
-hotkeel_pytest(python/cpu cpu cpu tests/python ${selection})
-hotkeel_pytest(python/cuda gpu cuda tests/python ${selection})
+# A test that needs an optional library has it in its name, so each library passes or is skipped by itself.
+function(hotkeel_python_tests label device)
+  hotkeel_pytest(python/${device} ${label} ${device} tests/python -k "not (torch or jax or cupy)" ${selection})
+  foreach(library ${ARGN})
+    hotkeel_pytest(python-${library}/${device} ${label} ${device} tests/python -k ${library} --needs ${library}
+                   ${selection})
+  endforeach()
+endfunction()
+
+hotkeel_python_tests(cpu cpu torch jax)
+hotkeel_python_tests(gpu cuda torch jax cupy)
 if(NOT HOTKEEL_SANITIZE)
   hotkeel_pytest(package/cpu cpu cpu tests/package -m "not slow")
 endif()

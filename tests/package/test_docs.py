@@ -1,0 +1,56 @@
+"""The code in the README and the docs runs, and prints what it says."""
+
+import contextlib
+import io
+import os
+import re
+
+import pytest
+from shell import ROOT, assert_prints_what_it_says, code_blocks, run
+
+PAGES = ["README.md", *sorted(str(page.relative_to(ROOT)) for page in ROOT.glob("docs/**/*.md"))]
+OPTIONAL = "torch|cupy|jax|transformers"
+
+
+def numbered_blocks(language):
+    return [(page, number) for page in PAGES for number in range(len(code_blocks(page, language)))]
+
+
+def skip_unless_it_can_run(code):
+    for library in re.findall(rf"^(?:import|from) [\w, ]*?\b({OPTIONAL})\b", code, re.MULTILINE):
+        pytest.importorskip(library)
+    if re.search(r"cuda|cupy", code) and not os.environ.get("HOTKEEL_DEVICE", "").startswith("cuda"):
+        pytest.skip("needs HOTKEEL_DEVICE=cuda")
+
+
+@pytest.mark.parametrize(("page", "number"), numbered_blocks("python"))
+def test_python(page, number, tmp_path, monkeypatch):
+    """A block may use what the page's first block defines."""
+    blocks, names = code_blocks(page, "python"), {}
+    monkeypatch.chdir(tmp_path)
+    for code in dict.fromkeys([blocks[0], blocks[number]]):
+        skip_unless_it_can_run(code)
+        with contextlib.redirect_stdout(io.StringIO()) as output:
+            exec(compile(code, page, "exec"), names)
+        assert_prints_what_it_says(code, output.getvalue())
+
+
+@pytest.mark.parametrize(("page", "number"), numbered_blocks("c"))
+def test_c(page, number, run_c):
+    code = code_blocks(page, "c")[number]
+    if "main(" not in code:
+        code = f"#include <hotkeel.h>\n#include <stdio.h>\nint main(void) {{\n{code}}}\n"
+    assert_prints_what_it_says(code, run_c(code))
+
+
+def test_the_readmes_commands(prefix, tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    (session,) = code_blocks("README.md", "console")
+    for command, expected in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", session, re.MULTILINE):
+        assert run("sh", "-c", f"{command} 2>&1", cwd=tmp_path, PATH=f"{prefix}/bin:{os.environ['PATH']}") == expected
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", (ROOT / page).read_text())
+    assert [target for target in targets if not (ROOT / page).parent.joinpath(target).exists()] == []
