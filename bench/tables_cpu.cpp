@@ -5,9 +5,10 @@
 #include <absl/container/flat_hash_map.h>
 #include <algorithm>
 #include <boost/unordered/unordered_flat_map.hpp>
-#include <chrono>
 #include <cstdio>
 #include <cstdlib>
+#include <ctime>
+#include <sys/mman.h>
 #include <vector>
 
 namespace {
@@ -63,6 +64,30 @@ struct Hotkeel final : Contender {
     }
 };
 
+// hotkeel asks for huge pages, so the peers are also measured with them.
+template <class T> struct HugePages {
+    using value_type = T;
+    static constexpr size_t PAGE = 2 << 20;
+
+    HugePages() = default;
+    template <class U> HugePages(const HugePages<U> &) {}
+    bool operator==(const HugePages &) const { return true; }
+    bool operator!=(const HugePages &) const { return false; }
+
+    T *allocate(size_t n) {
+        size_t bytes = hk_round_up(n * sizeof(T), PAGE);
+        void *memory = std::aligned_alloc(PAGE, bytes);
+        require(memory, "out of memory");
+        madvise(memory, bytes, MADV_HUGEPAGE);
+        return static_cast<T *>(memory);
+    }
+    void deallocate(T *memory, size_t) { std::free(memory); }
+};
+
+template <template <class...> class Map, class Plain = Map<uint64_t, uint64_t>>
+using OnHugePages =
+    Map<uint64_t, uint64_t, typename Plain::hasher, typename Plain::key_equal, HugePages<typename Plain::value_type>>;
+
 template <class Map> struct Loop final : Contender {
     Map map;
 
@@ -89,14 +114,18 @@ struct Entrant {
     Contender &contender;
 };
 
+// The thread's CPU time, which other programs disturb less than the wall clock.
 template <class Call> double time_us(Call call) {
-    auto start = std::chrono::steady_clock::now();
+    timespec start, end;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &start);
     call();
-    return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &end);
+    return (end.tv_sec - start.tv_sec) * 1e6 + (end.tv_nsec - start.tv_nsec) / 1e3;
 }
 
 // `trial` gives the time of one round of one contender. Taking turns spreads a machine's noise over all of them.
-template <class Trial> void compare(const char *name, const std::vector<Entrant> &entrants, size_t rounds, Trial trial) {
+template <class Trial>
+void compare(const char *name, const std::vector<Entrant> &entrants, size_t rounds, Trial trial) {
     std::vector<std::vector<double>> samples(entrants.size());
     for (size_t round = 0; round < rounds; round++)
         for (size_t e = 0; e < entrants.size(); e++) samples[e].push_back(trial(entrants[e].contender, round));
@@ -113,7 +142,13 @@ int main() {
     Hotkeel hotkeel;
     Loop<absl::flat_hash_map<uint64_t, uint64_t>> abseil;
     Loop<boost::unordered_flat_map<uint64_t, uint64_t>> boost;
-    std::vector<Entrant> entrants = {{"hotkeel", hotkeel}, {"Abseil", abseil}, {"Boost", boost}};
+    Loop<OnHugePages<absl::flat_hash_map>> abseil_huge;
+    Loop<OnHugePages<boost::unordered_flat_map>> boost_huge;
+    std::vector<Entrant> entrants = {{"hotkeel", hotkeel},
+                                     {"Abseil", abseil},
+                                     {"Abseil on huge pages", abseil_huge},
+                                     {"Boost", boost},
+                                     {"Boost on huge pages", boost_huge}};
     Batch batch;
 
     std::puts("case,library,median_us");
