@@ -1,0 +1,100 @@
+/* Rows that fit in registers. The best key of each thread gives a threshold that is sure to let k elements pass, and
+ * seldom many more. */
+#include "topk/launch.cuh"
+#include "topk/radix.cuh"
+
+enum { WARP_ROWS = 4, WARP_ITEMS = 8, SMALL_BLOCK = 64, LARGE_BLOCK = 256, BLOCK_ITEM_BYTES = 128 };
+
+template <typename F, int THREADS> struct Short {
+    static constexpr int ITEMS = THREADS == 32 ? WARP_ITEMS : BLOCK_ITEM_BYTES / sizeof(typename F::Entry);
+    static constexpr int GROUPS = THREADS == 32 ? WARP_ROWS : 1;
+    Workspace<typename F::Entry, THREADS> space;
+    typename F::Entry list[THREADS * ITEMS];
+    typename F::Key bars[THREADS / 32];
+    uint32_t count;
+};
+
+/* Each warp finds a key that its share of k lanes reach, so k threads reach the least of these. */
+template <typename F, int THREADS>
+HK_DEVICE typename F::Key sure_threshold(Short<F, THREADS> *shared, typename F::Key best, uint32_t take) {
+    constexpr int WARPS = THREADS / 32;
+    typename F::Key bar = take <= THREADS ? warp_nth(best, (take + WARPS - 1) / WARPS, warp_min(best)) : 0;
+    if (THREADS == 32) return bar;
+    if (lane() == 0) shared->bars[threadIdx.x / 32] = bar;
+    if (threadIdx.x == 0) shared->count = 0;
+    __syncthreads();
+    return warp_min(shared->bars[lane() % WARPS]);
+}
+
+template <typename F, int THREADS>
+HK_DEVICE void select_short(const Call &call, const Row<F> &row, Short<F, THREADS> *shared) {
+    typedef typename F::Key Key;
+    constexpr int ITEMS = Short<F, THREADS>::ITEMS;
+    const uint32_t me = member<THREADS>(), length = (uint32_t)row.length, take = (uint32_t)row.take;
+    typename F::Bits bits[ITEMS];
+    Key keys[ITEMS], best = 0;
+    unsigned present = (1u << (length + THREADS - 1 - me) / THREADS) - 1, hits = 0;
+#pragma unroll
+    for (int i = 0; i < ITEMS; i++) bits[i] = present >> i & 1 ? __ldg(row.values + me + i * THREADS) : 0;
+#pragma unroll
+    for (int i = 0; i < ITEMS; i++) best = larger(best, keys[i] = present >> i & 1 ? key_of(call.order, bits[i]) : 0);
+
+    Key bar = sure_threshold(shared, best, take);
+#pragma unroll
+    for (int i = 0; i < ITEMS; i++)
+        if (keys[i] >= bar) hits |= 1u << i;
+    hits &= present;
+    uint32_t end = warp_running_sum<uint32_t>(__popc(hits)), count = __shfl_sync(HK_ALL_LANES, end, 31);
+    if (THREADS > 32) end += __shfl_sync(HK_ALL_LANES, lane() == 0 ? atomicAdd(&shared->count, count) : 0, 0);
+#pragma unroll
+    for (int i = 0; i < ITEMS; i++)
+        if (hits >> i & 1) shared->list[--end] = entry_of<F>(call, keys[i], me + i * THREADS);
+    group_sync<THREADS>();
+
+    NearList<typename F::Entry> list = {shared->list, THREADS == 32 ? count : shared->count};
+    if (list.count <= shared->space.FEW)
+        emit_ranked<THREADS>(call, row, list, take);
+    else
+        select(call, row, &shared->space, list, list.count, take);
+}
+
+template <typename F, int THREADS>
+static __global__ void __launch_bounds__(THREADS *Short<F, THREADS>::GROUPS, 1280 / (THREADS * Short<F, THREADS>::GROUPS))
+    short_kernel(const __grid_constant__ Call call) {
+    constexpr int GROUPS = Short<F, THREADS>::GROUPS;
+    __shared__ Short<F, THREADS> shared[GROUPS];
+    size_t group = GROUPS == 1 ? 0 : threadIdx.x / THREADS, step = (size_t)gridDim.x * GROUPS;
+    for (size_t number = blockIdx.x * GROUPS + group; (number = next_row(call, number, step, call.longest)) < call.rows;
+         number += step) {
+        Row<F> row = row_at<F>(call, number);
+        pad(call, row, member<THREADS>(), THREADS);
+        if (row.take) select_short(call, row, &shared[group]);
+        group_sync<THREADS>();
+    }
+}
+
+/* Launches for the rows that this size of group can hold, if there may be any, and takes them off the call. */
+template <typename F, int THREADS> static hk_status launch(hk_queue queue, Call *rest) {
+    constexpr size_t GROUPS = Short<F, THREADS>::GROUPS, LONGEST = THREADS * Short<F, THREADS>::ITEMS;
+    Call call = *rest;
+    call.longest = hk_min(call.longest, LONGEST);
+    if (call.shortest > call.longest) return HK_OK;
+    rest->shortest = call.longest + 1;
+    size_t most = (size_t)MOST_BLOCKS * hk_cuda_limits_of(queue.device)->multiprocessors;
+    unsigned blocks = (unsigned)hk_min(hk_ceil_div(call.rows, GROUPS), most);
+    short_kernel<F, THREADS><<<blocks, THREADS * GROUPS, 0, hk_cuda_stream(queue)>>>(call);
+    return hk_cuda_launched();
+}
+
+size_t hk_topk_longest_short(const Call &call) {
+    return with_format(call, [](auto format) { return (size_t)LARGE_BLOCK * Short<decltype(format), LARGE_BLOCK>::ITEMS; });
+}
+
+hk_status hk_topk_launch_short(hk_queue queue, Call call) {
+    return with_format(call, [&](auto format) {
+        typedef decltype(format) F;
+        HK_TRY((launch<F, 32>(queue, &call)));
+        HK_TRY((launch<F, SMALL_BLOCK>(queue, &call)));
+        return launch<F, LARGE_BLOCK>(queue, &call);
+    });
+}

@@ -1,0 +1,118 @@
+/* Where entries come from. visit(source, function) calls the function once for each entry of this group's part. */
+#ifndef HK_TOPK_SOURCE_CUH
+#define HK_TOPK_SOURCE_CUH
+
+#include "topk/group.cuh"
+
+/* Which of the groups that share a row this one is. */
+struct Share {
+    unsigned part, parts;
+};
+
+/* An entry in each thread, or 0 for none. */
+template <typename Entry> struct Held {
+    Entry entry;
+};
+
+template <int THREADS, typename Entry, typename Function> HK_DEVICE void visit(Held<Entry> held, Function function) {
+    if (held.entry) function(held.entry);
+}
+
+/* Entries in shared memory. */
+template <typename Entry> struct NearList {
+    const Entry *entries;
+    uint32_t count;
+};
+
+template <int THREADS, typename Entry, typename Function> HK_DEVICE void visit(NearList<Entry> list, Function function) {
+#pragma unroll 1
+    for (uint32_t i = member<THREADS>(); i < list.count; i += THREADS) function(list.entries[i]);
+}
+
+/* Entries in global memory. */
+template <typename Entry> struct FarList {
+    const Entry *entries;
+    size_t count;
+    Share share;
+};
+
+template <int THREADS, typename Entry, typename Function> HK_DEVICE void visit(FarList<Entry> list, Function function) {
+    enum { LOADS = 32 / sizeof(Entry) };
+    size_t step = (size_t)list.share.parts * THREADS;
+    for (size_t first = list.share.part * THREADS + threadIdx.x; first < list.count; first += LOADS * step) {
+        Entry entries[LOADS];
+#pragma unroll
+        for (int i = 0; i < LOADS; i++) entries[i] = first + i * step < list.count ? list.entries[first + i * step] : 0;
+#pragma unroll
+        for (int i = 0; i < LOADS; i++)
+            if (entries[i]) function(entries[i]);
+    }
+}
+
+/* A lane's part of the stretch of a row that a warp reads at once. Tiles start at cache lines, wherever the row does,
+ * so every load is 16 bytes wide except in the first and the last. */
+template <typename F> struct Tile {
+    static constexpr int VECTOR = 16 / sizeof(typename F::Bits), ITEMS = VECTOR == 2 ? 8 : 16, SIZE = 32 * ITEMS;
+    typename F::Key keys[ITEMS];
+    unsigned present; /* A bit for each item that is within the row. */
+    int64_t start;    /* Below 0 in the first tile of a row that is not aligned. */
+};
+
+template <typename F> HK_DEVICE size_t index_of(const Tile<F> &tile, int item) {
+    constexpr int VECTOR = Tile<F>::VECTOR;
+    return (size_t)tile.start + lane() * VECTOR + (item / VECTOR * 32 * VECTOR + item % VECTOR);
+}
+
+template <typename F> HK_DEVICE void load_tile(const Call &call, const Row<F> &row, Tile<F> *tile) {
+    typedef typename F::Bits Bits;
+    constexpr int VECTOR = Tile<F>::VECTOR, ITEMS = Tile<F>::ITEMS;
+    if (tile->start >= 0 && (size_t)tile->start + Tile<F>::SIZE <= row.length) {
+        uint4 vectors[ITEMS / VECTOR];
+        Bits bits[ITEMS];
+#pragma unroll
+        for (int i = 0; i < ITEMS / VECTOR; i++)
+            vectors[i] = __ldg((const uint4 *)(row.values + index_of(*tile, i * VECTOR)));
+        memcpy(bits, vectors, sizeof bits);
+#pragma unroll
+        for (int i = 0; i < ITEMS; i++) tile->keys[i] = key_of(call.order, bits[i]);
+        tile->present = (1u << ITEMS) - 1;
+        return;
+    }
+    tile->present = 0;
+#pragma unroll
+    for (int i = 0; i < ITEMS; i++) {
+        bool present = index_of(*tile, i) < row.length;
+        tile->keys[i] = key_of(call.order, present ? __ldg(row.values + index_of(*tile, i)) : (Bits)0);
+        tile->present |= (unsigned)present << i;
+    }
+}
+
+/* The groups take turns, so that each gets its share of a row whose best elements lie together. */
+template <int THREADS, typename F, typename Function>
+HK_DEVICE void visit_tiles(const Call &call, const Row<F> &row, Share share, Function function) {
+    constexpr int WARPS = THREADS / 32, SIZE = Tile<F>::SIZE;
+    int64_t skew = (uintptr_t)row.values % 128 / sizeof *row.values;
+    Tile<F> tile;
+    tile.start = (share.part * WARPS + threadIdx.x / 32) * SIZE - skew;
+    for (; tile.start < (int64_t)row.length; tile.start += share.parts * WARPS * SIZE) {
+        load_tile(call, row, &tile);
+        function(tile);
+    }
+}
+
+/* The input itself. */
+template <typename F> struct WholeRow {
+    const Call &call;
+    const Row<F> &row;
+    Share share;
+};
+
+template <int THREADS, typename F, typename Function> HK_DEVICE void visit(WholeRow<F> whole, Function function) {
+    visit_tiles<THREADS>(whole.call, whole.row, whole.share, [&](const Tile<F> &tile) {
+#pragma unroll
+        for (int i = 0; i < Tile<F>::ITEMS; i++)
+            if (tile.present >> i & 1) function(entry_of<F>(whole.call, tile.keys[i], index_of(tile, i)));
+    });
+}
+
+#endif

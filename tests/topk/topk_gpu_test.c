@@ -1,0 +1,112 @@
+/* Top-k keeps to its stream: it never waits, shares no scratch, and can be replayed from a graph. */
+#include "reference.h"
+
+enum { ROWS = 3, LENGTH = 540000 }; /* Long enough for the kernel that needs scratch. */
+
+typedef struct {
+    trial trial;
+    size_t bytes;
+    void *input, *in, *values;
+    int64_t *indices;
+} arrays;
+
+static arrays arrays_for(trial t) {
+    arrays a = {.trial = t};
+    a.input = trial_input(&t, &a.bytes);
+    a.in = test_upload(a.input, a.bytes);
+    a.values = test_upload(NULL, t.rows * t.k * sizeof(float));
+    a.indices = test_upload(NULL, t.rows * t.k * sizeof *a.indices);
+    return a;
+}
+
+static hk_status call(const arrays *a, hk_topk_options options, hk_stream stream) {
+    options.size = sizeof options;
+    return hk_topk(a->in, HK_FLOAT32, a->trial.rows, a->trial.length, a->trial.k, a->values, a->indices, &options, stream);
+}
+
+static void check(const arrays *a) { trial_check(&a->trial, a->input, a->values, a->indices); }
+
+static void release(const arrays *a) {
+    free(a->input);
+    test_release(a->in);
+    test_release(a->values);
+    test_release(a->indices);
+}
+
+static void a_graph_follows_its_lengths(void **unused) {
+    const int64_t replays[][ROWS] = {{LENGTH, 7, 0}, {-1, 9000, 300}, {5, 100, LENGTH + 1}};
+    arrays a = arrays_for((trial){HK_FLOAT32, ROWS, LENGTH, .k = 300});
+    arrays larger = arrays_for((trial){HK_FLOAT32, 1, 8 * LENGTH, .k = LENGTH});
+    int64_t *lengths = test_upload(NULL, sizeof replays[0]);
+    test_gpu.capture_begin(test_queue.stream);
+    assert_status(call(&a, (hk_topk_options){.lengths = replays[0]}, test_queue.stream), HK_EINVAL);
+    assert_ok(call(&a, (hk_topk_options){.lengths = lengths}, test_queue.stream));
+    void *graph = test_gpu.capture_end(test_queue.stream);
+    for (size_t i = 0; i < HK_COUNT(replays); i++) {
+        assert_ok(hk_runtime_of(test_queue.device)->copy(test_queue, lengths, replays[i], sizeof replays[i]));
+        test_gpu.graph_launch(graph, test_queue.stream);
+        assert_ok(call(&larger, (hk_topk_options){0}, test_queue.stream));
+        a.trial.options.lengths = replays[i];
+        check(&a);
+    }
+    test_gpu.graph_destroy(graph);
+    test_release(lengths);
+    release(&a);
+    release(&larger);
+}
+
+static void calls_are_queued_behind_their_input(void **unused) {
+    arrays a = arrays_for((trial){HK_FLOAT32, 1, LENGTH, .k = 5000});
+    const hk_runtime *runtime = hk_runtime_of(test_queue.device);
+    void *source = test_upload(a.input, a.bytes);
+    assert_ok(runtime->fill(test_queue, a.in, 0, a.bytes));
+    assert_ok(call(&a, (hk_topk_options){0}, test_queue.stream)); /* Loading a kernel may wait. */
+    test_gpu.stall(test_queue.stream, 100);
+    assert_ok(runtime->copy(test_queue, a.in, source, a.bytes));
+    assert_ok(call(&a, (hk_topk_options){0}, test_queue.stream));
+    assert_false(test_gpu.is_idle(test_queue.stream));
+    check(&a);
+    test_release(source);
+    release(&a);
+}
+
+static void streams_share_no_scratch(void **unused) {
+    const hk_runtime *runtime = hk_runtime_of(test_queue.device);
+    hk_stream streams[2];
+    arrays a[2];
+    for (size_t i = 0; i < 2; i++) {
+        assert_ok(runtime->stream_create(&streams[i]));
+        a[i] = arrays_for((trial){HK_FLOAT32, 1, LENGTH, .k = 20000, .seed = i});
+    }
+    for (size_t i = 0; i < 2; i++) test_gpu.stall(streams[i], 10);
+    for (size_t i = 0; i < 40; i++) assert_ok(call(&a[i % 2], (hk_topk_options){0}, streams[i % 2]));
+    for (size_t i = 0; i < 2; i++) {
+        assert_ok(hk_sync(test_queue.device, streams[i]));
+        check(&a[i]);
+        release(&a[i]);
+        runtime->stream_destroy(streams[i]);
+    }
+}
+
+static void misplaced_arrays_and_small_scratch_are_refused(void **unused) {
+    arrays a = arrays_for((trial){HK_FLOAT32, 1, LENGTH, .k = 1});
+    float on_host;
+    assert_status(hk_topk(a.in, HK_FLOAT32, 1, LENGTH, 1, &on_host, NULL, NULL, test_queue.stream), HK_EINVAL);
+    size_t bytes;
+    assert_ok(hk_topk_scratch_bytes(test_queue.device, HK_FLOAT32, 1, LENGTH, 1, NULL, &bytes));
+    void *scratch = test_upload(NULL, bytes);
+    assert_status(call(&a, (hk_topk_options){.scratch = scratch, .scratch_bytes = bytes - 1}, test_queue.stream), HK_ESPACE);
+    test_release(scratch);
+    release(&a);
+}
+
+int main(void) {
+    test_start_on_gpu();
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_graph_follows_its_lengths),
+        cmocka_unit_test(calls_are_queued_behind_their_input),
+        cmocka_unit_test(streams_share_no_scratch),
+        cmocka_unit_test(misplaced_arrays_and_small_scratch_are_refused),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
