@@ -37,6 +37,8 @@ static Plan plan_for(int device, const hk_topk_job *job) {
     int index_bits = with_format(*job, [](auto format) { return decltype(format)::INDEX_BITS; });
     call->index_shift = index_bits - (64 - __builtin_clzll(job->length | 1));
     call->index_unit = (size_t)1 << call->index_shift;
+    bool nan_is_worst = job->order.flip & job->order.magnitude;
+    call->last_in_order = nan_is_worst ? job->order.magnitude : job->padding;
     call->ranked = job->sorted && job->k <= RANKED_K;
     call->fault = hk_device_fault_word(device);
     plan.first_medium = first_medium_length(gpu, *call);

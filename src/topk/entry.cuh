@@ -15,6 +15,7 @@ enum { RANKED_K = 128 };
 struct Call : hk_topk_job {
     int index_shift;          /* See Format. */
     size_t index_unit;        /* 1 << index_shift */
+    uint64_t last_in_order;   /* The bits of a number that no other is worse than. */
     bool ranked;              /* Sorted, with k up to RANKED_K. */
     void *unsorted;           /* If set, results go here as entries, for the sort. */
     size_t shortest, longest; /* The lengths of the rows that this launch takes. */
@@ -42,6 +43,19 @@ template <typename Function> static auto with_format(const hk_topk_job &job, Fun
     return job.length <= UINT32_MAX ? function(Format<uint32_t, uint64_t>()) : function(Format<uint32_t, uint128>());
 }
 
+/* Keeps the compiler from working out a value anew under each guard of an unrolled loop, which costs it a branch each. */
+template <typename T> HK_DEVICE T computed_once(T value) {
+    if constexpr (sizeof value == 4)
+        asm("" : "+r"(value));
+    else
+        asm("" : "+l"(value));
+    return value;
+}
+
+template <typename T> HK_DEVICE T *shared_once(T *address) {
+    return (T *)__cvta_shared_to_generic(computed_once((uint32_t)__cvta_generic_to_shared(address)));
+}
+
 HK_DEVICE uint32_t key_of(const hk_order &order, uint8_t bits) { return hk_key8(order, bits); }
 HK_DEVICE uint32_t key_of(const hk_order &order, uint16_t bits) { return hk_key16(order, bits); }
 HK_DEVICE uint64_t key_of(const hk_order &order, uint64_t bits) { return hk_key64(order, bits); }
@@ -52,9 +66,15 @@ HK_DEVICE uint32_t key_of(const hk_order &order, uint32_t bits) {
     return bits ^ ((uint32_t)((int32_t)bits >> 31) & (uint32_t)order.magnitude) ^ (uint32_t)order.flip;
 }
 
-template <typename F> HK_DEVICE typename F::Entry entry_of(const Call &call, typename F::Key key, size_t index) {
-    typedef typename F::Index Index;
-    return (typename F::Entry)key << F::INDEX_BITS | (Index)(F::INDEX_MASK - (Index)index * (Index)call.index_unit);
+/* The low field of an entry. */
+template <typename F> HK_DEVICE typename F::Index place_of(const Call &call, size_t index) {
+    return computed_once(F::INDEX_MASK - (typename F::Index)index * (typename F::Index)call.index_unit);
+}
+
+/* The entry of the element `distance` past a place. */
+template <typename F>
+HK_DEVICE typename F::Entry entry_of(const Call &call, typename F::Key key, typename F::Index place, int distance) {
+    return (typename F::Entry)key << F::INDEX_BITS | (place - distance * (typename F::Index)call.index_unit);
 }
 
 template <typename F> HK_DEVICE typename F::Key key_in(typename F::Entry entry) {

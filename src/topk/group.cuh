@@ -39,6 +39,7 @@ template <typename T> HK_DEVICE T warp_min(T value) { return ~warp_max<T>(~value
 /* The nth largest of the lanes' different values, or `least`, which no value is below, if there are fewer. */
 template <typename T> HK_DEVICE T warp_nth(T value, unsigned n, T least) {
     T best = warp_max(value);
+#pragma unroll 1
     for (; n > 1; n--) {
         if (value == best) value = least;
         best = warp_max(value);
@@ -46,12 +47,23 @@ template <typename T> HK_DEVICE T warp_nth(T value, unsigned n, T least) {
     return best;
 }
 
-template <typename T> HK_DEVICE T warp_running_sum(T value) {
+HK_DEVICE uint64_t warp_running_sum(uint64_t value) {
 #pragma unroll
     for (unsigned distance = 1; distance < 32; distance *= 2) {
-        T earlier = __shfl_up_sync(HK_ALL_LANES, value, distance);
+        uint64_t earlier = __shfl_up_sync(HK_ALL_LANES, value, distance);
         if (lane() >= distance) value += earlier;
     }
+    return value;
+}
+
+/* Half the instructions: the shuffle itself says whether there is such a lane. */
+HK_DEVICE uint32_t warp_running_sum(uint32_t value) {
+#pragma unroll
+    for (unsigned distance = 1; distance < 32; distance *= 2)
+        asm volatile("{ .reg .u32 earlier; .reg .pred exists; shfl.sync.up.b32 earlier|exists, %0, %1, 0, -1;"
+                     "@exists add.u32 %0, %0, earlier; }"
+                     : "+r"(value)
+                     : "r"(distance));
     return value;
 }
 

@@ -21,7 +21,7 @@ HK_DEVICE typename F::Entry draw_samples(const Call &call, const Row<F> &row, ui
 #pragma unroll 2
     for (uint32_t i = share.part * THREADS + threadIdx.x; i < samples; i += share.parts * THREADS) {
         size_t index = hk_mul_high(hk_mix(i + HK_GOLDEN), row.length);
-        best = larger(best, entry_of<F>(call, key_of(call.order, __ldg(row.values + index)), index));
+        best = larger(best, entry_of<F>(call, key_of(call.order, __ldg(row.values + index)), place_of<F>(call, index), 0));
     }
     return best;
 }
@@ -61,9 +61,10 @@ HK_DEVICE void collect(const Call &call, const Row<F> &row, Share share, typenam
         if (!__any_sync(HK_ALL_LANES, hits)) return;
         typename F::Entry *room = reserve((uint32_t)__popc(hits));
         if (!room) return;
+        typename F::Index place = place_of<F>(call, first_index(tile));
 #pragma unroll
         for (int i = 0; i < Tile<F>::ITEMS; i++)
-            if (hits >> i & 1) *room++ = entry_of<F>(call, tile.keys[i], index_of(tile, i));
+            if (hits >> i & 1) *room++ = entry_of<F>(call, tile.keys[i], place, distance_to<F>(i));
     });
 }
 

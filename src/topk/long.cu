@@ -234,7 +234,7 @@ template <typename F>
 static __global__ void __launch_bounds__(THREADS, 1)
     long_kernel(const __grid_constant__ Call call, const __grid_constant__ Layout<typename F::Entry> layout) {
     extern __shared__ uint4 memory[];
-    Long<F> *shared = (Long<F> *)memory;
+    Long<F> *shared = shared_once((Long<F> *)memory);
     Team<typename F::Entry> team = join_team(call, layout, shared);
     Row<F> row = {};
     uint32_t samples = 0;

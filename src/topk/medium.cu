@@ -91,7 +91,7 @@ static __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE)
          number += step) {
         Row<F> row = row_at<F>(call, number);
         pad(call, row, share.part * THREADS + threadIdx.x, share.parts * THREADS);
-        if (row.take) select_medium(call, row, (Medium<F> *)memory, sampling, share);
+        if (row.take) select_medium(call, row, shared_once((Medium<F> *)memory), sampling, share);
         __syncthreads();
     }
 }

@@ -31,24 +31,28 @@ HK_DEVICE void select_short(const Call &call, const Row<F> &row, Short<F, THREAD
     typedef typename F::Key Key;
     constexpr int ITEMS = Short<F, THREADS>::ITEMS;
     const uint32_t me = member<THREADS>(), length = (uint32_t)row.length, take = (uint32_t)row.take;
+    const typename F::Bits *mine = computed_once(row.values + me);
     typename F::Bits bits[ITEMS];
     Key keys[ITEMS], best = 0;
-    unsigned present = (1u << (length + THREADS - 1 - me) / THREADS) - 1, hits = 0;
+    unsigned held = (length + THREADS - 1 - me) / THREADS, hits = 0;
 #pragma unroll
-    for (int i = 0; i < ITEMS; i++) bits[i] = present >> i & 1 ? __ldg(row.values + me + i * THREADS) : 0;
+    for (int i = 0; i < ITEMS; i++) bits[i] = i < held ? __ldg(mine + i * THREADS) : (typename F::Bits)call.last_in_order;
 #pragma unroll
-    for (int i = 0; i < ITEMS; i++) best = larger(best, keys[i] = present >> i & 1 ? key_of(call.order, bits[i]) : 0);
+    for (int i = 0; i < ITEMS; i++) best = larger(best, keys[i] = key_of(call.order, bits[i]));
 
     Key bar = sure_threshold(shared, best, take);
 #pragma unroll
     for (int i = 0; i < ITEMS; i++)
         if (keys[i] >= bar) hits |= 1u << i;
-    hits &= present;
-    uint32_t end = warp_running_sum<uint32_t>(__popc(hits)), count = __shfl_sync(HK_ALL_LANES, end, 31);
-    if (THREADS > 32) end += __shfl_sync(HK_ALL_LANES, lane() == 0 ? atomicAdd(&shared->count, count) : 0, 0);
+    hits &= (1u << held) - 1;
+    uint32_t start = warp_running_sum((uint32_t)__popc(hits)), count = __shfl_sync(HK_ALL_LANES, start, 31);
+    start -= __popc(hits);
+    if (THREADS > 32) start += __shfl_sync(HK_ALL_LANES, lane() == 0 ? atomicAdd(&shared->count, count) : 0, 0);
+    typename F::Entry *room = shared_once(shared->list + start);
+    typename F::Index place = place_of<F>(call, me);
 #pragma unroll
     for (int i = 0; i < ITEMS; i++)
-        if (hits >> i & 1) shared->list[--end] = entry_of<F>(call, keys[i], me + i * THREADS);
+        if (hits >> i & 1) *room++ = entry_of<F>(call, keys[i], place, i * THREADS);
     group_sync<THREADS>();
 
     NearList<typename F::Entry> list = {shared->list, THREADS == 32 ? count : shared->count};
@@ -58,19 +62,25 @@ HK_DEVICE void select_short(const Call &call, const Row<F> &row, Short<F, THREAD
         select(call, row, &shared->space, list, list.count, take);
 }
 
-template <typename F, int THREADS>
+/* Finding a ragged row takes as many instructions as a fifth of the work on it, so dense rows have their own kernel. */
+template <typename F, int THREADS, bool RAGGED>
 static __global__ void __launch_bounds__(THREADS *Short<F, THREADS>::GROUPS, 1280 / (THREADS * Short<F, THREADS>::GROUPS))
     short_kernel(const __grid_constant__ Call call) {
     constexpr int GROUPS = Short<F, THREADS>::GROUPS;
     __shared__ Short<F, THREADS> shared[GROUPS];
-    size_t group = GROUPS == 1 ? 0 : threadIdx.x / THREADS, step = (size_t)gridDim.x * GROUPS;
-    for (size_t number = blockIdx.x * GROUPS + group; (number = next_row(call, number, step, call.longest)) < call.rows;
-         number += step) {
+    /* The shuffle tells the compiler that a warp stays together. */
+    unsigned group = GROUPS == 1 ? 0 : __shfl_sync(HK_ALL_LANES, threadIdx.x / THREADS, 0);
+    size_t number = (size_t)blockIdx.x * GROUPS + group;
+    if constexpr (!RAGGED) {
+        const typename F::Bits *values = (const typename F::Bits *)call.in + number * call.stride;
+        if (number < call.rows) select_short(call, Row<F>{values, call.length, call.k, number * call.k}, shared_once(&shared[group]));
+    } else {
+    for (size_t step = (size_t)gridDim.x * GROUPS; (number = next_row(call, number, step, call.longest)) < call.rows; number += step) {
         Row<F> row = row_at<F>(call, number);
         pad(call, row, member<THREADS>(), THREADS);
-        if (row.take) select_short(call, row, &shared[group]);
+        if (row.take) select_short(call, row, shared_once(&shared[group]));
         group_sync<THREADS>();
-    }
+    }}
 }
 
 /* Launches for the rows that this size of group can hold, if there may be any, and takes them off the call. */
@@ -81,8 +91,11 @@ template <typename F, int THREADS> static hk_status launch(hk_queue queue, Call 
     if (call.shortest > call.longest) return HK_OK;
     rest->shortest = call.longest + 1;
     size_t most = (size_t)MOST_BLOCKS * hk_cuda_limits_of(queue.device)->multiprocessors;
-    unsigned blocks = (unsigned)hk_min(hk_ceil_div(call.rows, GROUPS), most);
-    short_kernel<F, THREADS><<<blocks, THREADS * GROUPS, 0, hk_cuda_stream(queue)>>>(call);
+    size_t blocks = hk_ceil_div(call.rows, GROUPS);
+    if (hk_topk_is_ragged(&call) || blocks > INT32_MAX)
+        short_kernel<F, THREADS, true><<<(unsigned)hk_min(blocks, most), THREADS * GROUPS, 0, hk_cuda_stream(queue)>>>(call);
+    else
+        short_kernel<F, THREADS, false><<<(unsigned)blocks, THREADS * GROUPS, 0, hk_cuda_stream(queue)>>>(call);
     return hk_cuda_launched();
 }
 

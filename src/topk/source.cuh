@@ -58,33 +58,41 @@ template <typename F> struct Tile {
     int64_t start;    /* Below 0 in the first tile of a row that is not aligned. */
 };
 
-template <typename F> HK_DEVICE size_t index_of(const Tile<F> &tile, int item) {
-    constexpr int VECTOR = Tile<F>::VECTOR;
-    return (size_t)tile.start + lane() * VECTOR + (item / VECTOR * 32 * VECTOR + item % VECTOR);
+template <typename F> HK_DEVICE int distance_to(int item) {
+    return item / Tile<F>::VECTOR * 32 * Tile<F>::VECTOR + item % Tile<F>::VECTOR;
+}
+
+template <typename F> HK_DEVICE size_t first_index(const Tile<F> &tile) {
+    return (size_t)tile.start + lane() * Tile<F>::VECTOR;
 }
 
 template <typename F> HK_DEVICE void load_tile(const Call &call, const Row<F> &row, Tile<F> *tile) {
     typedef typename F::Bits Bits;
-    constexpr int VECTOR = Tile<F>::VECTOR, ITEMS = Tile<F>::ITEMS;
-    if (tile->start >= 0 && (size_t)tile->start + Tile<F>::SIZE <= row.length) {
+    constexpr int VECTOR = Tile<F>::VECTOR, ITEMS = Tile<F>::ITEMS, SIZE = Tile<F>::SIZE;
+    const Bits *mine = computed_once(row.values + first_index(*tile));
+    int64_t left = (int64_t)row.length - tile->start;
+    if (tile->start >= 0 && left >= SIZE) {
         uint4 vectors[ITEMS / VECTOR];
         Bits bits[ITEMS];
 #pragma unroll
-        for (int i = 0; i < ITEMS / VECTOR; i++)
-            vectors[i] = __ldg((const uint4 *)(row.values + index_of(*tile, i * VECTOR)));
+        for (int i = 0; i < ITEMS / VECTOR; i++) vectors[i] = __ldg((const uint4 *)mine + 32 * i);
         memcpy(bits, vectors, sizeof bits);
 #pragma unroll
-        for (int i = 0; i < ITEMS; i++) tile->keys[i] = key_of(call.order, bits[i]);
+        for (int i = 0; i < ITEMS; i++) tile->keys[i] = bits[i];
         tile->present = (1u << ITEMS) - 1;
-        return;
-    }
-    tile->present = 0;
+    } else {
+        unsigned skipped = tile->start < 0 ? (unsigned)-tile->start : 0, place = lane() * VECTOR - skipped;
+        unsigned count = (unsigned)smaller<int64_t>(left, SIZE) - skipped;
+        tile->present = 0;
 #pragma unroll
-    for (int i = 0; i < ITEMS; i++) {
-        bool present = index_of(*tile, i) < row.length;
-        tile->keys[i] = key_of(call.order, present ? __ldg(row.values + index_of(*tile, i)) : (Bits)0);
-        tile->present |= (unsigned)present << i;
+        for (int i = 0; i < ITEMS; i++) {
+            bool present = place + distance_to<F>(i) < count;
+            tile->keys[i] = present ? __ldg(mine + distance_to<F>(i)) : 0;
+            tile->present |= (unsigned)present << i;
+        }
     }
+#pragma unroll
+    for (int i = 0; i < ITEMS; i++) tile->keys[i] = key_of(call.order, (Bits)tile->keys[i]);
 }
 
 /* The groups take turns, so that each gets its share of a row whose best elements lie together. */
@@ -109,9 +117,10 @@ template <typename F> struct WholeRow {
 
 template <int THREADS, typename F, typename Function> HK_DEVICE void visit(WholeRow<F> whole, Function function) {
     visit_tiles<THREADS>(whole.call, whole.row, whole.share, [&](const Tile<F> &tile) {
+        typename F::Index place = place_of<F>(whole.call, first_index(tile));
 #pragma unroll
         for (int i = 0; i < Tile<F>::ITEMS; i++)
-            if (tile.present >> i & 1) function(entry_of<F>(whole.call, tile.keys[i], index_of(tile, i)));
+            if (tile.present >> i & 1) function(entry_of<F>(whole.call, tile.keys[i], place, distance_to<F>(i)));
     });
 }
 
