@@ -73,13 +73,14 @@ template <typename Call> static void measure(const char *name, size_t length, si
 
 static auto any_order(void) {
     using namespace cuda::execution;
-    return cuda::std::execution::env{require(determinism::not_guaranteed, tie_break::unspecified, output_ordering::unsorted)};
+    return cuda::std::execution::env{
+        require(determinism::not_guaranteed, tie_break::unspecified, output_ordering::unsorted)};
 }
 
 static void one_row(const char *name, int length, int k) {
     measure(name, length, k, [&](void *scratch, size_t &bytes) {
-        return cub::DeviceTopK::MaxPairs(scratch, bytes, data, values, cuda::counting_iterator<int64_t>(0), indices, length,
-                                         k, any_order());
+        return cub::DeviceTopK::MaxPairs(scratch, bytes, data, values, cuda::counting_iterator<int64_t>(0), indices,
+                                         length, k, any_order());
     });
 }
 
@@ -89,9 +90,10 @@ template <typename T> static auto rows_of(T *array, int stride) {
 
 template <int LENGTH, int K> static void batch(const char *name, int64_t rows) {
     measure(name, LENGTH, K, [&](void *scratch, size_t &bytes) {
-        return cub::DeviceBatchedTopK::MaxPairs(
-            scratch, bytes, rows_of(data, LENGTH), rows_of(values, K), cuda::make_constant_iterator(cuda::counting_iterator<int>(0)),
-            rows_of(indices, K), cuda::args::constant<LENGTH>{}, cuda::args::constant<K>{}, rows, any_order());
+        return cub::DeviceBatchedTopK::MaxPairs(scratch, bytes, rows_of(data, LENGTH), rows_of(values, K),
+                                                cuda::make_constant_iterator(cuda::counting_iterator<int>(0)),
+                                                rows_of(indices, K), cuda::args::constant<LENGTH>{},
+                                                cuda::args::constant<K>{}, rows, any_order());
     });
 }
 

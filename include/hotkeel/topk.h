@@ -1,4 +1,4 @@
-/* Exact top-k of arrays. Include <hotkeel.h>.
+/* Exact top-k of arrays and of tables. Include <hotkeel.h>.
  *
  *     float x[] = {3, 2, 3, 2, 1, 1}, best[4];
  *     int64_t where[4];
@@ -52,5 +52,22 @@ HK_API hk_status hk_topk(const void *in, hk_dtype dtype, size_t rows, size_t len
  * which is set. The CPU takes its working memory from the heap, and always answers 0. */
 HK_API hk_status hk_topk_scratch_bytes(int device, hk_dtype dtype, size_t rows, size_t length, size_t k,
                                        const hk_topk_options *options, size_t *bytes);
+
+struct hk_table;
+
+typedef struct {
+    size_t size;   /* sizeof(hk_table_topk_options) */
+    size_t column; /* Which number of a row to go by. */
+    bool smallest;
+} hk_table_topk_options;
+
+/* Copies out a table's best k keys and rows as of one moment, best first. Rows with NaN in the column are skipped, so
+ * there may be fewer. Ties go to the lower key: pairs order by entity, then time, and bytes keys as memcmp does, a
+ * prefix first. Waits, and cannot be captured. Keyed reads go on meanwhile.
+ * *n is the capacity of the outputs on entry, for which k is always enough, and the number of results on return.
+ * HK_ESPACE: *n or an hk_bytes was too small; each now says what it needs, and no array was written.
+ * HK_EINVAL: the table has bytes rows, or no such column. */
+HK_API hk_status hk_table_topk(struct hk_table *table, size_t k, void *keys, void *rows, size_t *n,
+                               const hk_table_topk_options *options, hk_stream stream);
 
 #endif

@@ -8,6 +8,7 @@ from hotkeel._arrays import sync
 from hotkeel._core import Error
 from hotkeel._pairs import pairs
 from hotkeel._table import Table, load
+from hotkeel._topk import topk
 
 __version__ = _core.VERSION
 
@@ -17,4 +18,5 @@ __all__ = [
     "load",
     "pairs",
     "sync",
+    "topk",
 ]

@@ -198,6 +198,36 @@ class Table:
         """
         return _core.items(self._handle, None if like is None else take(like, "like"))
 
+    def topk(
+        self,
+        k: int,
+        column: int | str = 0,
+        largest: bool = True,
+        lo: object = None,
+        hi: object = None,
+        *,
+        like: ArrayLike = None,
+    ) -> tuple[AnyArray, AnyArray]:
+        """Gives `keys, rows`: the best `k` by one column, best first, as of one moment. There may be fewer.
+
+        Ties go to the lower key, and rows with NaN in the column are skipped.
+
+        Args:
+            k: How many.
+            column: Its number or its name.
+            largest: False for the smallest.
+            lo: Only for an ordered table, as is `hi`.
+            like: As for `items`.
+        """
+        if lo is not None or hi is not None:
+            raise ValueError("lo or hi is given; expected None, since a hash table has no ranges")
+        if isinstance(column, str):
+            if not self._columns:
+                raise ValueError(f"column is {column!r}; expected a number, since the table's columns have no names")
+            column = _arguments.choice(column, "column", self._columns)
+        k, column = _arguments.count(k, "k"), _arguments.count(column, "column")
+        return _core.table_topk(self._handle, k, column, not largest, None if like is None else take(like, "like"))
+
     def entity_names(self, ids: ArrayLike) -> list[str | None]:
         """Gives the text behind each entity of a "text" key column, or None if the table was never given it."""
         on_host = host_copy(take(ids, "ids", "int64", _core.KEYS))

@@ -111,6 +111,11 @@ hkpy_array *hkpy_take_keys(const hkpy_table *table, PyObject *value, const char 
 hkpy_array *hkpy_empty_keys(const hkpy_table *table, const hkpy_array *like, size_t count);
 hkpy_array *hkpy_empty_rows(const hkpy_table *table, const hkpy_array *like, size_t count);
 
+/* Gives `keys, rows` from a call that takes its capacities as hk_table_items does, and has at most `most` results. */
+typedef hk_status hkpy_query(const void *context, hk_table *table, void *keys, void *rows, size_t *n, hk_stream stream);
+PyObject *hkpy_query_items(hkpy_table *table, const hkpy_array *like, size_t most, hkpy_query *query,
+                           const void *context);
+
 /* ---- Calls into the library ---- */
 
 typedef struct {

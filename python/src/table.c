@@ -174,7 +174,8 @@ static bool reserve_at_least(hkpy_array *array, size_t bytes) {
 }
 
 /* Gives NULL with no exception, and larger sizes, if those were too small. */
-static PyObject *try_items(hkpy_table *table, const hkpy_array *like, item_sizes *sizes) {
+static PyObject *try_items(hkpy_table *table, const hkpy_array *like, item_sizes *sizes, hkpy_query *query,
+                           const void *context) {
     hkpy_array *keys = hkpy_empty_keys(table, like, sizes->keys);
     hkpy_array *rows = keys ? hkpy_empty_rows(table, like, sizes->keys) : NULL;
     PyObject *result = NULL;
@@ -182,7 +183,7 @@ static PyObject *try_items(hkpy_table *table, const hkpy_array *like, item_sizes
     if (rows && reserve_at_least(keys, sizes->key_bytes) && reserve_at_least(rows, sizes->row_bytes) &&
         HKPY_BEGIN(&call, table, keys, rows)) {
         size_t n = sizes->keys;
-        hk_status status = hk_table_items(table->table, keys->data, rows->data, &n, call.stream);
+        hk_status status = query(context, table->table, keys->data, rows->data, &n, call.stream);
         if (hkpy_end(&call, status == HK_ESPACE ? HK_OK : status) && status == HK_OK && n <= sizes->keys) {
             hkpy_shorten(keys, n);
             hkpy_shorten(rows, n);
@@ -196,18 +197,29 @@ static PyObject *try_items(hkpy_table *table, const hkpy_array *like, item_sizes
     return result;
 }
 
+PyObject *hkpy_query_items(hkpy_table *table, const hkpy_array *like, size_t most, hkpy_query *query,
+                           const void *context) {
+    size_t stored = 0;
+    hkpy_call call;
+    if (!HKPY_BEGIN(&call, table, like) ||
+        !hkpy_end(&call, hk_table_items(table->table, NULL, NULL, &stored, call.stream)))
+        return NULL;
+    item_sizes sizes = {.keys = hk_min(stored, most)};
+    PyObject *result = NULL;
+    while (!result && !PyErr_Occurred()) result = try_items(table, like, &sizes, query, context);
+    return result;
+}
+
+static hk_status all_items(const void *Py_UNUSED(context), hk_table *table, void *keys, void *rows, size_t *n,
+                           hk_stream stream) {
+    return hk_table_items(table, keys, rows, n, stream);
+}
+
 static PyObject *items(PyObject *Py_UNUSED(module), PyObject *args) {
     hkpy_table *table;
     hkpy_array *like;
-    item_sizes sizes = {0};
-    hkpy_call call;
-    if (!PyArg_ParseTuple(args, "O&O&", hkpy_parse_table, &table, hkpy_parse_array, &like) ||
-        !HKPY_BEGIN(&call, table, like) ||
-        !hkpy_end(&call, hk_table_items(table->table, NULL, NULL, &sizes.keys, call.stream)))
-        return NULL;
-    PyObject *result = NULL;
-    while (!result && !PyErr_Occurred()) result = try_items(table, like, &sizes);
-    return result;
+    if (!PyArg_ParseTuple(args, "O&O&", hkpy_parse_table, &table, hkpy_parse_array, &like)) return NULL;
+    return hkpy_query_items(table, like, SIZE_MAX, all_items, NULL);
 }
 
 static PyObject *reserve(PyObject *Py_UNUSED(module), PyObject *args) {

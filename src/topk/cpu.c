@@ -65,7 +65,8 @@ static threshold guess_threshold(const row_work *row) {
     if (rank > samples) return EVERYTHING;
     hk_topk_list list = row->list;
     for (size_t i = 0; i < samples; i++) list.indices[i] = i * spacing + hk_mul_high(hk_mix(i + HK_GOLDEN), spacing);
-    for (size_t i = 0; i < samples; i++) list.keys[i] = hk_key_at(job->order, job->width, row->values, list.indices[i]);
+    for (size_t i = 0; i < samples; i++)
+        list.keys[i] = hk_order_at(job->order, job->width, row->values, list.indices[i]);
     list.count = samples;
     uint64_t key = row->call->ops->keep_best(&list, rank);
     while (list.keys[rank - 1] != key) rank--;
@@ -154,15 +155,17 @@ static void select_whole_rows(void *context, size_t thread) {
 }
 
 static size_t parts_for(const hk_topk_job *job, size_t length) {
-    return hk_min(hk_thread_count(), job->method.path == HK_TOPK_TEAMS ? length : length / THREAD_ELEMENTS);
+    size_t worth = job->method.path == HK_TOPK_TEAMS ? length : length / THREAD_ELEMENTS;
+    return hk_max(hk_min(hk_thread_count(), worth), 1);
 }
 
 static size_t shared_length(const hk_topk_job *job) {
-    if (job->method.path == HK_TOPK_BLOCKS || hk_thread_count() == 1) return SIZE_MAX;
+    size_t threads = hk_thread_count();
+    if (job->method.path == HK_TOPK_BLOCKS || threads <= 1) return SIZE_MAX;
     if (job->method.path == HK_TOPK_TEAMS) return 1;
     size_t total = 0;
     for (size_t number = 0; number < job->rows; number++) total += hk_topk_span_of(job, number).length;
-    return hk_max(2 * THREAD_ELEMENTS, total / hk_thread_count() + 1);
+    return hk_max(2 * THREAD_ELEMENTS, total / threads + 1);
 }
 
 static hk_status run(hk_queue queue, const hk_topk_job *job, void *scratch) {
@@ -180,7 +183,7 @@ static hk_status run(hk_queue queue, const hk_topk_job *job, void *scratch) {
         }
     }
     call.threads = hk_min(hk_min(hk_thread_count(), whole_rows), hk_ceil_div(whole_work, THREAD_ELEMENTS));
-    call.batch = hk_ceil_div(BATCH_ELEMENTS, 1 + whole_work / job->rows);
+    call.batch = hk_ceil_div(BATCH_ELEMENTS, 1 + whole_work / hk_max(whole_rows, 1));
     capacity = hk_max(capacity, call.threads * list_capacity(call.longest_whole, job->k, 1));
     HK_TRY(hk_malloc(capacity, 4 * sizeof *call.memory, &call.memory));
 

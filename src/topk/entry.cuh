@@ -43,7 +43,8 @@ template <typename Function> static auto with_format(const hk_topk_job &job, Fun
     return job.length <= UINT32_MAX ? function(Format<uint32_t, uint64_t>()) : function(Format<uint32_t, uint128>());
 }
 
-/* Keeps the compiler from working out a value anew under each guard of an unrolled loop, which costs it a branch each. */
+/* Keeps the compiler from working out a value anew under each guard of an unrolled loop, which costs it a branch each.
+ */
 template <typename T> HK_DEVICE T computed_once(T value) {
     if constexpr (sizeof value == 4)
         asm("" : "+r"(value));
@@ -56,11 +57,11 @@ template <typename T> HK_DEVICE T *shared_once(T *address) {
     return (T *)__cvta_shared_to_generic(computed_once((uint32_t)__cvta_generic_to_shared(address)));
 }
 
-HK_DEVICE uint32_t key_of(const hk_order &order, uint8_t bits) { return hk_key8(order, bits); }
-HK_DEVICE uint32_t key_of(const hk_order &order, uint16_t bits) { return hk_key16(order, bits); }
-HK_DEVICE uint64_t key_of(const hk_order &order, uint64_t bits) { return hk_key64(order, bits); }
+HK_DEVICE uint32_t key_of(const hk_order &order, uint8_t bits) { return hk_order8(order, bits); }
+HK_DEVICE uint32_t key_of(const hk_order &order, uint16_t bits) { return hk_order16(order, bits); }
+HK_DEVICE uint64_t key_of(const hk_order &order, uint64_t bits) { return hk_order64(order, bits); }
 
-/* hk_key32 in half the instructions: adding 0 turns -0 into +0, and on a GPU every NaN into 0x7fffffff. */
+/* hk_order32 in half the instructions: adding 0 turns -0 into +0, and on a GPU every NaN into 0x7fffffff. */
 HK_DEVICE uint32_t key_of(const hk_order &order, uint32_t bits) {
     if ((uint32_t)order.magnitude) bits = __float_as_uint(__fadd_rn(__uint_as_float(bits), 0));
     return bits ^ ((uint32_t)((int32_t)bits >> 31) & (uint32_t)order.magnitude) ^ (uint32_t)order.flip;
@@ -111,7 +112,8 @@ HK_DEVICE size_t next_row(const Call &call, size_t number, size_t step, size_t l
 }
 
 /* A key gives back its value, except that zeros, and NaNs, share one. */
-template <typename F> HK_DEVICE typename F::Bits value_in(const Call &call, const Row<F> &row, typename F::Entry entry) {
+template <typename F>
+HK_DEVICE typename F::Bits value_in(const Call &call, const Row<F> &row, typename F::Entry entry) {
     typedef typename F::Key Key;
     Key magnitude = (Key)call.order.magnitude, bits = key_in<F>(entry) ^ (Key)call.order.flip;
     if (bits > magnitude) bits ^= magnitude;

@@ -82,9 +82,7 @@ template <int THREADS, typename T> HK_DEVICE T group_sum_before(T value, T *slot
 }
 
 /* Both ends count. */
-template <typename T> struct Range {
-    T low, high;
-};
+template <typename T> struct Range { T low, high; };
 
 template <typename T> HK_DEVICE Range<T> empty_range(void) { return {(T)-1, 0}; }
 

@@ -1,5 +1,6 @@
 /* A threshold from a sample, and the one pass that collects what reaches it. The sample is of entries, at random
- * places, so that neither ties nor the order of the row change how many pass. Callers check the count, and fall back. */
+ * places, so that neither ties nor the order of the row change how many pass. Callers check the count, and fall back.
+ */
 #ifndef HK_TOPK_GUESS_CUH
 #define HK_TOPK_GUESS_CUH
 
@@ -21,7 +22,8 @@ HK_DEVICE typename F::Entry draw_samples(const Call &call, const Row<F> &row, ui
 #pragma unroll 2
     for (uint32_t i = share.part * THREADS + threadIdx.x; i < samples; i += share.parts * THREADS) {
         size_t index = hk_mul_high(hk_mix(i + HK_GOLDEN), row.length);
-        best = larger(best, entry_of<F>(call, key_of(call.order, __ldg(row.values + index)), place_of<F>(call, index), 0));
+        best =
+            larger(best, entry_of<F>(call, key_of(call.order, __ldg(row.values + index)), place_of<F>(call, index), 0));
     }
     return best;
 }

@@ -17,10 +17,10 @@ HK_HD uint64_t pack_flags(const uint8_t *flags) {
 /* Compares at the element's own width, so that a vector holds as many as it can. */
 HK_HD bool passes(hk_order order, size_t width, const void *row, size_t i, uint64_t bar) {
     switch (width) {
-    case 1: return hk_key8(order, ((const uint8_t *)row)[i]) >= (uint8_t)bar;
-    case 2: return hk_key16(order, ((const uint16_t *)row)[i]) >= (uint16_t)bar;
-    case 4: return hk_key32(order, ((const uint32_t *)row)[i]) >= (uint32_t)bar;
-    default: return hk_key64(order, ((const uint64_t *)row)[i]) >= bar;
+    case 1: return hk_order8(order, ((const uint8_t *)row)[i]) >= (uint8_t)bar;
+    case 2: return hk_order16(order, ((const uint16_t *)row)[i]) >= (uint16_t)bar;
+    case 4: return hk_order32(order, ((const uint32_t *)row)[i]) >= (uint32_t)bar;
+    default: return hk_order64(order, ((const uint64_t *)row)[i]) >= bar;
     }
 }
 
@@ -31,7 +31,7 @@ HK_HD size_t collect_width(hk_topk_list *list, hk_order order, size_t width, con
     if (bar == 0) {
         size_t room = hk_min(end - first, list->capacity - count);
         for (size_t i = 0; i < room; i++) {
-            keys[count + i] = hk_key_at(order, width, row, first + i);
+            keys[count + i] = hk_order_at(order, width, row, first + i);
             indices[count + i] = first + i;
         }
         list->count += room;
@@ -48,13 +48,13 @@ HK_HD size_t collect_width(hk_topk_list *list, hk_order order, size_t width, con
         if (!any) continue;
         for (uint64_t mask = pack_flags(flags); mask; mask &= mask - 1) {
             indices[count] = at + (size_t)__builtin_ctzll(mask);
-            keys[count] = hk_key_at(order, width, row, indices[count]);
+            keys[count] = hk_order_at(order, width, row, indices[count]);
             count++;
         }
     }
     for (; at < end && count <= full; at++) {
         indices[count] = at;
-        keys[count] = hk_key_at(order, width, row, at);
+        keys[count] = hk_order_at(order, width, row, at);
         count += keys[count] >= bar;
     }
     list->count = count;
@@ -127,7 +127,8 @@ static uint64_t keep_best(hk_topk_list *list, size_t k) {
 }
 
 static void use_spares(hk_topk_list *list) {
-    *list = (hk_topk_list){list->spare_keys, list->spare_indices, list->keys, list->indices, list->count, list->capacity};
+    *list =
+        (hk_topk_list){list->spare_keys, list->spare_indices, list->keys, list->indices, list->count, list->capacity};
 }
 
 static void sort_by_counting(hk_topk_list *list) {

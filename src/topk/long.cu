@@ -19,7 +19,7 @@ typedef unsigned long long Counter;
 
 /* What a team shares. Its first block zeroes it before the grid's one barrier; team_sync orders the rest. */
 template <typename Entry> struct TeamState {
-    Counter bins[3][BINS]; /* While one is counted into, the last may still be read, and the next is zeroed. */
+    Counter bins[3][BINS];      /* While one is counted into, the last may still be read, and the next is zeroed. */
     Entry finalists[FINALISTS]; /* At first, the samples. */
     Counter collected, emitted;
     uint32_t gathered, arrivals;
@@ -80,8 +80,9 @@ template <typename F> HK_DEVICE size_t block_add(Long<F> *shared, Counter *count
 
 /* With the rows end to end, block b goes to the row that holds element b * step. So a row of at least `step` elements
  * has a team. Even over wrong offsets the search never goes back as b grows, so all blocks agree on the teams. */
-template <typename F> HK_DEVICE void join_ragged_team(const Call &call, const Layout<typename F::Entry> &layout,
-                                                      Long<F> *shared, Team<typename F::Entry> *team) {
+template <typename F>
+HK_DEVICE void join_ragged_team(const Call &call, const Layout<typename F::Entry> &layout, Long<F> *shared,
+                                Team<typename F::Entry> *team) {
     const void *starts = call.offsets;
     size_t total = call.length;
     if (call.lengths) {
@@ -110,7 +111,8 @@ template <typename F> HK_DEVICE void join_ragged_team(const Call &call, const La
 }
 
 template <typename F>
-HK_DEVICE Team<typename F::Entry> join_team(const Call &call, const Layout<typename F::Entry> &layout, Long<F> *shared) {
+HK_DEVICE Team<typename F::Entry> join_team(const Call &call, const Layout<typename F::Entry> &layout,
+                                            Long<F> *shared) {
     Team<typename F::Entry> team = {};
     if (hk_topk_is_ragged(&call)) {
         join_ragged_team(call, layout, shared, &team);
@@ -126,9 +128,10 @@ HK_DEVICE Team<typename F::Entry> join_team(const Call &call, const Layout<typen
 
 /* Fills the team's list, through shared memory as far as that goes. Returns the range of most of the entries. */
 template <typename F>
-HK_DEVICE Range<typename F::Entry> team_collect(const Call &call, const Row<F> &row, const Layout<typename F::Entry> &layout,
-                                                Team<typename F::Entry> *team, Long<F> *shared,
-                                                typename F::Entry threshold, typename F::Entry *list, size_t capacity) {
+HK_DEVICE Range<typename F::Entry> team_collect(const Call &call, const Row<F> &row,
+                                                const Layout<typename F::Entry> &layout, Team<typename F::Entry> *team,
+                                                Long<F> *shared, typename F::Entry threshold, typename F::Entry *list,
+                                                size_t capacity) {
     typedef typename F::Entry Entry;
     Counter *collected = &team->state->collected;
     collect<THREADS>(call, row, team->share, threshold, [&](uint32_t wanted) {
@@ -204,7 +207,8 @@ HK_DEVICE void select_long(const Call &call, const Row<F> &row, const Layout<typ
     Entry best = 0, *list = layout.lists + team->first_block * layout.list_share;
 #pragma unroll
     for (unsigned part = 0; part < SAMPLES / THREADS; part++)
-        if (part < samplers<THREADS>(samples, team->share)) best = larger(best, state->finalists[part * THREADS + threadIdx.x]);
+        if (part < samplers<THREADS>(samples, team->share))
+            best = larger(best, state->finalists[part * THREADS + threadIdx.x]);
 
     size_t count = 0, capacity = team->share.parts * layout.list_share;
     float spacing = (float)row.length / (float)samples, expected = (float)row.take / spacing;
@@ -248,7 +252,8 @@ static __global__ void __launch_bounds__(THREADS, 1)
         if (threadIdx.x == 0) shared->reserved = 0;
         if (team.share.part == team.share.parts - 1) {
             for (unsigned i = threadIdx.x; i < BINS; i += THREADS) team.state->bins[0][i] = 0;
-            if (threadIdx.x == 0) team.state->collected = team.state->emitted = team.state->gathered = team.state->arrivals = 0;
+            if (threadIdx.x == 0)
+                team.state->collected = team.state->emitted = team.state->gathered = team.state->arrivals = 0;
         }
     }
     cooperative_groups::this_grid().sync();
@@ -286,12 +291,14 @@ template <typename F> static hk_status launch(hk_queue queue, const Call &call, 
     auto layout = lay_out<typename F::Entry>(queue.device, call, scratch);
     cudaLaunchAttribute attribute = {cudaLaunchAttributeCooperative};
     attribute.val.cooperative = 1;
-    cudaLaunchConfig_t config = {(unsigned)layout.blocks, THREADS, sizeof(Long<F>), hk_cuda_stream(queue), &attribute, 1};
+    cudaLaunchConfig_t config = {(unsigned)layout.blocks, THREADS,    sizeof(Long<F>),
+                                 hk_cuda_stream(queue),   &attribute, 1};
     return hk_cuda_status(cudaLaunchKernelEx(&config, long_kernel<F>, call, layout));
 }
 
 size_t hk_topk_long_scratch_bytes(int gpu, const Call &call) {
-    return with_format(call, [&](auto format) { return lay_out<typename decltype(format)::Entry>(gpu, call, NULL).bytes; });
+    return with_format(call,
+                       [&](auto format) { return lay_out<typename decltype(format)::Entry>(gpu, call, NULL).bytes; });
 }
 
 hk_status hk_topk_launch_long(hk_queue queue, const Call &call, void *scratch) {

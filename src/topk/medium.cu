@@ -1,5 +1,6 @@
 /* Rows for one block, or for a cluster of them if rows are few. One launch, and no scratch: what passes the guess stays
- * in shared memory, and the first block of the cluster selects from it. Failing that, it selects from the row itself. */
+ * in shared memory, and the first block of the cluster selects from it. Failing that, it selects from the row itself.
+ */
 #include "topk/guess.cuh"
 #include "topk/launch.cuh"
 #include <cooperative_groups.h>
@@ -117,7 +118,8 @@ template <typename F> static hk_status prepare(int gpu, const cudaLaunchConfig_t
     if ((*largest_cluster = __atomic_load_n(&known[gpu], __ATOMIC_ACQUIRE))) return HK_OK;
     auto kernel = medium_kernel<F>;
     cudaFuncAttributes built;
-    HK_TRY(hk_cuda_status(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(Medium<F>))));
+    HK_TRY(
+        hk_cuda_status(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(Medium<F>))));
     HK_TRY(hk_cuda_status(cudaFuncGetAttributes(&built, kernel)));
     if (built.ptxVersion >= 90) {
         HK_TRY(hk_cuda_status(cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1)));

@@ -31,18 +31,18 @@ static inline uint64_t hk_order_worst(hk_order order) {
         bits = bits == (Bits)order.minus_zero ? 0 : bits;                                         \
         return (Bits)(bits ^ (((Signed)bits >> (8 * sizeof bits - 1)) & magnitude) ^ order.flip); \
     }
-HK_DEFINE_KEY(hk_key16, uint16_t, int16_t)
-HK_DEFINE_KEY(hk_key32, uint32_t, int32_t)
-HK_DEFINE_KEY(hk_key64, uint64_t, int64_t)
-HK_HD uint8_t hk_key8(hk_order order, uint8_t bits) { return (uint8_t)(bits ^ order.flip); }
+HK_DEFINE_KEY(hk_order16, uint16_t, int16_t)
+HK_DEFINE_KEY(hk_order32, uint32_t, int32_t)
+HK_DEFINE_KEY(hk_order64, uint64_t, int64_t)
+HK_HD uint8_t hk_order8(hk_order order, uint8_t bits) { return (uint8_t)(bits ^ order.flip); }
 
 /* The key of element i of an array of `width` bytes an element. */
-HK_HD uint64_t hk_key_at(hk_order order, size_t width, const void *array, size_t i) {
+HK_HD uint64_t hk_order_at(hk_order order, size_t width, const void *array, size_t i) {
     switch (width) {
-    case 1: return hk_key8(order, ((const uint8_t *)array)[i]);
-    case 2: return hk_key16(order, ((const uint16_t *)array)[i]);
-    case 4: return hk_key32(order, ((const uint32_t *)array)[i]);
-    default: return hk_key64(order, ((const uint64_t *)array)[i]);
+    case 1: return hk_order8(order, ((const uint8_t *)array)[i]);
+    case 2: return hk_order16(order, ((const uint16_t *)array)[i]);
+    case 4: return hk_order32(order, ((const uint32_t *)array)[i]);
+    default: return hk_order64(order, ((const uint64_t *)array)[i]);
     }
 }
 

@@ -36,7 +36,8 @@ HK_DEVICE void select_short(const Call &call, const Row<F> &row, Short<F, THREAD
     Key keys[ITEMS], best = 0;
     unsigned held = (length + THREADS - 1 - me) / THREADS, hits = 0;
 #pragma unroll
-    for (int i = 0; i < ITEMS; i++) bits[i] = i < held ? __ldg(mine + i * THREADS) : (typename F::Bits)call.last_in_order;
+    for (int i = 0; i < ITEMS; i++)
+        bits[i] = i < held ? __ldg(mine + i * THREADS) : (typename F::Bits)call.last_in_order;
 #pragma unroll
     for (int i = 0; i < ITEMS; i++) best = larger(best, keys[i] = key_of(call.order, bits[i]));
 
@@ -64,7 +65,8 @@ HK_DEVICE void select_short(const Call &call, const Row<F> &row, Short<F, THREAD
 
 /* Finding a ragged row takes as many instructions as a fifth of the work on it, so dense rows have their own kernel. */
 template <typename F, int THREADS, bool RAGGED>
-static __global__ void __launch_bounds__(THREADS *Short<F, THREADS>::GROUPS, 1280 / (THREADS * Short<F, THREADS>::GROUPS))
+static __global__ void __launch_bounds__(THREADS *Short<F, THREADS>::GROUPS,
+                                         1280 / (THREADS * Short<F, THREADS>::GROUPS))
     short_kernel(const __grid_constant__ Call call) {
     constexpr int GROUPS = Short<F, THREADS>::GROUPS;
     __shared__ Short<F, THREADS> shared[GROUPS];
@@ -73,14 +75,17 @@ static __global__ void __launch_bounds__(THREADS *Short<F, THREADS>::GROUPS, 128
     size_t number = (size_t)blockIdx.x * GROUPS + group;
     if constexpr (!RAGGED) {
         const typename F::Bits *values = (const typename F::Bits *)call.in + number * call.stride;
-        if (number < call.rows) select_short(call, Row<F>{values, call.length, call.k, number * call.k}, shared_once(&shared[group]));
+        if (number < call.rows)
+            select_short(call, Row<F>{values, call.length, call.k, number * call.k}, shared_once(&shared[group]));
     } else {
-    for (size_t step = (size_t)gridDim.x * GROUPS; (number = next_row(call, number, step, call.longest)) < call.rows; number += step) {
-        Row<F> row = row_at<F>(call, number);
-        pad(call, row, member<THREADS>(), THREADS);
-        if (row.take) select_short(call, row, shared_once(&shared[group]));
-        group_sync<THREADS>();
-    }}
+        for (size_t step = (size_t)gridDim.x * GROUPS;
+             (number = next_row(call, number, step, call.longest)) < call.rows; number += step) {
+            Row<F> row = row_at<F>(call, number);
+            pad(call, row, member<THREADS>(), THREADS);
+            if (row.take) select_short(call, row, shared_once(&shared[group]));
+            group_sync<THREADS>();
+        }
+    }
 }
 
 /* Launches for the rows that this size of group can hold, if there may be any, and takes them off the call. */
@@ -93,14 +98,16 @@ template <typename F, int THREADS> static hk_status launch(hk_queue queue, Call 
     size_t most = (size_t)MOST_BLOCKS * hk_cuda_limits_of(queue.device)->multiprocessors;
     size_t blocks = hk_ceil_div(call.rows, GROUPS);
     if (hk_topk_is_ragged(&call) || blocks > INT32_MAX)
-        short_kernel<F, THREADS, true><<<(unsigned)hk_min(blocks, most), THREADS * GROUPS, 0, hk_cuda_stream(queue)>>>(call);
+        short_kernel<F, THREADS, true>
+            <<<(unsigned)hk_min(blocks, most), THREADS * GROUPS, 0, hk_cuda_stream(queue)>>>(call);
     else
         short_kernel<F, THREADS, false><<<(unsigned)blocks, THREADS * GROUPS, 0, hk_cuda_stream(queue)>>>(call);
     return hk_cuda_launched();
 }
 
 size_t hk_topk_longest_short(const Call &call) {
-    return with_format(call, [](auto format) { return (size_t)LARGE_BLOCK * Short<decltype(format), LARGE_BLOCK>::ITEMS; });
+    return with_format(call,
+                       [](auto format) { return (size_t)LARGE_BLOCK * Short<decltype(format), LARGE_BLOCK>::ITEMS; });
 }
 
 hk_status hk_topk_launch_short(hk_queue queue, Call call) {

@@ -15,7 +15,8 @@ HK_DEVICE void put(const Call &call, const Row<F> &row, typename F::Entry *to, s
 
 /* A thread compares one pair, so a run is twice the block. */
 template <typename F>
-static __global__ void __launch_bounds__(RUN / 2) sort_runs_kernel(const __grid_constant__ Call call, typename F::Entry *to) {
+static __global__ void __launch_bounds__(RUN / 2)
+    sort_runs_kernel(const __grid_constant__ Call call, typename F::Entry *to) {
     typedef typename F::Entry Entry;
     extern __shared__ uint4 memory[];
     Entry *run = (Entry *)memory;
@@ -37,7 +38,8 @@ static __global__ void __launch_bounds__(RUN / 2) sort_runs_kernel(const __grid_
                 __syncwarp();
             }
         __syncthreads();
-        for (unsigned i = threadIdx.x; i < size && first + i < call.k; i += blockDim.x) put(call, row, to, first + i, run[i]);
+        for (unsigned i = threadIdx.x; i < size && first + i < call.k; i += blockDim.x)
+            put(call, row, to, first + i, run[i]);
         __syncthreads();
     }
 }
@@ -76,10 +78,12 @@ template <typename F> static hk_status launch(hk_queue queue, const Call &call) 
     while (size / 2 >= call.k) size /= 2;
     Entry *from = (Entry *)call.unsorted, *to = from + call.rows * call.k;
     unsigned blocks = (unsigned)hk_min(call.rows * hk_ceil_div(call.k, RUN), most);
-    sort_runs_kernel<F><<<blocks, size / 2, size * sizeof(Entry), hk_cuda_stream(queue)>>>(call, call.k > RUN ? from : NULL);
+    sort_runs_kernel<F>
+        <<<blocks, size / 2, size * sizeof(Entry), hk_cuda_stream(queue)>>>(call, call.k > RUN ? from : NULL);
     blocks = (unsigned)hk_min(hk_ceil_div(call.rows * hk_ceil_div(call.k, MERGE_ITEMS), MERGE_THREADS), most);
     for (size_t run = RUN; run < call.k; run *= 2) {
-        merge_kernel<F><<<blocks, MERGE_THREADS, 0, hk_cuda_stream(queue)>>>(call, from, call.k > 2 * run ? to : NULL, run);
+        merge_kernel<F>
+            <<<blocks, MERGE_THREADS, 0, hk_cuda_stream(queue)>>>(call, from, call.k > 2 * run ? to : NULL, run);
         Entry *merged = to;
         to = from;
         from = merged;

@@ -10,9 +10,7 @@ struct Share {
 };
 
 /* An entry in each thread, or 0 for none. */
-template <typename Entry> struct Held {
-    Entry entry;
-};
+template <typename Entry> struct Held { Entry entry; };
 
 template <int THREADS, typename Entry, typename Function> HK_DEVICE void visit(Held<Entry> held, Function function) {
     if (held.entry) function(held.entry);
@@ -24,7 +22,8 @@ template <typename Entry> struct NearList {
     uint32_t count;
 };
 
-template <int THREADS, typename Entry, typename Function> HK_DEVICE void visit(NearList<Entry> list, Function function) {
+template <int THREADS, typename Entry, typename Function>
+HK_DEVICE void visit(NearList<Entry> list, Function function) {
 #pragma unroll 1
     for (uint32_t i = member<THREADS>(); i < list.count; i += THREADS) function(list.entries[i]);
 }

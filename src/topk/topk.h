@@ -70,8 +70,8 @@ HK_HD hk_topk_span hk_topk_span_of(const hk_topk_job *job, size_t row) {
     } else if (job->offsets) {
         size_t first = (size_t)hk_topk_bound(job->offsets, job->int32_bounds, row);
         size_t end = (size_t)hk_topk_bound(job->offsets, job->int32_bounds, row + 1);
-        span.wrong =
-            first > end || end > job->length || (row == 0 && first != 0) || (row + 1 == job->rows && end != job->length);
+        span.wrong = first > end || end > job->length || (row == 0 && first != 0) ||
+                     (row + 1 == job->rows && end != job->length);
         span.first = span.wrong ? 0 : first;
         span.length = span.wrong ? 0 : end - first;
     }

@@ -62,6 +62,27 @@ test_each_kind_of_table() {
         get JFK,2013-07-04T12:30:00Z '"a,b",1969-12-31' LGA,2013-07-04T00:00:00.5
 }
 
+test_top() {
+    loads '5 keys' load 'tail,year,seats\nN4,1999,55\nN2,NA,55\nN3,2010,2\nN1,2004,\nN10,2004,7\n' tail year,seats
+    prints 0 'tail,year,seats\nN2,,55\nN4,1999,55\nN10,2004,7' hotkeel top t.hk -k 3 --by seats
+}
+
+test_top_options() {
+    loads '3 keys' load 'at,n\n2014-11-02 01:30,35212\n2014-11-02 01:00,39197\n2015-01-27 03:00,8\n' at n
+    prints 0 'at,n\n2014-11-02T01:00:00Z,39197' hotkeel top t.hk -k 1
+    prints 0 '{"at":"2015-01-27T03:00:00Z","n":8}' hotkeel top t.hk -k 1 --smallest --json
+    prints 0 'at,n' hotkeel top t.hk -k 0
+    prints 0 4 sh -c 'hotkeel top t.hk -k 999999999999 | wc -l'
+    refuses 'needs --count' hotkeel top t.hk
+    refuses 'expected a whole number' hotkeel top t.hk -k -1
+    refuses 'expected a whole number' hotkeel top t.hk -k 1.5
+    refuses 'no value column "m"; it has n' hotkeel top t.hk -k 1 --by m
+    loads '2 keys' load 'k,a,b\n1,NA,2\n2,5,1\n' k a,b
+    prints 0 'k,a,b\n2,5,1' hotkeel top t.hk -k 2
+    loads 'text' load 'k,v\n1,one\n' k v
+    refuses 'needs numbers' hotkeel top t.hk -k 1
+}
+
 test_examples() {
     awk -f "$root/examples/chat-trace.awk" >trace.txt
     counts=$(awk '{ for (i = 1; i <= NF; i++) { n++; if (seen[$i]++) hits++ } }
@@ -240,12 +261,14 @@ test_repeated_keys() {
 
 test_each_kind_of_table
 test_examples
+test_top
 # Starting CUDA takes most of a second for each command, and the rest is the same on any device.
 if [ "${HOTKEEL_DEVICE:-}" = cpu ]; then
     test_demo
     test_arguments
     test_key_types
     test_values
+    test_top_options
     test_files_as_people_save_them
     test_files_that_are_unclear
     test_text_stays_text

@@ -21,7 +21,8 @@ static arrays arrays_for(trial t) {
 
 static hk_status call(const arrays *a, hk_topk_options options, hk_stream stream) {
     options.size = sizeof options;
-    return hk_topk(a->in, HK_FLOAT32, a->trial.rows, a->trial.length, a->trial.k, a->values, a->indices, &options, stream);
+    return hk_topk(a->in, HK_FLOAT32, a->trial.rows, a->trial.length, a->trial.k, a->values, a->indices, &options,
+                   stream);
 }
 
 static void check(const arrays *a) { trial_check(&a->trial, a->input, a->values, a->indices); }
@@ -95,7 +96,8 @@ static void misplaced_arrays_and_small_scratch_are_refused(void **unused) {
     size_t bytes;
     assert_ok(hk_topk_scratch_bytes(test_queue.device, HK_FLOAT32, 1, LENGTH, 1, NULL, &bytes));
     void *scratch = test_upload(NULL, bytes);
-    assert_status(call(&a, (hk_topk_options){.scratch = scratch, .scratch_bytes = bytes - 1}, test_queue.stream), HK_ESPACE);
+    assert_status(call(&a, (hk_topk_options){.scratch = scratch, .scratch_bytes = bytes - 1}, test_queue.stream),
+                  HK_ESPACE);
     test_release(scratch);
     release(&a);
 }

@@ -71,8 +71,12 @@ static void crowded_lists(void **unused) {
     state = 4;
     const pattern patterns[] = {ASCENDING, FEW_VALUES, ANY_BITS};
     for (size_t i = 0; i < rounds(HK_COUNT(patterns)); i++)
-        trial_run(&(trial){.dtype = i == 1 ? HK_FLOAT64 : HK_FLOAT32, .rows = 1, .length = i ? 600000 : 2500000,
-                           .k = i ? 30000 : 300000, .pattern = patterns[i], .options.unsorted = i == 2});
+        trial_run(&(trial){.dtype = i == 1 ? HK_FLOAT64 : HK_FLOAT32,
+                           .rows = 1,
+                           .length = i ? 600000 : 2500000,
+                           .k = i ? 30000 : 300000,
+                           .pattern = patterns[i],
+                           .options.unsorted = i == 2});
 }
 
 static void many_rows(void **unused) {
@@ -120,8 +124,9 @@ int main(void) {
     test_start();
     hk_set_thread_count(3);
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(short_rows),      cmocka_unit_test(every_path_and_guess), cmocka_unit_test(long_rows),
-        cmocka_unit_test(crowded_lists),   cmocka_unit_test(many_rows),            cmocka_unit_test(rows_by_lengths),
+        cmocka_unit_test(short_rows),      cmocka_unit_test(every_path_and_guess),
+        cmocka_unit_test(long_rows),       cmocka_unit_test(crowded_lists),
+        cmocka_unit_test(many_rows),       cmocka_unit_test(rows_by_lengths),
         cmocka_unit_test(rows_by_offsets),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

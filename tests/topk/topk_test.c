@@ -75,7 +75,7 @@ static void wrong_arguments_name_their_cause(void **unused) {
 
 static void wrong_offsets_are_an_error(void **unused) {
     enum { N = 700000, K = 200 };
-    const int64_t cases[][4] = {{1, 2, 3, N},      {0, 2, 3, N - 1}, {0, 2, 3, N + 1},      {0, N, 3, N},
+    const int64_t cases[][4] = {{1, 2, 3, N},  {0, 2, 3, N - 1}, {0, 2, 3, N + 1},    {0, N, 3, N},
                                 {0, -5, 3, N}, {0, 2 * N, 3, N}, {0, 5, INT64_MAX, N}};
     void *in = test_upload(NULL, N * sizeof(float));
     int64_t *indices = test_upload(NULL, sizeof *indices * 3 * K);
@@ -96,15 +96,18 @@ static void wrong_offsets_are_an_error(void **unused) {
 /* Zeros, with 1, 2 and 3 as bits on both sides of index 2^32. */
 static void expect_huge(hk_dtype dtype) {
     enum { K = 200, ROW = 4096 };
-    const size_t edge = (size_t)1 << 32, n = edge + ROW, width = hk_dtype_bytes(dtype), places[] = {n - 1, edge, edge - 1};
+    const size_t edge = (size_t)1 << 32, n = edge + ROW, width = hk_dtype_bytes(dtype),
+                 places[] = {n - 1, edge, edge - 1};
     const hk_runtime *runtime = hk_runtime_of(test_queue.device);
     char *in;
     assert_ok(runtime->alloc(n * width, &in));
-    for (size_t i = 0; i < 3; i++) assert_ok(runtime->copy(test_queue, in + places[i] * width, &(uint64_t){3 - i}, width));
+    for (size_t i = 0; i < 3; i++)
+        assert_ok(runtime->copy(test_queue, in + places[i] * width, &(uint64_t){3 - i}, width));
     int64_t *indices = test_upload(NULL, n / ROW * sizeof *indices), got[K];
 
     for (hk_topk_guess guess = HK_GUESS_FAIRLY; guess <= HK_GUESS_NEVER; guess++) {
-        assert_ok(hk_topk_by((hk_topk_method){.guess = guess}, in, dtype, 1, n, K, NULL, indices, NULL, test_queue.stream));
+        assert_ok(
+            hk_topk_by((hk_topk_method){.guess = guess}, in, dtype, 1, n, K, NULL, indices, NULL, test_queue.stream));
         test_download(got, indices, sizeof got);
         for (size_t i = 0; i < K; i++) assert_int_equal(got[i], i < 3 ? places[i] : i - 3);
     }
