@@ -32,10 +32,10 @@ static hk_status choose_mark(hk_column *column) {
     return column->texts < texts ? HK_OK : hk_change_mark(column, '.');
 }
 
-/* 1.234 alone is a decimal, except between semicolons, which is how the countries that write 1,5 save CSV. */
-static hk_status check_mark(const hk_column *column) {
-    bool is_usual = column->sheet->header.separator != ';' && !(column->traits & HK_NUMBER_GROUPED);
-    if (is_usual || column->traits & HK_NUMBER_SHOWS_MARK) return HK_OK;
+/* 1.234 alone is a decimal, unless the file has the habits of the countries that write 1,5. */
+static hk_status check_mark(const hk_column *column, bool has_commas) {
+    bool is_usual = !has_commas && column->sheet->header.separator != ';' && !(column->traits & HK_NUMBER_GROUPED);
+    if (is_usual || column->mark_is_given || column->traits & HK_NUMBER_SHOWS_MARK) return HK_OK;
     return forbid(column, HK_NUMBER_DOUBTFUL, "may have decimals or thousands",
                   "; use --decimal point or --decimal comma");
 }
@@ -89,8 +89,7 @@ static hk_status choose(hk_column *column, role is) {
         return hk_fail(HK_EINVAL, "--text: only the first key can be text, and a value that is the only one");
     }
     if (column->is_key) HK_TRY(forbid(column, HK_CELL_EMPTY, "is an empty key", ""));
-    HK_TRY(column->is_key ? choose_key(column, is) : choose_value(column, is));
-    return column->type == HK_AS_TEXT || column->mark_is_given ? HK_OK : check_mark(column);
+    return column->is_key ? choose_key(column, is) : choose_value(column, is);
 }
 
 static hk_status check_for_totals(const hk_column *key) {
@@ -105,14 +104,16 @@ static hk_status check_for_totals(const hk_column *key) {
 
 hk_status hk_choose_types(hk_column *columns, size_t key_count, size_t count) {
     if (columns->type != HK_AS_TEXT) HK_TRY(check_for_totals(columns));
-    bool has_floats = false;
+    bool has_floats = false, has_commas = false;
     for (size_t i = 0; i < count; i++) {
         role key_role = key_count == 1 ? ONLY_KEY : i ? SECOND_KEY : ENTITY;
         hk_show_progress("converting", i, count);
         HK_TRY(choose(&columns[i], i < key_count ? key_role : count - key_count == 1 ? ONLY_VALUE : ONE_OF_VALUES));
+        has_commas |= columns[i].type != HK_AS_TEXT && columns[i].mark == ',';
         has_floats |= i >= key_count && columns[i].type == HK_AS_FLOAT64;
     }
     for (hk_column *column = columns; column < columns + count; column++) {
+        if (column->type != HK_AS_TEXT) HK_TRY(check_mark(column, has_commas));
         if (has_floats && !column->is_key) column->type = HK_AS_FLOAT64;
         if (column->type == HK_AS_FLOAT64)
             HK_TRY(forbid(column, HK_NUMBER_INEXACT, "would lose digits in this column's float64",

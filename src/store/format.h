@@ -44,6 +44,9 @@ typedef struct {
     size_t arrays, widths[HK_MAX_ARRAYS];
 } hk_section;
 
+/* In an array's first block. */
+static inline size_t hk_item_bytes(size_t width) { return width == HK_STRINGS ? sizeof(uint32_t) : width; }
+
 #define HK_NAME_SECTION ((hk_section){1, {HK_STRINGS}})
 
 static inline hk_section hk_item_section(const hk_table_options *options) {

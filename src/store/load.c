@@ -1,12 +1,16 @@
 /* The file is untrusted: memory follows the bytes that have passed their checksum, never a number that they claim. */
 #include "base/buffer.h"
 #include "store/format.h"
+#include "table/table.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+/* The table grows toward the header's claims by this factor: a false one wastes little, and so does a true one. */
+enum { STRIDE = 32 };
 
 typedef struct {
     hk_buffer payload, offsets;
@@ -17,7 +21,7 @@ typedef struct {
     const char *path;
     int fd;
     hk_snapshot_header header;
-    uint64_t offset, checksum;
+    uint64_t offset, batch_offset, checksum;
     array arrays[HK_MAX_ARRAYS];
     hk_buffer names; /* Of the columns, each with its NUL. */
     hk_buffer scratch;
@@ -106,7 +110,7 @@ static hk_status read_known_block(reader *in, hk_buffer *payload, uint64_t bytes
 
 /* The first array of a batch sets *n, which starts at 0, to at most `most`. */
 static hk_status read_array(reader *in, array *out, size_t width, uint64_t most, size_t *n) {
-    size_t each = width == HK_STRINGS ? sizeof(uint32_t) : width;
+    size_t each = hk_item_bytes(width);
     if (*n) {
         HK_TRY(read_known_block(in, &out->payload, *n * each, *n));
     } else {
@@ -130,6 +134,7 @@ static hk_status read_section(reader *in, hk_section section, uint64_t count, ba
     while (count) {
         const void *arrays[HK_MAX_ARRAYS] = {0};
         size_t n = 0;
+        in->batch_offset = in->offset;
         for (size_t i = 0; i < section.arrays; i++) {
             array *next = &in->arrays[i];
             HK_TRY(read_array(in, next, section.widths[i], count, &n));
@@ -152,14 +157,29 @@ static hk_status take_names(reader *in, const void *const *arrays, size_t n) {
     return HK_OK;
 }
 
-/* Approaches the header's count in long strides: a false count wastes little, and so does growing to a true one. */
+/* Makes room for the strings of the next n items, which would otherwise rebuild the index time after time. */
+static hk_status reserve_strings(reader *in, uint64_t n) {
+    hk_section section = hk_item_section(hk_table_describe(in->table));
+    uint64_t left = in->header.keys - in->loaded, bytes = in->header.file_bytes - in->batch_offset;
+    for (size_t i = 0; i < section.arrays; i++) bytes -= hk_min(bytes, left * hk_item_bytes(section.widths[i]));
+    bytes = hk_min(hk_size_mul(hk_ceil_div(bytes, left), n), STRIDE * in->offset);
+    hk_hash_index *index = &in->table->index;
+    hk_batch strings = {.keys.size = hk_heap_bound(&index->table.shape, n, bytes)};
+    if (!strings.keys.size) return HK_OK;
+    hk_scope scope;
+    HK_TRY(hk_table_lock(in->table, &scope));
+    hk_status status = hk_table_settle(in->table);
+    if (status == HK_OK) status = hk_hash_make_room(index, in->table->queue, &strings);
+    return hk_table_unlock(in->table, &scope, status);
+}
+
 static hk_status take_items(reader *in, const void *const *arrays, size_t n) {
-    enum { STRIDE = 32 };
-    in->loaded += n;
-    if (in->loaded > in->reserved) {
-        for (in->reserved = in->header.keys; in->reserved / STRIDE >= in->loaded;) in->reserved /= STRIDE;
+    if (in->loaded + n > in->reserved) {
+        for (in->reserved = in->header.keys; in->reserved / STRIDE >= in->loaded + n;) in->reserved /= STRIDE;
+        HK_TRY(reserve_strings(in, in->reserved - in->loaded));
         HK_TRY(hk_table_reserve(in->table, in->reserved));
     }
+    in->loaded += n;
     return hk_table_put(in->table, arrays[0], n, arrays[1], HK_HOST);
 }
 

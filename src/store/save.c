@@ -59,7 +59,7 @@ static hk_status write_array(writer *out, const void *array, size_t width, size_
 
 /* How many of the n items from `first` on go into one batch. */
 static size_t batch_size(const void *array, size_t width, size_t first, size_t n) {
-    n = hk_min(n, hk_max(HK_BLOCK_BYTES / (width == HK_STRINGS ? sizeof(uint32_t) : width), 1));
+    n = hk_min(n, hk_max(HK_BLOCK_BYTES / hk_item_bytes(width), 1));
     if (width != HK_STRINGS) return n;
     const int64_t *offsets = ((const hk_bytes *)array)->offsets + first;
     size_t fit = 1;

@@ -179,6 +179,7 @@ test_files_that_are_unclear() {
     refuses 'line 3, column 1 (k): "2023-02-29" is a date or time that does not' load 'k,v\n2023-02-28,1\n2023-02-29,1\n' k v
     refuses 'use --decimal' load 'k;v\n1;1.234\n' k v
     refuses 'use --decimal' load 'k,v\n1,"1,234"\n' k v
+    refuses 'use --decimal' load 'k\ta\tb\n1\t1.234\t0,5\n' k a,b
     refuses 'row of totals' load 'k,v\na,1\nb,2\nTotal,3\n' k v
     refuses 'line 2, column 3: the header has 2 fields, and this row 3' load 'k,v\n1,2,5\n' k v
     refuses 'line 5, column 2: the header has 2 fields, and this row 1' load 'k,v\r\n"a\r\nb",2\r\n\r\nc\r\n' k v

@@ -65,6 +65,17 @@ static void tables_of_many_blocks_come_back(void **unused) {
     expect_round_trips(&(sample){{.dtype = HK_UINT8, .dim = HK_BLOCK_BYTES + 1}, .keys = 3});
 }
 
+static void loading_strings_does_not_rebuild_over_and_over(void **unused) {
+    save(&(sample){{.key = HK_KEY_BYTES, .dtype = HK_BYTES}, .keys = 60000, .longest = 800}, NULL, "t.hk");
+    hk_table *table;
+    hk_table_stats stats = {.size = sizeof stats};
+    assert_ok(hk_table_load("t.hk", NULL, &table));
+    assert_ok(hk_table_measure(table, &stats));
+    assert_in_range(stats.rebuilds, 0, 2);
+    assert_true(stats.memory_bytes < 2 * stats.string_bytes);
+    hk_table_close(table);
+}
+
 static hk_buffer read_fixture(size_t i) {
     const char *folder = getenv("TEST_FIXTURES");
     char path[4096];
@@ -273,6 +284,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_kind_of_table_comes_back),
         cmocka_unit_test(tables_of_many_blocks_come_back),
+        cmocka_unit_test(loading_strings_does_not_rebuild_over_and_over),
         cmocka_unit_test(files_of_format_1_keep_opening),
         cmocka_unit_test(every_truncation_says_so),
         cmocka_unit_test(every_flipped_bit_says_so),
