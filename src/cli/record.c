@@ -1,10 +1,10 @@
 #include "cli/record.h"
 
-void hk_csv_start(struct csv_parser *parser, char separator) {
-    enum { FIELD_GROWTH_BYTES = 64 << 10 };
+void hk_csv_start(struct csv_parser *parser, char separator, size_t input_bytes) {
     csv_init(parser, CSV_STRICT | CSV_STRICT_FINI);
     csv_set_delim(parser, (unsigned char)separator);
-    csv_set_blk_size(parser, FIELD_GROWTH_BYTES);
+    csv_set_blk_size(parser,
+                     input_bytes + 1); /* Its buffer grows by equal steps, which is quadratic if they are small. */
 }
 
 hk_status hk_csv_failure(struct csv_parser *parser, bool at_end) {
@@ -32,7 +32,7 @@ static void end_record(int terminator, void *context) {
 hk_status hk_take_record(hk_text *text, char separator, hk_strings *fields) {
     record r = {.fields = fields};
     struct csv_parser parser;
-    hk_csv_start(&parser, separator);
+    hk_csv_start(&parser, separator, text->size);
     hk_strings_clear(fields);
     /* A byte at a time, since libcsv cannot be told to stop. */
     for (; text->size && !r.ended && r.status == HK_OK; *text = hk_text_after(*text, 1))

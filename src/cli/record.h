@@ -7,7 +7,7 @@
 #include <csv.h>
 
 /* End with csv_free. */
-void hk_csv_start(struct csv_parser *parser, char separator);
+void hk_csv_start(struct csv_parser *parser, char separator, size_t input_bytes);
 
 /* The error for a csv_parse that stopped early, or with `at_end` for a csv_fini that failed. */
 hk_status hk_csv_failure(struct csv_parser *parser, bool at_end);

@@ -237,7 +237,7 @@ static hk_status parse_piece(parser *p, hk_piece *piece) {
     if (!p->starts) HK_TRY(hk_malloc(from->sheet->header.fields + 2, sizeof *p->starts, &p->starts));
     p->cells.size = p->lines.size = p->line = 0;
     struct csv_parser csv;
-    hk_csv_start(&csv, from->sheet->header.separator);
+    hk_csv_start(&csv, from->sheet->header.separator, p->input.size);
     parse_input(p, &csv);
     csv_free(&csv);
     piece->line_count = p->line;
