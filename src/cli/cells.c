@@ -12,8 +12,9 @@ static bool says_missing(hk_text text) {
     return false;
 }
 
-/* A cell's shape is the decimals of a plain number, or one of these. */
-enum { EMPTY = HK_PLAIN_DIGITS + 1, NA, IRREGULAR };
+/* A cell's shape is the decimals of a plain number, TIME plus the form of a plain time, or one of the rest. */
+enum { TIME = HK_PLAIN_DIGITS + 1, EMPTY = TIME + HK_PLAIN_TIME_FORMS, NA, IRREGULAR };
+static_assert((int)HK_TIME_TEXT_BYTES <= HK_NUMBER_TEXT_BYTES, "one buffer spells both");
 
 static inline unsigned number_traits(const hk_number *number, uint64_t *word) {
     *word = hk_double_bits(number->real);
@@ -59,6 +60,10 @@ static hk_status read_cells(hk_column *column, const hk_text *texts, size_t stri
         int shape;
         if (hk_parse_plain(text, mark, &number, &shape)) {
             all_traits |= number_traits(&number, &words[i]);
+        } else if (column->is_key && hk_parse_plain_time(text, (int64_t *)&words[i], &shape)) {
+            all_traits |= HK_CELL_TIME;
+            numbers--, times++;
+            shape += TIME;
         } else {
             unsigned traits = examine(column, text, &words[i]);
             all_traits |= traits;
@@ -87,6 +92,8 @@ static hk_text text_of(const hk_column *column, const hk_cells *cells, size_t ro
     if (cells->texts.count) return hk_field(&cells->texts, row);
     int shape = (uint8_t)cells->shapes.data[row];
     if (shape >= EMPTY) return hk_text_of(shape == NA ? "NA" : "");
+    if (shape >= TIME)
+        return (hk_text){spare, hk_spell_plain_time(((const int64_t *)cells->words.data)[row], shape - TIME, spare)};
     return (hk_text){spare, hk_spell_plain(((const double *)cells->words.data)[row], shape, column->mark, spare)};
 }
 

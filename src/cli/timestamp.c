@@ -141,6 +141,14 @@ static bool exists(const moment *m) {
     return m->hour < 24 || (m->hour == 24 && !m->minute && !m->second && !m->ns);
 }
 
+static inline hk_time_verdict to_ns(const moment *m, int64_t *ns) {
+    if (!exists(m)) return HK_TIME_IMPOSSIBLE;
+    int64_t days =
+        days_before_year(m->year) - days_before_year(1970) + days_before_month(m->year, m->month) + m->day - 1;
+    int64_t seconds = days * SECONDS_PER_DAY + (m->hour * 60 + m->minute - m->offset_minutes) * 60 + m->second;
+    return __builtin_add_overflow((__int128)seconds * NS_PER_SECOND, m->ns, ns) ? HK_TIME_RANGE : HK_TIME_OK;
+}
+
 hk_time_verdict hk_parse_time(hk_text text, hk_date_order order, bool end_of_day, int64_t *ns) {
     moment m = {.rest = text};
     if (!read_date(&m, order)) return HK_TIME_NONE;
@@ -150,11 +158,7 @@ hk_time_verdict hk_parse_time(hk_text text, hk_date_order order, bool end_of_day
     } else if (end_of_day) {
         m.hour = 23, m.minute = m.second = 59, m.ns = NS_PER_SECOND - 1;
     }
-    if (m.verdict != HK_TIME_OK) return m.verdict;
-    if (!exists(&m)) return HK_TIME_IMPOSSIBLE;
-    int64_t days = days_before_year(m.year) - days_before_year(1970) + days_before_month(m.year, m.month) + m.day - 1;
-    int64_t seconds = days * SECONDS_PER_DAY + (m.hour * 60 + m.minute - m.offset_minutes) * 60 + m.second;
-    return __builtin_add_overflow((__int128)seconds * NS_PER_SECOND, m.ns, ns) ? HK_TIME_RANGE : HK_TIME_OK;
+    return m.verdict != HK_TIME_OK ? m.verdict : to_ns(&m, ns);
 }
 
 const char *hk_time_problem(hk_time_verdict verdict) {
@@ -188,4 +192,35 @@ size_t hk_format_time(int64_t ns, char *out) {
     end = put_digits(put_digits(end, utc.tm_hour, 2, ':'), utc.tm_min, 2, ':');
     end = put_digits(end, utc.tm_sec, 2, digits ? '.' : 'Z');
     return (size_t)((digits ? put_digits(end, fraction, digits, 'Z') : end) - out);
+}
+
+/* A form is 0 for a date alone, and else 1 plus these. */
+enum { WITH_SPACE = 1, WITH_Z = 2 };
+enum { DATE_BYTES = 10, DATE_AND_CLOCK_BYTES = 19 };
+
+/* Negative unless both are digits, even after it is joined with two more. */
+static inline int two_digits(const char *c) {
+    return hk_is_digit(c[0]) & hk_is_digit(c[1]) ? (c[0] - '0') * 10 + (c[1] - '0') : -10000;
+}
+
+bool hk_parse_plain_time(hk_text text, int64_t *ns, int *form) {
+    const char *c = text.data;
+    bool has_z = text.size == DATE_AND_CLOCK_BYTES + 1 && c[DATE_AND_CLOCK_BYTES] == 'Z';
+    bool has_clock = has_z || text.size == DATE_AND_CLOCK_BYTES;
+    if ((!has_clock && text.size != DATE_BYTES) || c[4] != '-' || c[7] != '-') return false;
+    moment m = {.year = two_digits(c) * 100 + two_digits(c + 2), .month = two_digits(c + 5), .day = two_digits(c + 8)};
+    *form = 0;
+    if (has_clock) {
+        if ((c[DATE_BYTES] != 'T' && c[DATE_BYTES] != ' ') || c[13] != ':' || c[16] != ':') return false;
+        m.hour = two_digits(c + 11), m.minute = two_digits(c + 14), m.second = two_digits(c + 17);
+        *form = 1 + (c[DATE_BYTES] == ' ' ? WITH_SPACE : 0) + (has_z ? WITH_Z : 0);
+    }
+    return (m.year | m.hour | m.minute | m.second) >= 0 && m.hour < 24 && to_ns(&m, ns) == HK_TIME_OK;
+}
+
+size_t hk_spell_plain_time(int64_t ns, int form, char *out) {
+    hk_format_time(ns, out);
+    if (!form) return DATE_BYTES;
+    if ((form - 1) & WITH_SPACE) out[DATE_BYTES] = ' ';
+    return DATE_AND_CLOCK_BYTES + !!((form - 1) & WITH_Z);
 }

@@ -30,4 +30,10 @@ enum { HK_TIME_TEXT_BYTES = 32 };
 /* Writes 2013-07-04T12:30:00Z, with a fraction if there is one and without a NUL, and returns its length. */
 size_t hk_format_time(int64_t ns, char *out);
 
+/* hk_parse_time, several times as fast, for the usual forms: 2013-07-04, with T12:30:00 or a space for the T, and
+ * perhaps a Z. *form is below HK_PLAIN_TIME_FORMS, and lets hk_spell_plain_time give that text back. */
+enum { HK_PLAIN_TIME_FORMS = 5 };
+bool hk_parse_plain_time(hk_text text, int64_t *ns, int *form);
+size_t hk_spell_plain_time(int64_t ns, int form, char *out);
+
 #endif

@@ -135,6 +135,8 @@ test_key_types() {
     loads '(text) with text' load 'k,v\n-0.50,NA\n7,\n' k v --text k,v
     prints 0 "k,v\n'-0.50,NA\n7," get -0.50 7
     loads '2 keys (text) with text' load 'k,v\n1.1,1\n1.10,2\n' k v --text k,v
+    loads '2 keys (text)' load 'k,v\n2024-01-31 08:00:00,1\n2024-01-31,2\n' k v --text k
+    prints 0 'k,v\n2024-01-31 08:00:00,1' get '2024-01-31 08:00:00'
     loads '(int64, int64)' load 'a,b,v\n1,07,2\n' a,b v
     prints 0 'a,b,v\n1,7,2' get 1,7
     refuses 'of the form a,b' get 1

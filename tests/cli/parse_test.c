@@ -225,6 +225,26 @@ static void times_print_and_read_back(void **unused) {
     }
 }
 
+static void plain_times_read_as_any_other_and_spell_again(void **unused) {
+    uint64_t seed = 5;
+    size_t plain = 0;
+    for (int i = 0; i < 200000; i++) {
+        char text[HK_TIME_TEXT_BYTES], again[HK_TIME_TEXT_BYTES];
+        hk_format_time((int64_t)test_random(&seed) / 1000000000 * 1000000000, text);
+        text[test_random(&seed) % 20] = "0123456789-: TZx"[test_random(&seed) % 16];
+        size_t size = (size_t[]){10, 19, 20}[i % 3];
+        int64_t fast, slow;
+        int form;
+        if (!hk_parse_plain_time((hk_text){text, size}, &fast, &form)) continue;
+        assert_int_equal(hk_parse_time((hk_text){text, size}, HK_DATES_UNKNOWN, false, &slow), HK_TIME_OK);
+        assert_int_equal(fast, slow);
+        assert_int_equal(hk_spell_plain_time(fast, form, again), size);
+        assert_memory_equal(again, text, size);
+        plain++;
+    }
+    assert_true(plain > 50000);
+}
+
 static void utf8_ends_at_the_first_bad_byte(void **unused) {
     assert_int_equal(hk_utf8_prefix(hk_text_of("plain ASCII, \u00e9\u20ac\U0001f600")), 22);
     static const char *const bad[] = {"a\xe9t",        "a\xc0\x80",         "a\xe0\x80\x80",
@@ -240,6 +260,7 @@ int main(void) {
         cmocka_unit_test(numbers_have_their_traits),
         cmocka_unit_test(numbers_print_short_and_exact),
         cmocka_unit_test(plain_numbers_read_as_any_other_and_spell_again),
+        cmocka_unit_test(plain_times_read_as_any_other_and_spell_again),
         cmocka_unit_test(spellings_of_one_time_agree),
         cmocka_unit_test(bad_times_say_why),
         cmocka_unit_test(times_print_and_read_back),
