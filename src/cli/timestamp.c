@@ -200,7 +200,7 @@ enum { DATE_BYTES = 10, DATE_AND_CLOCK_BYTES = 19 };
 
 /* Negative unless both are digits, even after it is joined with two more. */
 static inline int two_digits(const char *c) {
-    return hk_is_digit(c[0]) & hk_is_digit(c[1]) ? (c[0] - '0') * 10 + (c[1] - '0') : -10000;
+    return hk_is_digit(c[0]) && hk_is_digit(c[1]) ? (c[0] - '0') * 10 + (c[1] - '0') : -10000;
 }
 
 bool hk_parse_plain_time(hk_text text, int64_t *ns, int *form) {
