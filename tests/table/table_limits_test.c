@@ -23,6 +23,26 @@ static void the_largest_row_fits(void **state) {
     free(rows);
 }
 
+/* Far longer than a get expects a string to be, into a buffer that is larger still. */
+static void a_very_long_bytes_row_fits(void **state) {
+    size_t n = scaled(3 * PERIOD, TAIL), bytes = n * sizeof(int64_t);
+    hk_table *table = table_open(HK_KEY_INT64, HK_BYTES, 0);
+    int64_t key = 5, *text = count_from(0, n);
+    assert_ok(hk_table_put(table, &key, 1, &(hk_bytes){text, (int64_t[]){0, (int64_t)bytes}, bytes}, HK_HOST));
+    for (place where = ON_HOST; where <= ON_DEVICE; where++) {
+        array data = array_make(where, NULL, 2 * bytes, 0, test_queue.stream);
+        array offsets = array_make(where, NULL, 2 * sizeof key, 0, test_queue.stream);
+        hk_bytes rows = {data.data, offsets.data, data.bytes};
+        assert_ok(hk_table_get(table, &key, 1, &rows, NULL, NULL, test_queue.stream));
+        void *got = array_take(&data);
+        assert_true(rows.size == bytes && memcmp(got, text, bytes) == 0);
+        array_free(&offsets);
+        free(got);
+    }
+    hk_table_close(table);
+    free(text);
+}
+
 static void a_full_gpu_is_an_error(void **state) {
     if (!on_gpu() || !test_is_huge()) skip();
     const hk_runtime *runtime = hk_runtime_of(test_queue.device);
@@ -107,6 +127,7 @@ int main(void) {
     test_start();
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_largest_row_fits),
+        cmocka_unit_test(a_very_long_bytes_row_fits),
         cmocka_unit_test(a_full_gpu_is_an_error),
         cmocka_unit_test(more_than_2_to_the_32_keys_in_a_call),
     };

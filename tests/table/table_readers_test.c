@@ -142,6 +142,43 @@ static void many_threads_lose_no_add(void **state) {
     hk_table_close(table);
 }
 
+enum { PACKED_KEYS = 20, PACKED_BATCH = 2000 };
+
+/* Adds 1 to each of the eight numbers of each row, from the host or the device. */
+static void add_to_packed_rows(worker *self) {
+    place where = self->round % 2;
+    size_t n = self->round % 4 < 2 ? PACKED_KEYS : PACKED_BATCH;
+    int64_t *ids = count_from(0, n);
+    uint8_t *ones = memset(allocate(n, 8), 1, n * 8);
+    array keys = array_make(where, ids, n * 8, 0, self->stream), rows = array_make(where, ones, n * 8, 0, self->stream);
+    assert_ok(hk_table_add(self->shared, keys.data, n, rows.data, self->stream));
+    array_free(&keys);
+    array_free(&rows);
+    free(ids);
+    free(ones);
+}
+
+static void read_packed_rows(worker *self) {
+    int64_t *keys = count_from(0, PACKED_KEYS);
+    uint8_t rows[PACKED_KEYS][8], found[PACKED_KEYS];
+    assert_ok(hk_table_get(self->shared, keys, PACKED_KEYS, rows, found, NULL, HK_HOST));
+    for (size_t i = 0; i < PACKED_KEYS; i++) {
+        assert_int_equal(found[i], 1);
+        assert_memory_equal(rows[i], rows[i] + 1, 7);
+    }
+    free(keys);
+}
+
+/* These rows lie in the index, and an add writes them a number at a time. */
+static void packed_rows_stay_whole_under_adds(void **state) {
+    hk_table *table = table_open(HK_KEY_INT64, HK_UINT8, 8);
+    crew team = {0};
+    crew_start(&team, 1, add_to_packed_rows, table, UNTIL_STOPPED);
+    crew_start(&team, 2, read_packed_rows, table, scaled(10000, 20));
+    crew_finish(&team);
+    hk_table_close(table);
+}
+
 int main(void) {
     test_start();
     const struct CMUnitTest tests[] = {
@@ -150,6 +187,7 @@ int main(void) {
         cmocka_unit_test(wide_rows),
         cmocka_unit_test(bytes_rows),
         cmocka_unit_test(many_threads_lose_no_add),
+        cmocka_unit_test(packed_rows_stay_whole_under_adds),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
