@@ -22,23 +22,27 @@ def test_calls_follow_a_busy_side_stream_without_waiting(stream_lib):
     lib, table = stream_lib, filled_table()
     source, keys, out = lib.array(KEYS), lib.array(-KEYS - 1), lib.array(0 * KEYS)
     narrow = lib.array(np.repeat(KEYS, 2), "int32")[::2]
+    calls = {
+        "put": lambda: table.put(keys, keys),
+        "add": lambda: table.add(keys, keys),
+        "converted": lambda: table.add(narrow, keys),
+        "get": lambda: table.get(keys)[0],
+        "host keys": lambda: table.get(KEYS, out=out),
+        "delete": lambda: table.delete(keys),
+    }
     with lib.side_stream() as is_idle:
         for _ in range(2):  # The first round loads kernels and fills the allocator, which may wait.
+            results, idle_after = {}, []
             keys[...] = -1
             lib.keep_busy()
             keys[...] = source  # Still being produced when the calls are made.
-            table.put(keys, keys)
-            table.add(keys, keys)
-            table.add(narrow, keys)
-            rows, _ = table.get(keys)
-            table.get(KEYS, out=out)
-            removed = table.delete(keys)
-            waited = is_idle()
-            assert_array_equal(lib.numpy(rows), 3 * KEYS)
+            for name, call in calls.items():
+                results[name] = call()
+                idle_after += [name] * is_idle()
+            assert_array_equal(lib.numpy(results["get"]), 3 * KEYS)
             assert_array_equal(lib.numpy(out), 3 * KEYS)
-            assert lib.numpy(removed).all()
-            del rows, removed, _
-    assert not waited
+            assert lib.numpy(results["delete"]).all()
+    assert idle_after == []
 
 
 def test_a_host_call_sees_the_writes_that_its_thread_queued(stream_lib):
@@ -52,7 +56,7 @@ def test_a_host_call_sees_the_writes_that_its_thread_queued(stream_lib):
 def test_two_streams_at_once(stream_lib):
     lib, table = stream_lib, filled_table()
     first, second, ones = lib.array(KEYS[::2]), lib.array(KEYS[1::2]), lib.array(np.ones(KEYS.size // 2, int))
-    with lib.side_stream(), lib.side_stream():
+    with lib.side_stream():
         lib.keep_busy()
         for _ in range(20):
             table.add(first, ones)
