@@ -9,6 +9,7 @@ import csv
 import ctypes
 import importlib
 import importlib.util
+import os
 import sys
 import tempfile
 import time
@@ -113,8 +114,9 @@ def against_pandas() -> Row:
             return rows.take(index.get_indexer(queries))
 
         require(np.array_equal(table.get(queries)[0], with_pandas()))
+        case = f"get-8B-1M-threads-{os.environ.get('HOTKEEL_THREADS') or len(os.sched_getaffinity(0))}"
         note = "2^20 of 2^24 keys; 8 B rows"
-        return compare("get-8B-1M", lambda: table.get(queries), "pandas get_indexer and take", with_pandas, note, 15)
+        return compare(case, lambda: table.get(queries), "pandas get_indexer and take", with_pandas, note, 15)
 
 
 def against_torch(device: str, dim: int, batch_sizes: dict[str, int]) -> Iterator[Row]:
