@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from hotkeel import _core, _dtypes, _times
 from hotkeel._core import Array, take, take_output
-from hotkeel._kinds import FOREIGN, NUMPY, Kind, is_on_gpu, kind_of
+from hotkeel._kinds import FOREIGN, NUMPY, STORAGE, Kind, is_on_gpu, kind_of
 
 __all__ = ["AnyArray", "Array", "ArrayLike", "sync", "take", "take_beside", "take_output"]
 
@@ -253,4 +253,4 @@ def _check_output(value: Any, name: str, shape: tuple[int, ...], dtype: str) -> 
     return kind
 
 
-_core.attach(kind_of, _convert, _check_output, NUMPY, np.ndarray)
+_core.attach(kind_of, _convert, _check_output, NUMPY, np.ndarray, np.empty, STORAGE)

@@ -47,6 +47,8 @@ def attach(
     check_output: Callable[[object, str, tuple[int, ...], str], object],
     numpy_kind: object,
     ndarray: type,
+    numpy_empty: object,
+    numpy_dtypes: object,
     /,
 ) -> None: ...
 def take(value: object, name: str, dtype: str | None = None, rule: int = ..., /) -> Array:

@@ -30,7 +30,7 @@ class Kind:
         return None
 
     def empty(self, shape: tuple[int, ...], dtype: str, like: Any) -> Any:
-        return np.empty(shape, _STORAGE[dtype])
+        return np.empty(shape, STORAGE[dtype])
 
     def packed(self, array: Any, dtype: str) -> Any:
         """A contiguous, aligned copy, cast to `dtype` with no check."""
@@ -54,7 +54,7 @@ class Kind:
         return target
 
 
-_STORAGE = {name: np.dtype("float16" if name == "bfloat16" else name) for name in (*_dtypes.NUMBERS, "bool")}
+STORAGE = {name: np.dtype("float16" if name == "bfloat16" else name) for name in (*_dtypes.NUMBERS, "bool")}
 
 
 class Foreign(Kind):
@@ -87,10 +87,10 @@ def _raise_if_out_of_memory(error: RuntimeError) -> None:
 class Torch(Kind):
     has_bfloat16 = True
 
-    def __init__(self, torch: Any) -> None:
+    def __init__(self, torch: Any, tensor_type: type) -> None:
         self.xp = torch
-        self.exchange = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
-        self._dtypes = {name: getattr(torch, name) for name in _STORAGE if hasattr(torch, name)}
+        self.exchange = getattr(tensor_type, "__dlpack_c_exchange_api__", None)
+        self._dtypes = {name: getattr(torch, name) for name in STORAGE if hasattr(torch, name)}
 
     def export(self, array: Any) -> object:
         return None if array.is_neg() else self.xp.utils.dlpack.to_dlpack(array)
@@ -128,7 +128,7 @@ class CuPy(Kind):
 
     def empty(self, shape: tuple[int, ...], dtype: str, like: Any) -> Any:
         with like.device:
-            return self.xp.empty(shape, _STORAGE[dtype])
+            return self.xp.empty(shape, STORAGE[dtype])
 
     def packed(self, array: Any, dtype: str) -> Any:
         with array.device:
@@ -185,7 +185,7 @@ def _find_kind(array_type: type) -> Kind:
     if issubclass(array_type, np.ndarray):
         return FOREIGN if hasattr(array_type, "mask") else NUMPY
     if (torch := sys.modules.get("torch")) and issubclass(array_type, torch.Tensor):
-        return Torch(torch)
+        return Torch(torch, array_type)
     if (cupy := sys.modules.get("cupy")) and issubclass(array_type, cupy.ndarray):
         return CuPy(cupy)
     if (jax := sys.modules.get("jax")) and array_type.__name__ == "ArrayImpl":

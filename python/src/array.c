@@ -13,8 +13,8 @@ hkpy_array *hkpy_new_array(void) {
 }
 
 size_t hkpy_count(const hkpy_shape *shape) {
-    size_t count = 1;
-    for (int i = 0; i < shape->axes; i++) count = hk_size_mul(count, (size_t)shape->length[i]);
+    size_t count = shape->axes ? (size_t)shape->length[0] : 1;
+    for (int i = 1; i < shape->axes; i++) count = hk_size_mul(count, (size_t)shape->length[i]);
     return count;
 }
 
@@ -42,8 +42,8 @@ bool hkpy_check_shape(const hkpy_array *array, const hkpy_shape *shape) {
 }
 
 /* A library's refusal to show an array is no verdict: the slow way either succeeds or names the cause. */
-static hkpy_array *try_view(PyObject *value) {
-    hkpy_array *array = hkpy_view(value, NULL);
+static hkpy_array *try_view(PyObject *value, hkpy_role role) {
+    hkpy_array *array = hkpy_view(value, role);
     if (!array && PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_Exception)) PyErr_Clear();
     return array;
 }
@@ -59,7 +59,7 @@ static hkpy_array *take_as_is(PyObject *value, const char *name, hk_dtype dtype,
     if (dtype == HK_BYTES || PyList_CheckExact(value) || PyTuple_CheckExact(value) || PyLong_CheckExact(value) ||
         PyFloat_CheckExact(value))
         return dtype == HK_DTYPE_DEFAULT ? NULL : hkpy_from_list(value, name, dtype, rule);
-    return try_view(value);
+    return try_view(value, HKPY_INPUT);
 }
 
 hkpy_array *hkpy_take(PyObject *value, const char *name, hk_dtype dtype, hkpy_rule rule) {
@@ -95,7 +95,7 @@ static hkpy_array *stage_output(PyObject *value, const char *name, const hkpy_sh
 
 hkpy_array *hkpy_take_output(PyObject *value, const char *name, const hkpy_shape *shape, hk_dtype dtype,
                              const hkpy_array *input) {
-    hkpy_array *array = try_view(value);
+    hkpy_array *array = try_view(value, HKPY_OUTPUT);
     if (!array || !array->writable || array->dtype != dtype || !has_shape(array, shape) ||
         (input && overlap(array, input))) {
         hkpy_drop(array);
@@ -119,16 +119,31 @@ static hkpy_array *empty_strings(const hkpy_shape *shape) {
     return (void *)PyErr_NoMemory();
 }
 
-hkpy_array *hkpy_empty(const hkpy_array *like, const hkpy_shape *shape, hk_dtype dtype) {
-    if (dtype == HK_BYTES) return empty_strings(shape);
-    bool known = like && like->kind;
-    PyObject *kind = known ? like->kind : hkpy.numpy_kind, *lengths = hkpy_shape_tuple(shape);
-    if (!lengths) return NULL;
-    PyObject *object = PyObject_CallMethodObjArgs(kind, hkpy.empty, lengths, hkpy.dtype_names[dtype],
-                                                  known ? like->like : Py_None, NULL);
-    Py_DECREF(lengths);
+/* Kind.empty without its Python frame, and a view that need not ask what it already knows. */
+static hkpy_array *empty_numpy(PyObject *lengths, const hkpy_shape *shape, hk_dtype dtype) {
+    PyObject *storage = PyDict_GetItem(hkpy.numpy_dtypes, hkpy.dtype_names[dtype]);
+    hkpy_array *array = hkpy_new_array();
+    if (!array) return NULL;
+    array->kind = Py_NewRef(hkpy.numpy_kind);
+    array->like = Py_NewRef(Py_None);
+    array->object = PyObject_CallFunctionObjArgs(hkpy.numpy_empty, lengths, storage, NULL);
+    if (!array->object || PyObject_GetBuffer(array->object, &array->buffer, PyBUF_WRITABLE) != 0) {
+        hkpy_drop(array);
+        return NULL;
+    }
+    array->data = array->buffer.buf;
+    array->dtype = dtype;
+    array->raw_bfloat16 = dtype == HK_BFLOAT16;
+    array->count = hkpy_count(shape);
+    hkpy_copy_shape(&array->shape, shape);
+    return array;
+}
+
+static hkpy_array *empty_of_kind(const hkpy_array *like, PyObject *lengths, const hkpy_shape *shape, hk_dtype dtype) {
+    PyObject *object =
+        PyObject_CallMethodObjArgs(like->kind, hkpy.empty, lengths, hkpy.dtype_names[dtype], like->like, NULL);
     if (!object) return NULL;
-    hkpy_array *array = hkpy_view(object, Py_IS_TYPE(object, (PyTypeObject *)hkpy.ndarray) ? hkpy.numpy_kind : kind);
+    hkpy_array *array = hkpy_view(object, HKPY_OUTPUT);
     Py_DECREF(object);
     if (array && has_shape(array, shape) && hk_dtype_bytes(array->dtype) == hk_dtype_bytes(dtype)) {
         array->raw_bfloat16 = array->dtype != dtype;
@@ -138,6 +153,16 @@ hkpy_array *hkpy_empty(const hkpy_array *like, const hkpy_shape *shape, hk_dtype
     hkpy_drop(array);
     if (!PyErr_Occurred()) PyErr_SetString(PyExc_TypeError, "the input's library made a result that cannot be written");
     return NULL;
+}
+
+hkpy_array *hkpy_empty(const hkpy_array *like, const hkpy_shape *shape, hk_dtype dtype) {
+    if (dtype == HK_BYTES) return empty_strings(shape);
+    PyObject *lengths = hkpy_shape_tuple(shape);
+    if (!lengths) return NULL;
+    bool numpy = !like || !like->kind || like->kind == hkpy.numpy_kind;
+    hkpy_array *array = numpy ? empty_numpy(lengths, shape, dtype) : empty_of_kind(like, lengths, shape, dtype);
+    Py_DECREF(lengths);
+    return array;
 }
 
 void hkpy_shorten(hkpy_array *array, size_t length) {

@@ -6,7 +6,7 @@
 
 /* What the extension calls in the package, and the names of a Kind's methods. */
 typedef struct {
-    PyObject *kind_of, *convert, *check_output, *numpy_kind, *ndarray;
+    PyObject *kind_of, *convert, *check_output, *numpy_kind, *ndarray, *numpy_empty, *numpy_dtypes;
     PyObject *empty, *export, *stream, *finish, *exchange, *mutable, *is_neg;
     PyObject *dtype_names[HK_BOOL + 1];
 } hkpy_package;
@@ -19,8 +19,10 @@ hkpy_array *hkpy_new_array(void);
 size_t hkpy_count(const hkpy_shape *shape);
 PyObject *hkpy_shape_tuple(const hkpy_shape *shape);
 
+typedef enum { HKPY_INPUT, HKPY_OUTPUT } hkpy_role;
+
 /* These two give NULL with no exception if `value` needs converting first. */
-hkpy_array *hkpy_view(PyObject *value, PyObject *kind);
+hkpy_array *hkpy_view(PyObject *value, hkpy_role role);
 hkpy_array *hkpy_from_list(PyObject *value, const char *name, hk_dtype dtype, hkpy_rule rule);
 
 /* Nested lists of bytes. */

@@ -176,7 +176,7 @@ static PyObject *take_output(PyObject *Py_UNUSED(module), PyObject *args) {
 }
 
 static PyObject *view(PyObject *Py_UNUSED(module), PyObject *value) {
-    hkpy_array *array = hkpy_view(value, NULL);
+    hkpy_array *array = hkpy_view(value, HKPY_INPUT);
     return array || PyErr_Occurred() ? (PyObject *)array : Py_NewRef(Py_None);
 }
 

@@ -27,6 +27,12 @@ typedef struct {
     Py_ssize_t length[HKPY_MAX_AXES + 1]; /* One spare, for a row's axis after those of the keys. */
 } hkpy_shape;
 
+/* Only the axes in use: copying the whole struct shows in a small call. */
+static inline void hkpy_copy_shape(hkpy_shape *to, const hkpy_shape *from) {
+    to->axes = from->axes;
+    memcpy(to->length, from->length, (size_t)from->axes * sizeof *from->length);
+}
+
 /* How numbers may change on their way to another dtype. */
 typedef enum {
     HKPY_EXACT,

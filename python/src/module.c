@@ -16,10 +16,10 @@ static PyMethodDef *const features[] = {
 };
 
 static PyObject *attach(PyObject *Py_UNUSED(module), PyObject *args) {
-    if (!PyArg_ParseTuple(args, "OOOOO", &hkpy.kind_of, &hkpy.convert, &hkpy.check_output, &hkpy.numpy_kind,
-                          &hkpy.ndarray))
+    if (!PyArg_ParseTuple(args, "OOOOOOO", &hkpy.kind_of, &hkpy.convert, &hkpy.check_output, &hkpy.numpy_kind,
+                          &hkpy.ndarray, &hkpy.numpy_empty, &hkpy.numpy_dtypes))
         return NULL;
-    Py_INCREF(args); /* Keeps all five for the life of the process. */
+    Py_INCREF(args); /* Keeps them all for the life of the process. */
     Py_RETURN_NONE;
 }
 

@@ -21,7 +21,7 @@ static size_t key_count(const hkpy_table *table, const hkpy_array *keys) {
 hkpy_array *hkpy_take_keys(const hkpy_table *table, PyObject *value, const char *name, hkpy_shape *batch) {
     hkpy_array *keys = hkpy_take(value, name, key_dtype(table), HKPY_KEYS);
     if (!keys) return NULL;
-    *batch = keys->shape;
+    hkpy_copy_shape(batch, &keys->shape);
     if (table->key != HK_KEY_PAIR || is_empty_list(keys)) return keys;
     if (batch->axes > 0 && batch->length[--batch->axes] == 2) return keys;
     hkpy_shape expected = keys->shape;
@@ -32,9 +32,10 @@ hkpy_array *hkpy_take_keys(const hkpy_table *table, PyObject *value, const char 
     return NULL;
 }
 
-static hkpy_shape row_shape(const hkpy_table *table, hkpy_shape batch) {
-    if (table->dim) batch.length[batch.axes++] = (Py_ssize_t)table->dim;
-    return batch;
+static const hkpy_shape *row_shape(const hkpy_table *table, const hkpy_shape *batch, hkpy_shape *rows) {
+    hkpy_copy_shape(rows, batch);
+    if (table->dim) rows->length[rows->axes++] = (Py_ssize_t)table->dim;
+    return rows;
 }
 
 hkpy_array *hkpy_empty_keys(const hkpy_table *table, const hkpy_array *like, size_t count) {
@@ -42,8 +43,8 @@ hkpy_array *hkpy_empty_keys(const hkpy_table *table, const hkpy_array *like, siz
 }
 
 hkpy_array *hkpy_empty_rows(const hkpy_table *table, const hkpy_array *like, size_t count) {
-    hkpy_shape shape = row_shape(table, (hkpy_shape){1, {(Py_ssize_t)count}});
-    return hkpy_empty(like, &shape, table->dtype);
+    hkpy_shape shape;
+    return hkpy_empty(like, row_shape(table, &(hkpy_shape){1, {(Py_ssize_t)count}}, &shape), table->dtype);
 }
 
 static hkpy_table *table_of(PyObject *const *args, Py_ssize_t count, Py_ssize_t expected) {
@@ -83,7 +84,8 @@ static PyObject *get(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssiz
     hkpy_shape batch;
     hkpy_array *keys = hkpy_take_keys(table, args[1], "keys", &batch);
     if (!keys) return NULL;
-    hkpy_shape shape = row_shape(table, batch);
+    hkpy_shape shape;
+    row_shape(table, &batch, &shape);
     hkpy_array *rows = out == Py_None ? hkpy_empty(keys, &shape, table->dtype)
                                       : hkpy_take_output(out, "out", &shape, table->dtype, keys);
     if (rows && out == Py_None) rows->name = "keys"; /* It is where the keys are. */
@@ -120,9 +122,10 @@ static PyObject *delete_keys(PyObject *Py_UNUSED(module), PyObject *const *args,
     return make_mask(hk_table_delete, args, count);
 }
 
-static bool check_rows(const hkpy_table *table, const hkpy_array *keys, const hkpy_array *rows, hkpy_shape batch) {
-    hkpy_shape shape = row_shape(table, batch);
-    return (keys->count == 0 && is_empty_list(rows)) || hkpy_check_shape(rows, &shape);
+static bool check_rows(const hkpy_table *table, const hkpy_array *keys, const hkpy_array *rows,
+                       const hkpy_shape *batch) {
+    hkpy_shape shape;
+    return (keys->count == 0 && is_empty_list(rows)) || hkpy_check_shape(rows, row_shape(table, batch, &shape));
 }
 
 static hk_status name_entities(hk_table *table, const hkpy_array *texts) {
@@ -145,7 +148,7 @@ static PyObject *write_rows(write_call *function, PyObject *const *args, Py_ssiz
     hkpy_array *keys = hkpy_take_keys(table, args[1], "keys", &batch);
     hkpy_array *rows = keys ? hkpy_take(args[2], "rows", table->dtype, HKPY_ROUNDED) : NULL;
     hkpy_call call;
-    bool done = rows && check_rows(table, keys, rows, batch) && HKPY_BEGIN(&call, table, keys, rows);
+    bool done = rows && check_rows(table, keys, rows, &batch) && HKPY_BEGIN(&call, table, keys, rows);
     if (done) {
         hk_status status = name_entities(table->table, texts);
         if (status == HK_OK)

@@ -3,15 +3,15 @@
 #include "dlpack.h"
 
 static hk_dtype dtype_of(int code, size_t bits) {
-    static const int codes[] = {
-        [HK_UINT8] = DL_UINT,      [HK_INT32] = DL_INT,     [HK_UINT32] = DL_UINT,
-        [HK_INT64] = DL_INT,       [HK_UINT64] = DL_UINT,   [HK_FLOAT16] = DL_FLOAT,
-        [HK_BFLOAT16] = DL_BFLOAT, [HK_FLOAT32] = DL_FLOAT, [HK_FLOAT64] = DL_FLOAT,
+    static const hk_dtype by_code_and_bytes[DL_BOOL + 1][9] = {
+        [DL_INT] = {[4] = HK_INT32, [8] = HK_INT64},
+        [DL_UINT] = {[1] = HK_UINT8, [4] = HK_UINT32, [8] = HK_UINT64},
+        [DL_FLOAT] = {[2] = HK_FLOAT16, [4] = HK_FLOAT32, [8] = HK_FLOAT64},
+        [DL_BFLOAT] = {[2] = HK_BFLOAT16},
+        [DL_BOOL] = {[1] = HK_BOOL},
     };
-    if (code == DL_BOOL && bits == 8) return HK_BOOL;
-    for (hk_dtype dtype = HK_UINT8; dtype <= HK_FLOAT64; dtype++)
-        if (codes[dtype] == code && hk_dtype_bytes(dtype) * 8 == bits) return dtype;
-    return HK_DTYPE_DEFAULT;
+    bool listed = code >= 0 && code <= DL_BOOL && bits <= 64 && bits % 8 == 0;
+    return listed ? by_code_and_bytes[code][bits / 8] : HK_DTYPE_DEFAULT;
 }
 
 static int code_of_format(const char *format) {
@@ -90,44 +90,67 @@ static bool read_exported(hkpy_array *array) {
     return !PyErr_Occurred();
 }
 
-/* PyTorch can leave a negation pending, which DLPack does not show. */
-static bool is_negated(const hkpy_array *array) {
-    if (!hk_dtype_is_float(array->dtype)) return false;
+/* PyTorch can leave a negation pending, which DLPack does not show. It does so to the imaginary parts of a conjugate,
+ * and those are contiguous only if there is one: a larger output is not worth the call. */
+static bool is_negated(const hkpy_array *array, hkpy_role role) {
+    if (!hk_dtype_is_float(array->dtype) || (role == HKPY_OUTPUT && hkpy_count(&array->shape) > 1)) return false;
     PyObject *negated = PyObject_CallMethodObjArgs(array->object, hkpy.is_neg, NULL);
     Py_XDECREF(negated);
     return negated != Py_False;
 }
 
-static bool read_borrowed(hkpy_array *array, const dl_exchange *exchange) {
+static bool read_borrowed(hkpy_array *array, const dl_exchange *exchange, hkpy_role role) {
     dl_tensor tensor;
     array->writable = true;
-    if (exchange->borrow(array->object, &tensor) != 0 || !read_tensor(array, &tensor) || is_negated(array))
+    if (exchange->borrow(array->object, &tensor) != 0 || !read_tensor(array, &tensor) || is_negated(array, role))
         return false;
     return array->device == HK_CPU || exchange->current_stream(DL_CUDA, array->device, &array->stream) == 0;
 }
 
-static bool read_object(hkpy_array *array) {
-    if (array->kind == hkpy.numpy_kind) return read_buffer(array, array->object);
-    PyObject *capsule = PyObject_GetAttr(array->kind, hkpy.exchange);
-    if (!capsule) return false;
-    const dl_exchange *exchange = capsule == Py_None ? NULL : PyCapsule_GetPointer(capsule, "dlpack_exchange_api");
+typedef struct {
+    PyObject *type, *kind;
+    const dl_exchange *exchange; /* Or NULL. */
+} library;
+
+/* The latest answer for a type other than NumPy's, since a caller mostly brings one. The GIL guards it. */
+static library latest;
+
+static bool find_library(PyObject *type) {
+    PyObject *kind = PyObject_CallFunctionObjArgs(hkpy.kind_of, type, NULL);
+    PyObject *capsule = kind ? PyObject_GetAttr(kind, hkpy.exchange) : NULL;
+    if (!capsule) {
+        Py_XDECREF(kind);
+        return false;
+    }
+    const char *name = "dlpack_exchange_api";
+    const dl_exchange *exchange = PyCapsule_IsValid(capsule, name) ? PyCapsule_GetPointer(capsule, name) : NULL;
     Py_DECREF(capsule);
-    if (exchange && exchange->major == DL_MAJOR_VERSION && exchange->borrow) return read_borrowed(array, exchange);
-    return !PyErr_Occurred() && read_exported(array);
+    library former = latest;
+    bool usable = exchange && exchange->major == DL_MAJOR_VERSION && exchange->borrow;
+    latest = (library){Py_NewRef(type), kind, usable ? exchange : NULL};
+    Py_XDECREF(former.type);
+    Py_XDECREF(former.kind);
+    return true;
 }
 
-static PyObject *kind_of(PyObject *value) {
-    PyObject *type = (PyObject *)Py_TYPE(value);
-    return type == hkpy.ndarray ? Py_NewRef(hkpy.numpy_kind) : PyObject_CallFunctionObjArgs(hkpy.kind_of, type, NULL);
+static bool read_object(hkpy_array *array, hkpy_role role) {
+    PyObject *type = (PyObject *)Py_TYPE(array->object);
+    if (type == hkpy.ndarray) {
+        array->kind = Py_NewRef(hkpy.numpy_kind);
+        return read_buffer(array, array->object);
+    }
+    while (latest.type != type)
+        if (!find_library(type)) return false;
+    array->kind = Py_NewRef(latest.kind);
+    return latest.exchange ? read_borrowed(array, latest.exchange, role) : read_exported(array);
 }
 
-hkpy_array *hkpy_view(PyObject *value, PyObject *kind) {
+hkpy_array *hkpy_view(PyObject *value, hkpy_role role) {
     hkpy_array *array = hkpy_new_array();
     if (!array) return NULL;
     array->object = Py_NewRef(value);
     array->like = Py_NewRef(value);
-    array->kind = kind ? Py_NewRef(kind) : kind_of(value);
-    if (array->kind && read_object(array) && array->dtype != HK_DTYPE_DEFAULT) {
+    if (read_object(array, role) && array->dtype != HK_DTYPE_DEFAULT) {
         array->count = hkpy_count(&array->shape);
         bool aligned = ((uintptr_t)array->data & (hk_dtype_bytes(array->dtype) - 1)) == 0;
         if (array->count == 0 || (array->data && aligned)) return array;

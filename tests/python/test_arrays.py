@@ -162,12 +162,17 @@ def test_torch_tensors_with_history_or_a_pending_negation():
     table.put([3, 4], lib.array([3, 0, 4, 0], "float64").requires_grad_()[::2])
     table.put(5, lib.array(5j, "complex64").conj().imag)
     assert table.get([1, 2, 3, 4, 5])[0].tolist() == [1, 2, 3, 4, -5]
+    assert table.get(1, out=lib.array(0j, "complex64").conj().imag)[0].item() == 1
 
 
-def test_torch_without_the_exchange_api(monkeypatch, squares):
+def test_torch_without_the_exchange_api(squares):
     lib = Torch()
-    monkeypatch.setattr(hk._kinds.kind_of(lib.torch.Tensor), "exchange", None)
-    assert_array_equal(lib.numpy(squares.get(lib.array([[1, 2], [3, 4]])[1])[0]), square_rows([3, 4]))
+
+    class OlderTensor(lib.torch.Tensor):
+        __dlpack_c_exchange_api__ = None
+
+    rows, _ = squares.get(lib.array([[1, 2], [3, 4]]).as_subclass(OlderTensor)[1])
+    assert rows.tolist() == [[3, 9], [4, 16]]
 
 
 def test_jax_in_32_bit_mode_loses_no_digits():
