@@ -11,6 +11,7 @@
 enum {
     SHORTEST_SAMPLED = 512,
     LIST_SLACK = 4096,
+    HUGE_BYTES = 32 << 20,
     THREAD_ELEMENTS = 1 << 16, /* Less than this is not worth a thread. */
     BATCH_ELEMENTS = 1 << 14,  /* A thread takes rows worth about this much at a time. */
 };
@@ -43,7 +44,7 @@ typedef struct {
     size_t *counts;
 } row_work;
 
-static size_t sample_count(size_t length) { return 4 * (size_t)sqrt((double)length); }
+static size_t sample_count(size_t length) { return 2 * (size_t)sqrt((double)length); }
 
 /* A part's list is never full of fewer than 2k, so the work of dropping the worst stays in proportion. */
 static size_t list_capacity(size_t length, size_t k, size_t parts) {
@@ -185,7 +186,10 @@ static hk_status run(hk_queue queue, const hk_topk_job *job, void *scratch) {
     call.threads = hk_min(hk_min(hk_thread_count(), whole_rows), hk_ceil_div(whole_work, THREAD_ELEMENTS));
     call.batch = hk_ceil_div(BATCH_ELEMENTS, 1 + whole_work / hk_max(whole_rows, 1));
     capacity = hk_max(capacity, call.threads * list_capacity(call.longest_whole, job->k, 1));
-    HK_TRY(hk_malloc(capacity, 4 * sizeof *call.memory, &call.memory));
+    size_t bytes = capacity * 4 * sizeof *call.memory;
+    /* Large lists are written once, so page faults would be most of their cost without huge pages. */
+    bool huge = bytes > HUGE_BYTES;
+    HK_TRY(huge ? hk_runtime_cpu.alloc(bytes, &call.memory) : hk_malloc(bytes, 1, &call.memory));
 
     hk_parallel(call.threads, select_whole_rows, &call);
     for (size_t number = 0; number < job->rows && whole_rows < job->rows; number++) {
@@ -194,7 +198,7 @@ static hk_status run(hk_queue queue, const hk_topk_job *job, void *scratch) {
         size_t parts = parts_for(job, span.length);
         select_row(&call, number, span, parts, list_in(call.memory, list_capacity(span.length, job->k, parts)));
     }
-    free(call.memory);
+    huge ? hk_runtime_cpu.free(call.memory, bytes) : free(call.memory);
     return HK_OK;
 }
 

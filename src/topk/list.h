@@ -14,8 +14,8 @@ typedef struct {
 } hk_topk_list;
 
 typedef struct {
-    /* Appends the elements of `row` from `first` up to `end` whose key is at least `bar`. Stops early once fewer than
-     * HK_LIST_STEP places are free, and returns how far it came. */
+    /* Appends the elements of `row` from `first` up to `end` whose key is at least `bar`. Stops early once no more
+     * than HK_LIST_STEP places are free, and returns how far it came. */
     size_t (*collect)(hk_topk_list *list, hk_order order, size_t width, const void *row, size_t first, size_t end,
                       uint64_t bar);
     /* Drops all but the best k, from 1 to the count, and returns the worst key kept. */

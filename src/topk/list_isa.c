@@ -1,16 +1,23 @@
 /* Written so that the compiler vectorises it, for each instruction set. */
 #include "topk/list.h"
 
-enum { MAX_DIGIT_BITS = 11, SORT_BY_COUNTING = 96, PREFETCH_BYTES = 2048, LINE_BYTES = 64 };
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
-/* Bit i says whether byte i, which is 0 or 1, is set. */
+enum { MAX_DIGIT_BITS = 11, SORT_BY_COUNTING = 96, PREFETCH_BYTES = 2048, LINE_BYTES = 64 };
+enum { BATCH_STEPS = 32, UNCONDITIONAL_BITS = 4 };
+
+/* Bit i says whether byte i, which is 0 or 255, is set. */
 HK_HD uint64_t pack_flags(const uint8_t *flags) {
     uint64_t mask = 0;
-    for (size_t i = 0; i < HK_LIST_STEP; i += 8) {
-        uint64_t word;
-        memcpy(&word, flags + i, sizeof word);
-        mask |= (word * 0x0102040810204080u >> 56) << i;
-    }
+#ifdef __SSE2__
+    for (size_t i = 0; i < HK_LIST_STEP; i += 16)
+        mask |= (uint64_t)_mm_movemask_epi8(_mm_loadu_si128((const __m128i *)(flags + i))) << i;
+#else
+    for (size_t i = 0; i < HK_LIST_STEP; i += 8)
+        mask |= ((hk_load_wide(HK_UINT64, flags, i / 8) & 0x0101010101010101u) * 0x0102040810204080u >> 56) << i;
+#endif
     return mask;
 }
 
@@ -24,12 +31,28 @@ HK_HD bool passes(hk_order order, size_t width, const void *row, size_t i, uint6
     }
 }
 
+/* Lists the set bits of each mask. The first few are written whether or not they are there, since a branch on how many
+ * would be a coin toss. So it may write one place past the end. */
+HK_HD size_t list_bits(const uint64_t *masks, const size_t *starts, size_t steps, uint64_t *restrict indices) {
+    size_t count = 0;
+    for (size_t step = 0; step < steps; step++) {
+        uint64_t mask = masks[step];
+        do
+            for (size_t i = 0; i < UNCONDITIONAL_BITS; i++, mask &= mask - 1) {
+                indices[count] = starts[step] + (size_t)__builtin_ctzll(mask | (uint64_t)1 << 63);
+                count += mask != 0;
+            }
+        while (mask);
+    }
+    return count;
+}
+
 HK_HD size_t collect_width(hk_topk_list *list, hk_order order, size_t width, const char *restrict row, size_t first,
                            size_t end, uint64_t bar) {
     uint64_t *restrict keys = list->keys, *restrict indices = list->indices;
-    size_t count = list->count, full = list->capacity - HK_LIST_STEP, at = first;
+    size_t count = list->count, capacity = list->capacity, at = first;
     if (bar == 0) {
-        size_t room = hk_min(end - first, list->capacity - count);
+        size_t room = hk_min(end - first, capacity - count);
         for (size_t i = 0; i < room; i++) {
             keys[count + i] = hk_order_at(order, width, row, first + i);
             indices[count + i] = first + i;
@@ -37,22 +60,24 @@ HK_HD size_t collect_width(hk_topk_list *list, hk_order order, size_t width, con
         list->count += room;
         return first + room;
     }
-    for (; at + HK_LIST_STEP <= end && count <= full; at += HK_LIST_STEP) {
-        const char *step = row + at * width;
-        for (size_t line = 0; line < HK_LIST_STEP * width; line += LINE_BYTES)
-            __builtin_prefetch((const void *)((uintptr_t)step + PREFETCH_BYTES + line));
-        uint8_t flags[HK_LIST_STEP];
-        uint64_t any = 0;
-        for (size_t i = 0; i < HK_LIST_STEP; i++) flags[i] = passes(order, width, step, i, bar);
-        for (size_t i = 0; i < HK_LIST_STEP / 8; i++) any |= hk_load_wide(HK_UINT64, flags, i);
-        if (!any) continue;
-        for (uint64_t mask = pack_flags(flags); mask; mask &= mask - 1) {
-            indices[count] = at + (size_t)__builtin_ctzll(mask);
-            keys[count] = hk_order_at(order, width, row, indices[count]);
-            count++;
+    while (at + HK_LIST_STEP <= end && count + HK_LIST_STEP < capacity) {
+        uint64_t masks[BATCH_STEPS];
+        size_t starts[BATCH_STEPS], hit = 0;
+        size_t steps = hk_min(hk_min(end - at, capacity - count - 1) / HK_LIST_STEP, BATCH_STEPS);
+        for (; steps > 0; steps--, at += HK_LIST_STEP) {
+            const char *step = row + at * width;
+            for (size_t line = 0; line < HK_LIST_STEP * width; line += LINE_BYTES)
+                __builtin_prefetch((const void *)((uintptr_t)step + PREFETCH_BYTES + line));
+            uint8_t flags[HK_LIST_STEP];
+            for (size_t i = 0; i < HK_LIST_STEP; i++) flags[i] = -passes(order, width, step, i, bar);
+            starts[hit] = at;
+            masks[hit] = pack_flags(flags);
+ hit += masks[hit] != 0;
         }
+        for (size_t listed = count + list_bits(masks, starts, hit, indices + count); count < listed; count++)
+            keys[count] = hk_order_at(order, width, row, indices[count]);
     }
-    for (; at < end && count <= full; at++) {
+    for (; at < end && count + HK_LIST_STEP < capacity; at++) {
         indices[count] = at;
         keys[count] = hk_order_at(order, width, row, at);
         count += keys[count] >= bar;
