@@ -21,6 +21,11 @@ template <typename T> HK_DEVICE T smaller(T a, T b) { return a < b ? a : b; }
 HK_DEVICE int bit_length(uint64_t x) { return 64 - __clzll((long long)x); }
 HK_DEVICE int bit_length(uint128 x) { return x >> 64 ? 64 + bit_length((uint64_t)(x >> 64)) : bit_length((uint64_t)x); }
 
+HK_DEVICE uint64_t from_lane_xor(uint64_t value, int mask) { return __shfl_xor_sync(HK_ALL_LANES, value, mask); }
+HK_DEVICE uint128 from_lane_xor(uint128 value, int mask) {
+    return (uint128)from_lane_xor((uint64_t)(value >> 64), mask) << 64 | from_lane_xor((uint64_t)value, mask);
+}
+
 /* The hardware reduces 32 bits at a time. */
 template <typename T> HK_DEVICE T warp_max(T value) {
     T best = 0;
@@ -47,10 +52,10 @@ template <typename T> HK_DEVICE T warp_nth(T value, unsigned n, T least) {
     return best;
 }
 
-HK_DEVICE uint64_t warp_running_sum(uint64_t value) {
+template <typename T> HK_DEVICE T warp_running_sum(T value) {
 #pragma unroll
     for (unsigned distance = 1; distance < 32; distance *= 2) {
-        uint64_t earlier = __shfl_up_sync(HK_ALL_LANES, value, distance);
+        T earlier = __shfl_up_sync(HK_ALL_LANES, value, distance);
         if (lane() >= distance) value += earlier;
     }
     return value;
@@ -68,7 +73,7 @@ HK_DEVICE uint32_t warp_running_sum(uint32_t value) {
 }
 
 HK_DEVICE uint32_t warp_sum(uint32_t value) { return __reduce_add_sync(HK_ALL_LANES, value); }
-HK_DEVICE uint64_t warp_sum(uint64_t value) { return __shfl_sync(HK_ALL_LANES, warp_running_sum(value), 31); }
+template <typename T> HK_DEVICE T warp_sum(T value) { return __shfl_sync(HK_ALL_LANES, warp_running_sum(value), 31); }
 
 /* In what follows, `slots` is shared memory with a place for each warp. Sync the group before using it again. */
 

@@ -9,6 +9,7 @@
 
 /* A block collects into this much shared memory. */
 enum { LIST_BYTES = 64 << 10 };
+enum { POOLED_THREADS = 8 };
 
 /* Samples are drawn in rounds of one a thread. The groups that share a row take turns, and this many get one. */
 template <int THREADS> HK_DEVICE unsigned samplers(uint32_t samples, Share share) {
@@ -33,26 +34,41 @@ template <int THREADS, typename F>
 HK_DEVICE typename F::Entry guess_threshold(const Call &call, Workspace<typename F::Entry, THREADS> *space,
                                             typename F::Entry best, uint32_t samples, uint32_t rank) {
     typedef typename F::Entry Entry;
-    constexpr int WARPS = THREADS / 32;
-    if (rank <= WARPS / 2 && samples >= THREADS) {
-        best = warp_max(best);
-        if (lane() == 0) space->ranges[threadIdx.x / 32].high = best;
+    constexpr int POOLS = THREADS / POOLED_THREADS;
+    if (rank <= POOLS / 3 && samples >= THREADS) {
+        /* So few seldom share a pool of threads, and the pools are few enough to compare in pairs. */
+#pragma unroll
+        for (int distance = 1; distance < POOLED_THREADS; distance *= 2)
+            best = larger(best, from_lane_xor(best, distance));
+        if (threadIdx.x % POOLED_THREADS == 0) space->few[threadIdx.x / POOLED_THREADS] = best;
         __syncthreads();
-        return warp_nth<Entry>(lane() < WARPS ? space->ranges[lane()].high : 0, rank, 0);
+        uint32_t ahead = 0;
+#pragma unroll
+        for (int i = 0; i < POOLS; i += POOLED_THREADS)
+            count_down_if_less(&ahead, best, space->few[i + threadIdx.x % POOLED_THREADS]);
+#pragma unroll
+        for (int distance = 1; distance < POOLED_THREADS; distance *= 2)
+            ahead += __shfl_xor_sync(HK_ALL_LANES, ahead, distance);
+        /* The least with fewer than `rank` ahead of it. Copies of one sample share a rank. */
+        best = warp_min<Entry>(-ahead < rank ? best : F::BEST);
+        if (lane() == 0) space->ranges[threadIdx.x / 32].low = best;
+        __syncthreads();
+        return warp_min(space->ranges[lane() % space->WARPS].low);
     }
-    Search<Entry, uint32_t> search = {{0, F::BEST}, rank, min(samples, THREADS)};
+    Search<Entry, uint32_t> search = whole_search<F>(rank, min(samples, THREADS));
     if (rank >= search.live) return 0;
-    narrow(call, space, Held<Entry>{best}, 3 + rank / 8, &search);
+    narrow(call, space, Held<Entry>{best}, 3 + rank / 8, true, &search);
     return search.range.low;
 }
 
-/* Collects the entries that reach the threshold, and perhaps some more of its key that follow it without a gap.
+/* Collects the entries that reach the threshold, and perhaps some more of its key.
  * The lanes of a warp call reserve(n) together, and each gets room for its n entries, or NULL to drop them. */
 template <int THREADS, typename F, typename Reserve>
-HK_DEVICE void collect(const Call &call, const Row<F> &row, Share share, typename F::Entry threshold, Reserve reserve) {
+HK_DEVICE void collect(const Call &call, const Row<F> &row, Share share, uint32_t *tickets, typename F::Entry threshold,
+                       Reserve reserve) {
     typename F::Key key = key_in<F>(threshold);
     int64_t last_tie = (int64_t)index_in<F>(call, threshold);
-    visit_tiles<THREADS>(call, row, share, [&](const Tile<F> &tile) {
+    visit_tiles<THREADS>(call, row, share, tickets, [&](const Tile<F> &tile) {
         bool ties_fail = tile.start > last_tie;
         typename F::Key bar = key + ties_fail;
         unsigned hits = 0;

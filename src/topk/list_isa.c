@@ -72,7 +72,7 @@ HK_HD size_t collect_width(hk_topk_list *list, hk_order order, size_t width, con
             for (size_t i = 0; i < HK_LIST_STEP; i++) flags[i] = -passes(order, width, step, i, bar);
             starts[hit] = at;
             masks[hit] = pack_flags(flags);
- hit += masks[hit] != 0;
+            hit += masks[hit] != 0;
         }
         for (size_t listed = count + list_bits(masks, starts, hit, indices + count); count < listed; count++)
             keys[count] = hk_order_at(order, width, row, indices[count]);

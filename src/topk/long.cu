@@ -1,6 +1,6 @@
 /* Long rows, in one cooperative launch. The blocks are dealt out to the rows by their real lengths, and each row's team
- * goes at its own pace: it collects what passes the guess, runs radix passes over that, or over the row itself if the
- * guess was bad or k is large, and leaves the last few thousand entries to its first block. */
+ * goes at its own pace. Each block collects what passes the guess, the team runs radix passes over that, and its first
+ * block ends the search. Without a good guess, passes over the row itself find a threshold, or do the whole job. */
 #include "topk/guess.cuh"
 #include "topk/launch.cuh"
 #include <cooperative_groups.h>
@@ -11,78 +11,66 @@ enum {
     SAMPLES = 8 * THREADS,
     FINALISTS = SAMPLES,
     MOST_EXPECTED = 128, /* Samples among the best k. A thread keeps only its best, so they must be few. */
-    SHORTEST_SHARE = 8192,
+    SHORTEST_SHARE = 16384,
     LONGEST_WAIT = 1 << 30, /* Polls: minutes. */
 };
 
-typedef unsigned long long Counter;
+template <typename F> using Counter = std::conditional_t<sizeof(typename F::Index) == 4, unsigned, unsigned long long>;
 
-/* What a team shares. Its first block zeroes it before the grid's one barrier; team_sync orders the rest. */
-template <typename Entry> struct TeamState {
-    Counter bins[3][BINS];      /* While one is counted into, the last may still be read, and the next is zeroed. */
-    Entry finalists[FINALISTS]; /* At first, the samples. */
-    Counter collected, emitted;
-    uint32_t gathered, arrivals;
+/* What a team shares. One of its blocks zeroes it before the grid's one barrier; the team's barriers order the rest. */
+template <typename F> struct alignas(16) TeamState {
+    Counter<F> bins[3][BINS]; /* While one is counted into, the last may still be read, and the next is zeroed. */
+    typename F::Entry finalists[FINALISTS]; /* At first, the samples. */
+    Counter<F> emitted, gathered;
+    uint32_t spoiled; /* One more than the last pass that a block came to with entries lost. */
+    uint32_t arrivals;
 };
 
-template <typename Entry> struct Layout {
+template <typename F> struct Layout {
     size_t *first_long;
-    Range<Entry> *ranges;     /* One for each block. */
-    TeamState<Entry> *states; /* One for each row, or for each block if that is fewer. */
-    Entry *lists;             /* A team's list is the list_share entries of each of its blocks. */
-    size_t list_share, blocks, bytes;
+    Range<typename F::Entry> *ranges; /* One for each block. */
+    TeamState<F> *states;             /* One for each row, or for each block if that is fewer. */
+    typename F::Entry *spills;        /* For each block, `spill` entries that its shared memory has no room for. */
+    uint32_t spill, blocks;
+    size_t bytes;
 };
 
-template <typename Entry> struct Team {
+template <typename F> struct Team {
     size_t row;
-    unsigned first_block, barriers;
+    unsigned first_block, arrivals, passes;
     Share share; /* No parts if this block has no row. */
-    TeamState<Entry> *state;
+    TeamState<F> *state;
 };
 
 template <typename F> struct Long {
     static constexpr uint32_t CAPACITY = LIST_BYTES / sizeof(typename F::Entry);
     Workspace<typename F::Entry, THREADS> space;
     typename F::Entry list[CAPACITY];
-    uint32_t reserved, staged;
-    size_t broadcast;
+    uint32_t reserved, near, far; /* Of entries collected. `near` counts only once `reserved` is past CAPACITY. */
+    uint32_t tickets;
+    uint32_t above, live; /* This block's part in the search. */
+    size_t broadcast[2];
 };
 
-template <typename Entry> HK_DEVICE void team_sync(Team<Entry> *team) {
-    team->barriers += team->share.parts;
+/* Each block's arrival releases its writes to every block that then waits. */
+template <typename F> HK_DEVICE void team_arrive(Team<F> *team) {
+    team->arrivals += team->share.parts;
     __syncthreads();
-    if (threadIdx.x == 0) {
-        __threadfence();
-        atomicAdd(&team->state->arrivals, 1);
-        for (unsigned polls = 0; *(volatile uint32_t *)&team->state->arrivals < team->barriers;)
-            if (++polls == LONGEST_WAIT) __trap();
-        __threadfence();
+    if (threadIdx.x == 0) asm volatile("red.release.gpu.add.u32 [%0], 1;" : : "l"(&team->state->arrivals) : "memory");
+}
+
+template <typename F> HK_DEVICE void team_wait(const Team<F> *team) {
+    for (uint32_t arrived = 0, polls = 0; threadIdx.x == 0 && arrived < team->arrivals;) {
+        asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(arrived) : "l"(&team->state->arrivals) : "memory");
+        if (++polls == LONGEST_WAIT) __trap();
     }
     __syncthreads();
-}
-
-/* The range that the blocks' ranges fill together. */
-template <typename Entry>
-HK_DEVICE Range<Entry> team_range(const Layout<Entry> &layout, Team<Entry> *team, Workspace<Entry, THREADS> *space,
-                                  Range<Entry> range) {
-    if (threadIdx.x == 0) layout.ranges[blockIdx.x] = range;
-    team_sync(team);
-    if (threadIdx.x < team->share.parts) range = layout.ranges[team->first_block + threadIdx.x];
-    return group_range<THREADS>(range, space->ranges);
-}
-
-/* Adds to a counter once for the block, and gives every thread its old value. */
-template <typename F> HK_DEVICE size_t block_add(Long<F> *shared, Counter *counter, size_t amount) {
-    if (threadIdx.x == 0) shared->broadcast = atomicAdd(counter, (Counter)amount);
-    __syncthreads();
-    return shared->broadcast;
 }
 
 /* With the rows end to end, block b goes to the row that holds element b * step. So a row of at least `step` elements
  * has a team. Even over wrong offsets the search never goes back as b grows, so all blocks agree on the teams. */
 template <typename F>
-HK_DEVICE void join_ragged_team(const Call &call, const Layout<typename F::Entry> &layout, Long<F> *shared,
-                                Team<typename F::Entry> *team) {
+HK_DEVICE void join_ragged_team(const Call &call, const Layout<F> &layout, Long<F> *shared, Team<F> *team) {
     const void *starts = call.offsets;
     size_t total = call.length;
     if (call.lengths) {
@@ -101,19 +89,17 @@ HK_DEVICE void join_ragged_team(const Call &call, const Layout<typename F::Entry
         bool reached = (size_t)hk_topk_bound(starts, call.offsets && call.int32_bounds, middle) <= element;
         (reached ? row : end) = middle;
     }
-    if (threadIdx.x == blockIdx.x) shared->broadcast = row;
+    if (threadIdx.x == blockIdx.x) shared->broadcast[0] = row;
     if (threadIdx.x == 0 && blockIdx.x == 0) *layout.first_long = first_long;
     __syncthreads();
-    team->row = shared->broadcast;
+    team->row = shared->broadcast[0];
     team->first_block = __syncthreads_count(row < team->row);
     team->share.parts = __syncthreads_count(row == team->row);
     if (team->row == call.rows || hk_topk_span_of(&call, team->row).length < first_long) team->share.parts = 0;
 }
 
-template <typename F>
-HK_DEVICE Team<typename F::Entry> join_team(const Call &call, const Layout<typename F::Entry> &layout,
-                                            Long<F> *shared) {
-    Team<typename F::Entry> team = {};
+template <typename F> HK_DEVICE Team<F> join_team(const Call &call, const Layout<F> &layout, Long<F> *shared) {
+    Team<F> team = {};
     if (hk_topk_is_ragged(&call)) {
         join_ragged_team(call, layout, shared, &team);
     } else {
@@ -126,138 +112,217 @@ HK_DEVICE Team<typename F::Entry> join_team(const Call &call, const Layout<typen
     return team;
 }
 
-/* Fills the team's list, through shared memory as far as that goes. Returns the range of most of the entries. */
+/* A block's candidates. */
+template <typename Entry> struct Collected {
+    NearList<Entry> near;
+    FarList<Entry> far;
+};
+
+template <int GROUP, typename Entry, typename Function>
+HK_DEVICE void visit(Collected<Entry> collected, Function function) {
+    visit<GROUP>(collected.near, function);
+    visit<GROUP>(collected.far, function);
+}
+
 template <typename F>
-HK_DEVICE Range<typename F::Entry> team_collect(const Call &call, const Row<F> &row,
-                                                const Layout<typename F::Entry> &layout, Team<typename F::Entry> *team,
-                                                Long<F> *shared, typename F::Entry threshold, typename F::Entry *list,
-                                                size_t capacity) {
-    typedef typename F::Entry Entry;
-    Counter *collected = &team->state->collected;
-    collect<THREADS>(call, row, team->share, threshold, [&](uint32_t wanted) {
+HK_DEVICE Collected<typename F::Entry> block_collect(const Call &call, const Row<F> &row, const Layout<F> &layout,
+                                                     const Team<F> *team, Long<F> *shared,
+                                                     typename F::Entry threshold) {
+    typename F::Entry *spill = layout.spills + (size_t)blockIdx.x * layout.spill;
+    collect<THREADS>(call, row, team->share, &shared->tickets, threshold, [&](uint32_t wanted) {
         uint32_t end = warp_running_sum(wanted), all = __shfl_sync(HK_ALL_LANES, end, 31);
         uint32_t start = __shfl_sync(HK_ALL_LANES, lane() == 0 ? atomicAdd(&shared->reserved, all) : 0, 0);
         if (start + all <= shared->CAPACITY) return shared->list + start + end - wanted;
-        if (start <= shared->CAPACITY && lane() == 0) shared->staged = start;
-        Counter far = __shfl_sync(HK_ALL_LANES, lane() == 0 ? atomicAdd(collected, (Counter)all) : 0, 0);
-        return far + all <= capacity ? list + far + end - wanted : NULL;
+        if (start <= shared->CAPACITY && lane() == 0) shared->near = start;
+        start = __shfl_sync(HK_ALL_LANES, lane() == 0 ? atomicAdd(&shared->far, all) : 0, 0);
+        return start + all <= layout.spill ? spill + start + end - wanted : NULL;
     });
     __syncthreads();
-    uint32_t staged = shared->reserved <= shared->CAPACITY ? shared->reserved : shared->staged;
-    size_t start = block_add(shared, collected, staged);
-    Range<Entry> range = empty_range<Entry>();
-    for (uint32_t i = threadIdx.x; i < staged && start + staged <= capacity; i += THREADS)
-        widen(&range, list[start + i] = shared->list[i]);
-    return team_range(layout, team, &shared->space, group_range<THREADS>(range, shared->space.ranges));
+    bool lost = shared->far > layout.spill;
+    if (lost && threadIdx.x == 0) team->state->spoiled = team->passes + 1;
+    return {{shared->list, shared->far ? shared->near : shared->reserved}, {spill, lost ? 0 : shared->far}};
 }
 
-/* Runs radix passes until the entries in question fit `finalists`, moves them there, and emits those above. `likely`
- * scales the first pass. Returns how many of the finalists are wanted. */
-template <typename F, typename Source>
-HK_DEVICE uint32_t team_narrow(const Call &call, const Row<F> &row, const Layout<typename F::Entry> &layout,
-                               Team<typename F::Entry> *team, Long<F> *shared, Source source, size_t count,
-                               Range<typename F::Entry> likely) {
-    typedef typename F::Entry Entry;
-    Workspace<Entry, THREADS> *space = &shared->space;
-    TeamState<Entry> *state = team->state;
-    Search<Entry, uint64_t> search = {{0, F::BEST}, row.take, count};
-    uint32_t above = 0; /* This block's entries above the search, in this thread's bins. */
-    if (threadIdx.x == 0) shared->reserved = space->emitted = 0;
-    for (unsigned pass = 0;; pass++) {
-        Scale<Entry> scale = scale_for<THREADS>(call.method.unscaled ? search.range : likely);
-        uint32_t mine[THREAD_BINS];
-        count_digits(space, source, search.range, scale, mine);
-        Counter *bins = state->bins[pass % 3];
-        for (unsigned i = threadIdx.x; i < BINS; i += THREADS) {
-            if (space->bins[i]) atomicAdd(&bins[i], (Counter)space->bins[i]);
-            if (team->share.part == 0) state->bins[(pass + 1) % 3][i] = 0;
-        }
-        team_sync(team);
-        uint64_t counts[THREAD_BINS], live = search.live;
+template <typename F> using TeamSearch = Search<typename F::Entry, Counter<F>>;
+
+/* One radix pass. If entries were too few or were lost, it leaves none live. */
+template <typename F, typename Source, typename Scale>
+HK_DEVICE void team_pass(Team<F> *team, Long<F> *shared, Source source, Scale scale, TeamSearch<F> *search) {
+    Workspace<typename F::Entry, THREADS> *space = &shared->space;
+    Counter<F> *bins = team->state->bins[team->passes++ % 3], *next = team->state->bins[team->passes % 3];
+    count_digits(space, source, search->range, scale);
 #pragma unroll
-        for (int i = 0; i < THREAD_BINS; i++) counts[i] = bins[threadIdx.x * THREAD_BINS + i];
-        uint32_t digit = choose_digit(space, counts, scale, &search);
+    for (unsigned i = threadIdx.x, step = 0; step < THREAD_BINS; i += THREADS, step++) {
+        if (space->bins[i]) atomicAdd(&bins[i], (Counter<F>)space->bins[i]);
+        if (team->share.part == team->share.parts - 1) next[i] = 0;
+    }
+    team_arrive(team);
+    team_wait(team);
+    bool spoiled = team->state->spoiled == team->passes;
+    uint32_t digit = choose_digit(space, bins, scale, search), above = 0;
+    const ThreadBins<uint32_t> mine = ((const ThreadBins<uint32_t> *)space->bins)[threadIdx.x];
 #pragma unroll
-        for (int i = 0; i < THREAD_BINS; i++) above += threadIdx.x * THREAD_BINS + i < digit ? mine[i] : 0;
-        if (search.live <= FINALISTS - RANKED_K) break;
-        if (stalled(live, search.live) && !call.method.unscaled)
-            search.range = team_range(layout, team, space, measure(space, source, search.range));
-        likely = search.range;
+    for (int i = 0; i < THREAD_BINS; i++) {
+        if (threadIdx.x * THREAD_BINS + i < digit) above += mine.counts[i];
+        if (threadIdx.x * THREAD_BINS + i == digit) shared->live = mine.counts[i];
     }
     above = warp_sum(above);
-    if (lane() == 0) atomicAdd(&shared->reserved, above);
+    if (lane() == 0 && above) atomicAdd(&shared->above, above);
+    if (spoiled) search->live = 0;
+}
+
+/* Scales the next pass to the range that the team's live entries fill. */
+template <typename F, typename Source>
+HK_DEVICE void team_measure(const Layout<F> &layout, Team<F> *team, Long<F> *shared, Source source,
+                            TeamSearch<F> *search) {
+    Range<typename F::Entry> range = measure(&shared->space, source, search->range);
+    if (threadIdx.x == 0) layout.ranges[blockIdx.x] = range;
+    team_arrive(team);
+    team_wait(team);
+    if (threadIdx.x < team->share.parts) range = layout.ranges[team->first_block + threadIdx.x];
+    search->range = group_range<THREADS>(range, shared->space.ranges);
+}
+
+/* Emits the entries above the search, and moves those still live to the finalists. */
+template <typename F, typename Source>
+HK_DEVICE void team_distribute(const Call &call, const Row<F> &row, Team<F> *team, Long<F> *shared, Source source,
+                               const TeamSearch<F> &search) {
+    typedef typename F::Entry Entry;
+    TeamState<F> *state = team->state;
     __syncthreads();
-    size_t first_slot = block_add(shared, &state->emitted, shared->reserved);
-    Entry undecided = call.ranked ? F::BEST : search.range.high;
+    if (threadIdx.x < 2) {
+        Counter<F> above = call.ranked ? 0 : shared->above, live = shared->above + shared->live - above;
+        shared->broadcast[threadIdx.x] =
+            atomicAdd(threadIdx.x ? &state->gathered : &state->emitted, threadIdx.x ? live : above);
+        shared->space.emitted = shared->space.gathered = 0;
+    }
+    __syncthreads();
+    size_t first_slot = shared->broadcast[0];
+    Entry *finalists = state->finalists + shared->broadcast[1], undecided = call.ranked ? F::BEST : search.range.high;
     visit<THREADS>(source, [&](Entry entry) {
         if (entry > undecided)
-            emit(call, row, first_slot + atomicAdd(&space->emitted, 1), entry);
+            emit(call, row, first_slot + atomicAdd(&shared->space.emitted, 1), entry);
         else if (entry >= search.range.low)
-            state->finalists[atomicAdd(&state->gathered, 1)] = entry;
+            finalists[atomicAdd(&shared->space.gathered, 1)] = entry;
     });
-    team_sync(team);
-    return (uint32_t)(call.ranked ? row.take : search.wanted);
+    team_arrive(team);
+}
+
+template <typename F> HK_DEVICE TeamSearch<F> start_search(const Row<F> &row, Long<F> *shared, typename F::Entry low) {
+    __syncthreads();
+    if (threadIdx.x == 0) shared->above = shared->tickets = shared->reserved = shared->far = 0;
+    return {{low, F::BEST}, (Counter<F>)row.take, (Counter<F>)row.length};
+}
+
+/* Searches what reaches the threshold. Returns false if that is too little or too much. */
+template <typename F>
+HK_DEVICE bool search_collected(const Call &call, const Row<F> &row, const Layout<F> &layout, Team<F> *team,
+                                Long<F> *shared, typename F::Entry threshold, TeamSearch<F> *search) {
+    typedef typename F::Entry Entry;
+    Collected<Entry> source = block_collect(call, row, layout, team, shared, threshold);
+    *search = start_search(row, shared, threshold);
+    team_pass(team, shared, source, WideningScale<Entry, THREADS>{threshold}, search);
+    if (!search->live) return false;
+    for (bool loose = search->live > row.take / 4; search->live > FINALISTS - RANKED_K;) {
+        if (loose) team_measure(layout, team, shared, source, search);
+        Counter<F> live = search->live;
+        team_pass(team, shared, source, scale_for<THREADS>(search->range), search);
+        loose = stalled(live, search->live);
+    }
+    team_distribute(call, row, team, shared, source, *search);
+    return true;
+}
+
+/* Searches the row itself, scaled at first to the sample. Returns false as soon as no more than `room` entries reach
+ * the search's low end, since collecting those is quicker. */
+template <typename F>
+HK_DEVICE bool search_row(const Call &call, const Row<F> &row, const Layout<F> &layout, Team<F> *team, Long<F> *shared,
+                          Range<typename F::Entry> likely, size_t room, TeamSearch<F> *search) {
+    WholeRow<F> source = {call, row, team->share};
+    *search = start_search(row, shared, 0);
+    for (;; likely = search->range) {
+        Counter<F> live = search->live;
+        team_pass(team, shared, source, scale_for<THREADS>(call.method.unscaled ? search->range : likely), search);
+        if (row.take - search->wanted + search->live <= room) return false;
+        if (search->live <= FINALISTS - RANKED_K) break;
+        if (stalled(live, search->live) && !call.method.unscaled) team_measure(layout, team, shared, source, search);
+    }
+    team_distribute(call, row, team, shared, source, *search);
+    return true;
+}
+
+struct Sampling {
+    uint32_t samples, rank; /* No rank if a guess would let too many pass. */
+    size_t room;            /* For so many candidates, even if they are spread unevenly. */
+};
+
+template <typename F>
+HK_DEVICE Sampling plan_sampling(const Call &call, const Row<F> &row, const Layout<F> &layout, Share share) {
+    float length = (float)row.length,
+          samples = floorf(fminf(SAMPLES, __fdividef(MOST_EXPECTED * length, (float)row.take)));
+    float spacing = __fdividef(length, samples), expected = __fdividef((float)row.take, spacing);
+    Sampling sampling = {(uint32_t)samples, 0, (size_t)share.parts * (Long<F>::CAPACITY + layout.spill) * 3 / 4};
+    bool fits = spacing * (float)hk_topk_guess_rank(HK_GUESS_FAIRLY, expected, 0) <= (float)sampling.room;
+    if (fits && call.method.guess != HK_GUESS_NEVER)
+        sampling.rank = (uint32_t)hk_topk_guess_rank(call.method.guess, expected, min(sampling.samples, THREADS) - 1);
+    return sampling;
 }
 
 template <typename F>
-HK_DEVICE void select_long(const Call &call, const Row<F> &row, const Layout<typename F::Entry> &layout,
-                           Team<typename F::Entry> *team, Long<F> *shared, uint32_t samples) {
+HK_DEVICE void select_long(const Call &call, const Row<F> &row, const Layout<F> &layout, Team<F> *team, Long<F> *shared,
+                           Sampling sampling) {
     typedef typename F::Entry Entry;
-    TeamState<Entry> *state = team->state;
-    Entry best = 0, *list = layout.lists + team->first_block * layout.list_share;
+    Entry best = 0, threshold = 0, *finalists = team->state->finalists;
 #pragma unroll
     for (unsigned part = 0; part < SAMPLES / THREADS; part++)
-        if (part < samplers<THREADS>(samples, team->share))
-            best = larger(best, state->finalists[part * THREADS + threadIdx.x]);
+        if (part < samplers<THREADS>(sampling.samples, team->share))
+            best = larger(best, finalists[part * THREADS + threadIdx.x]);
+    prefetch_tile<THREADS>(row, team->share);
+    if (sampling.rank)
+        threshold = guess_threshold<THREADS, F>(call, &shared->space, best, sampling.samples, sampling.rank);
 
-    size_t count = 0, capacity = team->share.parts * layout.list_share;
-    float spacing = (float)row.length / (float)samples, expected = (float)row.take / spacing;
-    bool fits = 1.25f * spacing * (float)hk_topk_guess_rank(HK_GUESS_FAIRLY, expected, 0) <= (float)capacity;
-    Range<Entry> likely;
-    if (fits && call.method.guess != HK_GUESS_NEVER) {
-        uint32_t rank = (uint32_t)hk_topk_guess_rank(call.method.guess, expected, min(samples, THREADS) - 1);
-        Entry threshold = guess_threshold<THREADS, F>(call, &shared->space, best, samples, rank);
-        likely = team_collect(call, row, layout, team, shared, threshold, list, capacity);
-        count = state->collected;
+    /* The guess, then a threshold that is sure, then none. */
+    TeamSearch<F> search;
+    for (int attempt = sampling.rank ? 0 : 1;; attempt++) {
+        if (attempt > 0) {
+            Range<Entry> likely = measure(&shared->space, Held<Entry>{best}, {0, F::BEST});
+            if (search_row(call, row, layout, team, shared, likely, attempt == 1 ? sampling.room : 0, &search)) break;
+            threshold = search.range.low;
+        }
+        if (search_collected(call, row, layout, team, shared, threshold, &search)) break;
     }
-    uint32_t wanted = (uint32_t)row.take;
-    FarList<Entry> finalists = {list, count, {0, 1}};
-    if (count < row.take || count > capacity) {
-        __syncthreads();
-        likely = measure(&shared->space, Held<Entry>{best}, {0, F::BEST});
-        wanted = team_narrow(call, row, layout, team, shared, WholeRow<F>{call, row, team->share}, row.length, likely);
-        finalists = {state->finalists, state->gathered, {0, 1}};
-    } else if (count > FINALISTS) {
-        wanted = team_narrow(call, row, layout, team, shared, FarList<Entry>{list, count, team->share}, count, likely);
-        finalists = {state->finalists, state->gathered, {0, 1}};
-    }
-    if (team->share.part == 0) select(call, row, &shared->space, finalists, (uint32_t)finalists.count, wanted);
+    if (team->share.part > 0) return;
+    team_wait(team);
+    uint32_t wanted = (uint32_t)search.wanted, live = (uint32_t)search.live,
+             above = call.ranked ? (uint32_t)row.take - wanted : 0;
+    select(call, row, &shared->space, FarList<Entry>{finalists, above + live}, above + wanted, false,
+           {search.range, wanted, live});
 }
 
 template <typename F>
 static __global__ void __launch_bounds__(THREADS, 1)
-    long_kernel(const __grid_constant__ Call call, const __grid_constant__ Layout<typename F::Entry> layout) {
+    long_kernel(const __grid_constant__ Call call, const __grid_constant__ Layout<F> layout) {
     extern __shared__ uint4 memory[];
     Long<F> *shared = shared_once((Long<F> *)memory);
-    Team<typename F::Entry> team = join_team(call, layout, shared);
+    Team<F> team = join_team(call, layout, shared);
+    TeamState<F> *state = team.state;
     Row<F> row = {};
-    uint32_t samples = 0;
+    Sampling sampling = {};
     if (team.share.parts) {
         row = row_at<F>(call, team.row);
-        samples = (uint32_t)fminf(SAMPLES, MOST_EXPECTED * (float)row.length / (float)row.take);
-        if (team.share.part < samplers<THREADS>(samples, team.share))
-            team.state->finalists[team.share.part * THREADS + threadIdx.x] =
-                draw_samples<THREADS>(call, row, samples, team.share);
+        sampling = plan_sampling(call, row, layout, team.share);
+        if (team.share.part < samplers<THREADS>(sampling.samples, team.share))
+            state->finalists[team.share.part * THREADS + threadIdx.x] =
+                draw_samples<THREADS>(call, row, sampling.samples, team.share);
         pad(call, row, team.share.part * THREADS + threadIdx.x, team.share.parts * THREADS);
-        if (threadIdx.x == 0) shared->reserved = 0;
+        if (threadIdx.x == 0) shared->tickets = shared->reserved = shared->far = 0;
         if (team.share.part == team.share.parts - 1) {
-            for (unsigned i = threadIdx.x; i < BINS; i += THREADS) team.state->bins[0][i] = 0;
-            if (threadIdx.x == 0)
-                team.state->collected = team.state->emitted = team.state->gathered = team.state->arrivals = 0;
+            ((ThreadBins<Counter<F>> *)state->bins[0])[threadIdx.x] = {};
+            if (threadIdx.x == 0) state->emitted = state->gathered = state->spoiled = state->arrivals = 0;
         }
     }
     cooperative_groups::this_grid().sync();
-    if (team.share.parts) select_long(call, row, layout, &team, shared, samples);
+    if (team.share.parts) select_long(call, row, layout, &team, shared, sampling);
 }
 
 template <typename T> static T *carve(void *scratch, size_t *used, size_t count) {
@@ -266,18 +331,19 @@ template <typename T> static T *carve(void *scratch, size_t *used, size_t count)
     return start;
 }
 
-template <typename Entry> static Layout<Entry> lay_out(int gpu, const Call &call, void *scratch) {
-    Layout<Entry> layout = {};
+template <typename F> static Layout<F> lay_out(int gpu, const Call &call, void *scratch) {
     size_t total = hk_topk_total(&call), processors = hk_min(hk_cuda_limits_of(gpu)->multiprocessors, THREADS);
-    layout.blocks = hk_min(processors, hk_ceil_div(total, SHORTEST_SHARE));
-    if (!hk_topk_is_ragged(&call)) layout.blocks = hk_max(layout.blocks / call.rows, 1) * call.rows;
-    size_t teams = hk_min(call.rows, layout.blocks), share = total / layout.blocks;
-    /* Room for a guess that is several times too generous. Past a third of the row, collecting saves nothing. */
-    layout.list_share = hk_min(share / 3, 3 * call.k * teams / layout.blocks + share / 128);
+    size_t blocks = hk_min(processors, hk_ceil_div(total, SHORTEST_SHARE));
+    if (!hk_topk_is_ragged(&call)) blocks = hk_max(blocks / call.rows, 1) * call.rows;
+    size_t teams = hk_min(call.rows, blocks), share = total / blocks;
+    /* Room for a guess that is several times too generous, and for a turn at which every element passes. */
+    size_t turn = THREADS * Tile<F>::ITEMS, room = hk_min(share / 3, 3 * call.k * teams / blocks + share / 256);
+    size_t spill = room + turn;
+    Layout<F> layout = {.spill = (uint32_t)spill, .blocks = (uint32_t)blocks};
     layout.first_long = carve<size_t>(scratch, &layout.bytes, 1);
-    layout.ranges = carve<Range<Entry>>(scratch, &layout.bytes, layout.blocks);
-    layout.states = carve<TeamState<Entry>>(scratch, &layout.bytes, teams);
-    layout.lists = carve<Entry>(scratch, &layout.bytes, layout.blocks * layout.list_share);
+    layout.ranges = carve<Range<typename F::Entry>>(scratch, &layout.bytes, blocks);
+    layout.states = carve<TeamState<F>>(scratch, &layout.bytes, teams);
+    layout.spills = carve<typename F::Entry>(scratch, &layout.bytes, blocks * spill);
     return layout;
 }
 
@@ -288,17 +354,15 @@ template <typename F> static hk_status launch(hk_queue queue, const Call &call, 
             cudaFuncSetAttribute(long_kernel<F>, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(Long<F>))));
         __atomic_store_n(&prepared[queue.device], true, __ATOMIC_RELEASE);
     }
-    auto layout = lay_out<typename F::Entry>(queue.device, call, scratch);
+    auto layout = lay_out<F>(queue.device, call, scratch);
     cudaLaunchAttribute attribute = {cudaLaunchAttributeCooperative};
     attribute.val.cooperative = 1;
-    cudaLaunchConfig_t config = {(unsigned)layout.blocks, THREADS,    sizeof(Long<F>),
-                                 hk_cuda_stream(queue),   &attribute, 1};
+    cudaLaunchConfig_t config = {layout.blocks, THREADS, sizeof(Long<F>), hk_cuda_stream(queue), &attribute, 1};
     return hk_cuda_status(cudaLaunchKernelEx(&config, long_kernel<F>, call, layout));
 }
 
 size_t hk_topk_long_scratch_bytes(int gpu, const Call &call) {
-    return with_format(call,
-                       [&](auto format) { return lay_out<typename decltype(format)::Entry>(gpu, call, NULL).bytes; });
+    return with_format(call, [&](auto format) { return lay_out<decltype(format)>(gpu, call, NULL).bytes; });
 }
 
 hk_status hk_topk_launch_long(hk_queue queue, const Call &call, void *scratch) {

@@ -5,7 +5,14 @@
 #include "topk/launch.cuh"
 #include <cooperative_groups.h>
 
-enum { THREADS = 512, BLOCKS_AT_ONCE = 2, LARGEST_CLUSTER = 16, WIDEST_SPACING = 128, NARROWEST_SPACING = 16 };
+enum {
+    THREADS = 512,
+    BLOCKS_AT_ONCE = 2,
+    LARGEST_CLUSTER = 16,
+    PULLS = 4,
+    WIDEST_SPACING = 128,
+    NARROWEST_SPACING = 16
+};
 
 template <typename F> struct Medium {
     static constexpr uint32_t CAPACITY = LIST_BYTES / sizeof(typename F::Entry);
@@ -15,12 +22,21 @@ template <typename F> struct Medium {
 };
 
 struct Sampling {
-    uint32_t spacing; /* Elements for each sample; 0 for no guess. */
-    uint32_t rank;
+    uint32_t spacing_bits; /* The logarithm of the elements for each sample. */
+    uint32_t rank;         /* 0 for no guess. */
 };
 
+/* After this, each block can read what the others wrote to their own shared memory. A fence for just that takes a tenth
+ * of the time of the general one. */
 HK_DEVICE void cluster_sync(Share share) {
-#if __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ >= 900 && CUDART_VERSION >= 12080
+    if (share.parts > 1) {
+        asm volatile("fence.release.sync_restrict::shared::cta.cluster; barrier.cluster.arrive.relaxed;"
+                     "barrier.cluster.wait; fence.acquire.sync_restrict::shared::cluster.cluster;" ::
+                         : "memory");
+        return;
+    }
+#elif __CUDA_ARCH__ >= 900
     if (share.parts > 1) return cooperative_groups::this_cluster().sync();
 #endif
     __syncthreads();
@@ -37,7 +53,7 @@ template <typename T> HK_DEVICE T *in_block(T *shared, unsigned part) {
 template <typename F>
 HK_DEVICE typename F::Entry cluster_guess(const Call &call, const Row<F> &row, Medium<F> *shared, Sampling sampling,
                                           Share share) {
-    uint32_t samples = (uint32_t)row.length / sampling.spacing;
+    uint32_t samples = (uint32_t)row.length >> sampling.spacing_bits;
     typename F::Entry best = draw_samples<THREADS>(call, row, samples, share);
     shared->samples[threadIdx.x] = best;
     if (threadIdx.x == 0) shared->count = 0;
@@ -49,47 +65,60 @@ HK_DEVICE typename F::Entry cluster_guess(const Call &call, const Row<F> &row, M
     return guess_threshold<THREADS, F>(call, &shared->space, best, samples, sampling.rank);
 }
 
-/* Appends this block's list to that of the first. */
-template <typename F> HK_DEVICE void hand_over(Medium<F> *shared) {
-    __shared__ uint32_t start;
-    Medium<F> *first = in_block(shared, 0);
-    __syncthreads();
-    uint32_t count = shared->count;
-    if (threadIdx.x == 0) start = atomicAdd(&first->count, count);
-    __syncthreads();
-    if (start + count <= shared->CAPACITY)
-        for (uint32_t i = threadIdx.x; i < count; i += THREADS) first->list[start + i] = shared->list[i];
+/* Appends the other blocks' lists to this one's, a warp for each stretch, and returns the count of all. */
+template <typename F> HK_DEVICE uint32_t pull_lists(Medium<F> *shared, Share share) {
+    typedef typename F::Entry Entry;
+    uint32_t count = lane() < share.parts ? in_block(shared, lane())->count : 0;
+    uint32_t end = warp_running_sum(count), total = __shfl_sync(HK_ALL_LANES, end, 31);
+    unsigned others = share.parts - 1, warp = threadIdx.x / 32, part = 1 + warp % others, warps = THREADS / 32 / others;
+    Entry *to = shared->list + __shfl_sync(HK_ALL_LANES, end - count, part);
+    const Entry *from = in_block(shared, part)->list;
+    count = __shfl_sync(HK_ALL_LANES, count, part);
+    if (total <= shared->CAPACITY && warp / others < warps)
+        for (uint32_t first = warp / others * 32 + lane(); first < count; first += PULLS * warps * 32) {
+            Entry entries[PULLS];
+#pragma unroll
+            for (unsigned i = 0; i < PULLS; i++) entries[i] = from[min(first + i * warps * 32, count - 1)];
+#pragma unroll
+            for (unsigned i = 0; i < PULLS; i++)
+                if (first + i * warps * 32 < count) to[first + i * warps * 32] = entries[i];
+        }
+    return total;
 }
 
 template <typename F>
 HK_DEVICE void select_medium(const Call &call, const Row<F> &row, Medium<F> *shared, Sampling sampling, Share share) {
     typedef typename F::Entry Entry;
     uint32_t count = 0, take = (uint32_t)row.take;
-    if (sampling.spacing) {
-        collect<THREADS>(call, row, share, cluster_guess(call, row, shared, sampling, share), [&](uint32_t wanted) {
+    Entry threshold = 0;
+    if (sampling.rank) {
+        threshold = cluster_guess(call, row, shared, sampling, share);
+        collect<THREADS>(call, row, share, NULL, threshold, [&](uint32_t wanted) {
             uint32_t end = warp_running_sum(wanted);
             end += __shfl_sync(HK_ALL_LANES, lane() == 31 ? atomicAdd(&shared->count, end) : 0, 31);
             return end <= shared->CAPACITY ? shared->list + end - wanted : NULL;
         });
-        if (share.part > 0) hand_over(shared);
         cluster_sync(share);
-        count = shared->count;
+        count = share.parts > 1 && share.part == 0 ? pull_lists(shared, share) : shared->count;
+        if (share.parts > 1) cluster_sync(share); /* A block's memory ends with it. */
     }
     if (share.part > 0) return;
-    if (count >= take && count <= shared->CAPACITY)
-        select(call, row, &shared->space, NearList<Entry>{shared->list, count}, count, take);
-    else
-        select(call, row, &shared->space, WholeRow<F>{call, row, {0, 1}}, (uint32_t)row.length, take);
+    NearList<Entry> list = {shared->list, count};
+    Search<Entry, uint32_t> search = {{threshold, F::BEST}, take, count};
+    if (count >= take && count <= shared->CAPACITY) {
+        bool loose = run_pass(&shared->space, list, WideningScale<Entry, THREADS>{threshold}, &search);
+        if (search.live) return select(call, row, &shared->space, list, take, loose, search);
+    }
+    select(call, row, &shared->space, WholeRow<F>{call, row, {0, 1}}, take, true, whole_search<F>(take, row.length));
 }
 
 template <typename F>
 static __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE)
-    medium_kernel(const __grid_constant__ Call call, Sampling sampling, unsigned cluster, const size_t *first_long) {
+    medium_kernel(const __grid_constant__ Call call, Sampling sampling, const size_t *first_long) {
     extern __shared__ uint4 memory[];
-    Share share = {blockIdx.x % cluster, cluster};
-    size_t step = gridDim.x / cluster, longest = first_long ? *first_long - 1 : call.longest;
-    for (size_t number = blockIdx.x / cluster; (number = next_row(call, number, step, longest)) < call.rows;
-         number += step) {
+    Share share = {blockIdx.x, gridDim.x};
+    size_t step = gridDim.y, longest = first_long ? *first_long - 1 : call.longest;
+    for (size_t number = blockIdx.y; (number = next_row(call, number, step, longest)) < call.rows; number += step) {
         Row<F> row = row_at<F>(call, number);
         pad(call, row, share.part * THREADS + threadIdx.x, share.parts * THREADS);
         if (row.take) select_medium(call, row, shared_once((Medium<F> *)memory), sampling, share);
@@ -104,18 +133,30 @@ template <typename F> static Sampling plan_sampling(const Call &call) {
     while (spacing > NARROWEST_SPACING && call.length / spacing < THREADS) spacing /= 2;
     for (; spacing >= NARROWEST_SPACING; spacing /= 2) {
         float expected = (float)call.k / (float)spacing, rank = hk_topk_guess_rank(HK_GUESS_FAIRLY, expected, 0);
-        /* A thread keeps only its best sample, so more samples than `rank` pass. */
-        float passing = rank < THREADS ? -THREADS * logf(1 - rank / THREADS) : INFINITY;
+        /* Only the best of several samples counts, so more samples than `rank` pass. */
+        float counted = rank <= THREADS / POOLED_THREADS / 3 ? THREADS / POOLED_THREADS : THREADS;
+        float passing = rank < counted ? -counted * logf(1 - rank / counted) : INFINITY;
         if ((passing + 4 * sqrtf(passing)) * (float)spacing <= Medium<F>::CAPACITY - Tile<F>::SIZE)
-            return {(uint32_t)spacing, (uint32_t)hk_topk_guess_rank(call.method.guess, expected, THREADS - 1)};
+            return {(uint32_t)__builtin_ctzl(spacing),
+                    (uint32_t)hk_topk_guess_rank(call.method.guess, expected, THREADS - 1)};
     }
     return {0, 0};
 }
 
-/* Lets the kernel have its shared memory, once for each GPU, and finds the largest cluster that it can run in. */
-template <typename F> static hk_status prepare(int gpu, const cudaLaunchConfig_t *config, int *largest_cluster) {
-    static int known[HK_MAX_GPUS];
-    if ((*largest_cluster = __atomic_load_n(&known[gpu], __ATOMIC_ACQUIRE))) return HK_OK;
+/* For each size of cluster, how many a GPU runs at once: fewer than its blocks suggest, as each needs neighbours. */
+struct Clusters {
+    int at_once[LARGEST_CLUSTER + 1];
+    bool known; /* Stored last, with release. Threads that race all store the same. */
+};
+
+static void set_cluster(cudaLaunchConfig_t *config, unsigned size) {
+    config->attrs->val.clusterDim = {size, 1, 1};
+    config->numAttrs = size > 1;
+    config->gridDim.x = size;
+}
+
+/* Also lets the kernel have its shared memory. */
+template <typename F> static hk_status count_clusters(cudaLaunchConfig_t *config, Clusters *clusters) {
     auto kernel = medium_kernel<F>;
     cudaFuncAttributes built;
     HK_TRY(
@@ -123,33 +164,35 @@ template <typename F> static hk_status prepare(int gpu, const cudaLaunchConfig_t
     HK_TRY(hk_cuda_status(cudaFuncGetAttributes(&built, kernel)));
     if (built.ptxVersion >= 90) {
         HK_TRY(hk_cuda_status(cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1)));
-        HK_TRY(hk_cuda_status(cudaOccupancyMaxPotentialClusterSize(largest_cluster, kernel, config)));
+        for (unsigned size = 2; size <= LARGEST_CLUSTER; size++) {
+            int count = 0;
+            set_cluster(config, size);
+            if (cudaOccupancyMaxActiveClusters(&count, kernel, config) != cudaSuccess) cudaGetLastError();
+            __atomic_store_n(&clusters->at_once[size], count, __ATOMIC_RELAXED);
+        }
     }
-    *largest_cluster = max(1, min(*largest_cluster, LARGEST_CLUSTER));
-    __atomic_store_n(&known[gpu], *largest_cluster, __ATOMIC_RELEASE);
+    __atomic_store_n(&clusters->known, true, __ATOMIC_RELEASE);
     return HK_OK;
 }
 
 template <typename F> static hk_status launch(hk_queue queue, const Call &call, const size_t *first_long) {
-    cudaLaunchConfig_t config = {LARGEST_CLUSTER, THREADS, sizeof(Medium<F>), hk_cuda_stream(queue)};
-    int largest;
-    HK_TRY(prepare<F>(queue.device, &config, &largest));
-    Sampling sampling = plan_sampling<F>(call);
-    size_t processors = hk_cuda_limits_of(queue.device)->multiprocessors;
-    size_t most = hk_min(BLOCKS_AT_ONCE * processors / call.rows, call.length / (THREADS * Tile<F>::ITEMS));
-    unsigned cluster = 1;
-    while (sampling.spacing && 2 * cluster <= hk_min(most, largest)) cluster *= 2;
-
+    static Clusters of_gpus[HK_MAX_GPUS];
+    Clusters *clusters = &of_gpus[queue.device];
     cudaLaunchAttribute attribute = {cudaLaunchAttributeClusterDimension};
-    attribute.val.clusterDim = {cluster, 1, 1};
-    config.attrs = &attribute;
-    config.numAttrs = cluster > 1;
-    config.gridDim = (unsigned)hk_min(call.rows, MOST_BLOCKS * processors) * cluster;
-    return hk_cuda_status(cudaLaunchKernelEx(&config, medium_kernel<F>, call, sampling, cluster, first_long));
+    cudaLaunchConfig_t config = {1, THREADS, sizeof(Medium<F>), hk_cuda_stream(queue), &attribute};
+    if (!__atomic_load_n(&clusters->known, __ATOMIC_ACQUIRE)) HK_TRY(count_clusters<F>(&config, clusters));
+    Sampling sampling = plan_sampling<F>(call);
+    size_t size =
+        sampling.rank ? hk_min(hk_ceil_div(hk_max(call.length, 1), THREADS * Tile<F>::ITEMS), LARGEST_CLUSTER) : 1;
+    while (size > 1 && (size_t)__atomic_load_n(&clusters->at_once[size], __ATOMIC_RELAXED) < call.rows) size--;
+    set_cluster(&config, (unsigned)size);
+    config.gridDim.y =
+        (unsigned)hk_min(call.rows, hk_min(MOST_BLOCKS * hk_cuda_limits_of(queue.device)->multiprocessors, UINT16_MAX));
+    return hk_cuda_status(cudaLaunchKernelEx(&config, medium_kernel<F>, call, sampling, first_long));
 }
 
 bool hk_topk_medium_can_guess(const Call &call) {
-    return with_format(call, [&](auto format) { return plan_sampling<decltype(format)>(call).spacing != 0; });
+    return with_format(call, [&](auto format) { return plan_sampling<decltype(format)>(call).rank != 0; });
 }
 
 hk_status hk_topk_launch_medium(hk_queue queue, const Call &call, const size_t *first_long) {

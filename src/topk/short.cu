@@ -3,13 +3,13 @@
 #include "topk/launch.cuh"
 #include "topk/radix.cuh"
 
-enum { WARP_ROWS = 4, WARP_ITEMS = 8, SMALL_BLOCK = 64, LARGE_BLOCK = 256, BLOCK_ITEM_BYTES = 128 };
+enum { WARP_ROWS = 4, WARP_ITEMS = 8, SMALL_BLOCK = 64, LARGE_BLOCK = 256, BLOCK_ITEM_BYTES = 128, CROWDED = 224 };
 
 template <typename F, int THREADS> struct Short {
     static constexpr int ITEMS = THREADS == 32 ? WARP_ITEMS : BLOCK_ITEM_BYTES / sizeof(typename F::Entry);
     static constexpr int GROUPS = THREADS == 32 ? WARP_ROWS : 1;
     Workspace<typename F::Entry, THREADS> space;
-    typename F::Entry list[THREADS * ITEMS];
+    alignas(16) typename F::Entry list[THREADS * ITEMS];
     typename F::Key bars[THREADS / 32];
     uint32_t count;
 };
@@ -46,21 +46,33 @@ HK_DEVICE void select_short(const Call &call, const Row<F> &row, Short<F, THREAD
     for (int i = 0; i < ITEMS; i++)
         if (keys[i] >= bar) hits |= 1u << i;
     hits &= (1u << held) - 1;
-    uint32_t start = warp_running_sum((uint32_t)__popc(hits)), count = __shfl_sync(HK_ALL_LANES, start, 31);
-    start -= __popc(hits);
-    if (THREADS > 32) start += __shfl_sync(HK_ALL_LANES, lane() == 0 ? atomicAdd(&shared->count, count) : 0, 0);
-    typename F::Entry *room = shared_once(shared->list + start);
+    uint32_t through_me = warp_running_sum((uint32_t)__popc(hits)), count = __shfl_sync(HK_ALL_LANES, through_me, 31);
+    uint32_t start =
+        THREADS == 32 ? 0 : __shfl_sync(HK_ALL_LANES, lane() == 0 ? atomicAdd(&shared->count, count) : 0, 0);
     typename F::Index place = place_of<F>(call, me);
+    if (count <= CROWDED) {
+        typename F::Entry *room = shared_once(shared->list + start + through_me - __popc(hits));
 #pragma unroll
-    for (int i = 0; i < ITEMS; i++)
-        if (hits >> i & 1) *room++ = entry_of<F>(call, keys[i], place, i * THREADS);
+        for (int i = 0; i < ITEMS; i++)
+            if (hits >> i & 1) *room++ = entry_of<F>(call, keys[i], place, i * THREADS);
+    } else {
+        /* Lane by lane, so many would all fall into the same banks. */
+#pragma unroll
+        for (int i = 0; i < ITEMS; i++) {
+            unsigned lanes = __ballot_sync(HK_ALL_LANES, hits >> i & 1);
+            if (hits >> i & 1)
+                shared->list[start + __popc(lanes & ((1u << lane()) - 1))] =
+                    entry_of<F>(call, keys[i], place, i * THREADS);
+            start += __popc(lanes);
+        }
+    }
     group_sync<THREADS>();
 
     NearList<typename F::Entry> list = {shared->list, THREADS == 32 ? count : shared->count};
     if (list.count <= shared->space.FEW)
         emit_ranked<THREADS>(call, row, list, take);
     else
-        select(call, row, &shared->space, list, list.count, take);
+        select(call, row, &shared->space, list, take, true, whole_search<F>(take, list.count));
 }
 
 /* Finding a ragged row takes as many instructions as a fifth of the work on it, so dense rows have their own kernel. */

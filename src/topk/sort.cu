@@ -1,89 +1,153 @@
-/* Puts each row's k entries in order: a bitonic sort of runs in shared memory, then merges. The last step writes the
- * outputs. */
+/* Puts each row's k entries in order, by merging: runs within shared memory, then pairs of runs. The last step writes
+ * the outputs. */
 #include "topk/group.cuh"
 #include "topk/launch.cuh"
 
-enum { RUN = 2048, MERGE_THREADS = 256, MERGE_ITEMS = 8 };
+enum { ITEMS = 8, THREADS = 256, RUN = ITEMS * THREADS };
 
-template <typename F>
-HK_DEVICE void put(const Call &call, const Row<F> &row, typename F::Entry *to, size_t slot, typename F::Entry entry) {
-    if (to)
-        to[row.first_slot + slot] = entry;
-    else
-        write_result(call, row, slot, entry);
+/* A gap after each thread's entries keeps the threads on different banks. */
+HK_HD unsigned spaced(unsigned i) { return i + i / ITEMS; }
+
+/* Merges tile[first, middle) with tile[middle, end), and gives ITEMS of the outputs, after the first `before`. */
+template <typename Entry>
+HK_DEVICE void merge(const Entry *tile, unsigned first, unsigned middle, unsigned end, unsigned before,
+                     Entry (&out)[ITEMS]) {
+    unsigned sum = first + middle + before, i = max(first, sum - min(sum, end));
+    for (unsigned past = min(first + before, middle); i < past;) {
+        unsigned probe = (i + past) / 2;
+        if (tile[spaced(probe)] >= tile[spaced(sum - 1 - probe)])
+            i = probe + 1;
+        else
+            past = probe;
+    }
+    unsigned j = sum - i;
+    Entry a = i < middle ? tile[spaced(i)] : 0, b = j < end ? tile[spaced(j)] : 0;
+#pragma unroll
+    for (int item = 0; item < ITEMS; item++) {
+        bool from_a = a >= b;
+        out[item] = from_a ? a : b;
+        unsigned next = from_a ? ++i : ++j;
+        Entry entry = next < (from_a ? middle : end) ? tile[spaced(next)] : 0;
+        a = from_a ? entry : a;
+        b = from_a ? b : entry;
+    }
 }
 
-/* A thread compares one pair, so a run is twice the block. */
+template <typename Entry> HK_DEVICE void replace(Entry *tile, const Entry (&mine)[ITEMS]) {
+    __syncthreads();
+#pragma unroll
+    for (int item = 0; item < ITEMS; item++) tile[spaced(threadIdx.x * ITEMS) + item] = mine[item];
+    __syncthreads();
+}
+
+/* Stores the tile from slot `first` on: in `to`, or else in the outputs. */
 template <typename F>
-static __global__ void __launch_bounds__(RUN / 2)
+HK_DEVICE void store(const Call &call, const Row<F> &row, const typename F::Entry *tile, size_t first,
+                     typename F::Entry *to) {
+    unsigned count = (unsigned)hk_min(RUN, call.k - first);
+#pragma unroll 2
+    for (unsigned i = threadIdx.x; i < count; i += blockDim.x)
+        if (to)
+            to[row.first_slot + first + i] = tile[spaced(i)];
+        else
+            write_result(call, row, first + i, tile[spaced(i)]);
+    __syncthreads();
+}
+
+template <typename F>
+static __global__ void __launch_bounds__(THREADS)
     sort_runs_kernel(const __grid_constant__ Call call, typename F::Entry *to) {
     typedef typename F::Entry Entry;
     extern __shared__ uint4 memory[];
-    Entry *run = (Entry *)memory;
-    const unsigned size = 2 * blockDim.x;
+    Entry *tile = shared_once((Entry *)memory), mine[ITEMS];
     const size_t runs = hk_ceil_div(call.k, RUN);
     for (size_t task = blockIdx.x; task < call.rows * runs; task += gridDim.x) {
         Row<F> row = row_at<F>(call, task / runs);
         size_t first = task % runs * RUN;
-        for (unsigned i = threadIdx.x; i < size; i += blockDim.x)
-            run[i] = first + i < call.k ? ((const Entry *)call.unsorted)[row.first_slot + first + i] : 0;
-        __syncthreads();
-        for (unsigned width = 2; width <= size; width *= 2)
-            for (unsigned distance = width / 2; distance > 0; distance /= 2) {
-                /* Within a distance of 32, a warp keeps to its own 64 entries. */
-                if (distance >= 32) __syncthreads();
-                unsigned i = 2 * threadIdx.x - (threadIdx.x & (distance - 1));
-                Entry a = run[i], b = run[i + distance];
-                if ((a < b) == ((i & width) == 0)) run[i] = b, run[i + distance] = a;
-                __syncwarp();
+#pragma unroll
+        for (int item = 0; item < ITEMS; item++) {
+            size_t slot = first + item * blockDim.x + threadIdx.x;
+            mine[item] = slot < call.k ? ((const Entry *)call.unsorted)[row.first_slot + slot] : 0;
+        }
+#pragma unroll
+        for (int round = 0; round < ITEMS; round++)
+#pragma unroll
+            for (int item = round % 2; item + 1 < ITEMS; item += 2) {
+                Entry a = mine[item], b = mine[item + 1];
+                mine[item] = a > b ? a : b;
+                mine[item + 1] = a > b ? b : a;
             }
-        __syncthreads();
-        for (unsigned i = threadIdx.x; i < size && first + i < call.k; i += blockDim.x)
-            put(call, row, to, first + i, run[i]);
-        __syncthreads();
+        replace(tile, mine);
+#pragma unroll 1
+        for (unsigned run = ITEMS; run < ITEMS * blockDim.x; run *= 2) {
+            unsigned before = threadIdx.x * ITEMS & (2 * run - 1), start = threadIdx.x * ITEMS - before;
+            merge(tile, start, start + run, start + 2 * run, before, mine);
+            replace(tile, mine);
+        }
+        store(call, row, tile, first, to);
     }
 }
 
-/* Merges neighbouring runs. Each thread searches for where its outputs start in the two. */
+/* How many of a merge's first `before` outputs come from a. A warp probes 32 places at a time. */
+template <typename Entry>
+HK_DEVICE size_t split(const Entry *a, size_t a_count, const Entry *b, size_t b_count, size_t before) {
+    size_t low = before - hk_min(before, b_count), high = hk_min(before, a_count);
+    while (low < high) {
+        size_t step = hk_ceil_div(high - low, 32), probe = low + (lane() + 1) * step - 1;
+        low += step * __popc(__ballot_sync(HK_ALL_LANES, probe < high && a[probe] >= b[before - 1 - probe]));
+        high = hk_min(high, low + step - 1);
+    }
+    return low;
+}
+
+/* Merges neighbouring runs. A block makes RUN outputs, from the stretches of the two that hold them. */
 template <typename F>
-static __global__ void __launch_bounds__(MERGE_THREADS)
+static __global__ void __launch_bounds__(THREADS)
     merge_kernel(const __grid_constant__ Call call, const typename F::Entry *from, typename F::Entry *to, size_t run) {
     typedef typename F::Entry Entry;
-    const size_t pieces = hk_ceil_div(call.k, MERGE_ITEMS), step = (size_t)gridDim.x * MERGE_THREADS;
-    for (size_t task = (size_t)blockIdx.x * MERGE_THREADS + threadIdx.x; task < call.rows * pieces; task += step) {
-        Row<F> row = row_at<F>(call, task / pieces);
-        size_t slot = task % pieces * MERGE_ITEMS, before = slot & (2 * run - 1), first = slot - before;
-        size_t a_count = hk_min(run, call.k - first), b_count = hk_min(run, call.k - first - a_count);
-        const Entry *a = from + row.first_slot + first, *b = a + a_count;
-        size_t i = before > b_count ? before - b_count : 0;
-        for (size_t end = hk_min(before, a_count); i < end;) {
-            size_t middle = (i + end) / 2;
-            if (a[middle] >= b[before - 1 - middle])
-                i = middle + 1;
-            else
-                end = middle;
+    extern __shared__ uint4 memory[];
+    __shared__ size_t splits[2];
+    Entry *tile = shared_once((Entry *)memory), mine[ITEMS];
+    const size_t tiles = hk_ceil_div(call.k, RUN);
+    for (size_t task = blockIdx.x; task < call.rows * tiles; task += gridDim.x) {
+        Row<F> row = row_at<F>(call, task / tiles);
+        size_t first = task % tiles * RUN, before = first & (2 * run - 1), start = first - before;
+        size_t a_count = hk_min(run, call.k - start), b_count = hk_min(run, call.k - start - a_count);
+        unsigned count = (unsigned)hk_min(RUN, call.k - first), warp = threadIdx.x / 32;
+        const Entry *a = from + row.first_slot + start, *b = a + a_count;
+        if (warp < 2) {
+            size_t taken = split(a, a_count, b, b_count, before + warp * count);
+            if (lane() == 0) splits[warp] = taken;
         }
-        for (size_t j = before - i, end = hk_min(slot + MERGE_ITEMS, call.k); slot < end; slot++) {
-            Entry x = i < a_count ? a[i] : 0, y = j < b_count ? b[j] : 0;
-            (x >= y ? i : j)++;
-            put(call, row, to, slot, larger(x, y));
+        __syncthreads();
+        unsigned middle = (unsigned)(splits[1] - splits[0]);
+        a += splits[0];
+        b += before - splits[0];
+#pragma unroll
+        for (int item = 0; item < ITEMS; item++) {
+            unsigned i = item * THREADS + threadIdx.x;
+            mine[item] = i < count ? *(i < middle ? a + i : b + (i - middle)) : 0;
         }
+#pragma unroll
+        for (int item = 0; item < ITEMS; item++) tile[spaced(item * THREADS + threadIdx.x)] = mine[item];
+        __syncthreads();
+        merge(tile, 0, middle, RUN, threadIdx.x * ITEMS, mine);
+        replace(tile, mine);
+        store(call, row, tile, first, to);
     }
 }
 
 template <typename F> static hk_status launch(hk_queue queue, const Call &call) {
     typedef typename F::Entry Entry;
     size_t most = (size_t)MOST_BLOCKS * hk_cuda_limits_of(queue.device)->multiprocessors;
-    unsigned size = RUN;
+    unsigned blocks = (unsigned)hk_min(call.rows * hk_ceil_div(call.k, RUN), most), size = RUN;
     while (size / 2 >= call.k) size /= 2;
+    size_t bytes = spaced(size) * sizeof(Entry);
+    cudaStream_t stream = hk_cuda_stream(queue);
     Entry *from = (Entry *)call.unsorted, *to = from + call.rows * call.k;
-    unsigned blocks = (unsigned)hk_min(call.rows * hk_ceil_div(call.k, RUN), most);
-    sort_runs_kernel<F>
-        <<<blocks, size / 2, size * sizeof(Entry), hk_cuda_stream(queue)>>>(call, call.k > RUN ? from : NULL);
-    blocks = (unsigned)hk_min(hk_ceil_div(call.rows * hk_ceil_div(call.k, MERGE_ITEMS), MERGE_THREADS), most);
+    sort_runs_kernel<F><<<blocks, size / ITEMS, bytes, stream>>>(call, call.k > RUN ? from : NULL);
     for (size_t run = RUN; run < call.k; run *= 2) {
-        merge_kernel<F>
-            <<<blocks, MERGE_THREADS, 0, hk_cuda_stream(queue)>>>(call, from, call.k > 2 * run ? to : NULL, run);
+        merge_kernel<F><<<blocks, THREADS, bytes, stream>>>(call, from, call.k > 2 * run ? to : NULL, run);
         Entry *merged = to;
         to = from;
         from = merged;

@@ -4,6 +4,8 @@
 
 #include "topk/group.cuh"
 
+enum { LINE_BYTES = 128 };
+
 /* Which of the groups that share a row this one is. */
 struct Share {
     unsigned part, parts;
@@ -31,17 +33,17 @@ HK_DEVICE void visit(NearList<Entry> list, Function function) {
 /* Entries in global memory. */
 template <typename Entry> struct FarList {
     const Entry *entries;
-    size_t count;
-    Share share;
+    uint32_t count;
 };
 
 template <int THREADS, typename Entry, typename Function> HK_DEVICE void visit(FarList<Entry> list, Function function) {
     enum { LOADS = 32 / sizeof(Entry) };
-    size_t step = (size_t)list.share.parts * THREADS;
-    for (size_t first = list.share.part * THREADS + threadIdx.x; first < list.count; first += LOADS * step) {
+#pragma unroll 1
+    for (uint32_t first = threadIdx.x; first < list.count; first += LOADS * THREADS) {
         Entry entries[LOADS];
 #pragma unroll
-        for (int i = 0; i < LOADS; i++) entries[i] = first + i * step < list.count ? list.entries[first + i * step] : 0;
+        for (int i = 0; i < LOADS; i++)
+            entries[i] = first + i * THREADS < list.count ? list.entries[first + i * THREADS] : 0;
 #pragma unroll
         for (int i = 0; i < LOADS; i++)
             if (entries[i]) function(entries[i]);
@@ -94,17 +96,33 @@ template <typename F> HK_DEVICE void load_tile(const Call &call, const Row<F> &r
     for (int i = 0; i < ITEMS; i++) tile->keys[i] = key_of(call.order, (Bits)tile->keys[i]);
 }
 
-/* The groups take turns, so that each gets its share of a row whose best elements lie together. */
+/* The start of a block's nth tile. Blocks take turns, a tile for each warp, so that each gets its share of a row whose
+ * best elements lie together. */
+template <int THREADS, typename F> HK_DEVICE int64_t tile_start(const Row<F> &row, Share share, uint32_t n) {
+    constexpr int WARPS = THREADS / 32;
+    int64_t skew = (uintptr_t)row.values % LINE_BYTES / sizeof *row.values;
+    return (int64_t)((n / WARPS * share.parts + share.part) * WARPS + n % WARPS) * Tile<F>::SIZE - skew;
+}
+
+/* With `tickets`, a counter in shared memory that starts at 0, whichever warp is free takes the block's next tile. That
+ * keeps the warps from drifting apart, which would cost DRAM its locality. */
 template <int THREADS, typename F, typename Function>
-HK_DEVICE void visit_tiles(const Call &call, const Row<F> &row, Share share, Function function) {
-    constexpr int WARPS = THREADS / 32, SIZE = Tile<F>::SIZE;
-    int64_t skew = (uintptr_t)row.values % 128 / sizeof *row.values;
+HK_DEVICE void visit_tiles(const Call &call, const Row<F> &row, Share share, uint32_t *tickets, Function function) {
     Tile<F> tile;
-    tile.start = (share.part * WARPS + threadIdx.x / 32) * SIZE - skew;
-    for (; tile.start < (int64_t)row.length; tile.start += share.parts * WARPS * SIZE) {
+    for (uint32_t n = threadIdx.x / 32; (tile.start = tile_start<THREADS>(row, share, n)) < (int64_t)row.length;) {
+        if (tickets && lane() == 0) n = atomicAdd(tickets, 1);
         load_tile(call, row, &tile);
+        n = (tickets ? __shfl_sync(HK_ALL_LANES, n, 0) : n) + THREADS / 32;
         function(tile);
     }
+}
+
+/* Starts the warp's first tile on its way to the cache, while a guess is being made. */
+template <int THREADS, typename F> HK_DEVICE void prefetch_tile(const Row<F> &row, Share share) {
+    size_t distance = lane() * (LINE_BYTES / sizeof *row.values);
+    size_t index = (size_t)tile_start<THREADS>(row, share, threadIdx.x / 32) + distance;
+    if (distance < Tile<F>::SIZE && index < row.length)
+        asm volatile("prefetch.global.L2 [%0];" : : "l"(row.values + index));
 }
 
 /* The input itself. */
@@ -115,7 +133,7 @@ template <typename F> struct WholeRow {
 };
 
 template <int THREADS, typename F, typename Function> HK_DEVICE void visit(WholeRow<F> whole, Function function) {
-    visit_tiles<THREADS>(whole.call, whole.row, whole.share, [&](const Tile<F> &tile) {
+    visit_tiles<THREADS>(whole.call, whole.row, whole.share, NULL, [&](const Tile<F> &tile) {
         typename F::Index place = place_of<F>(whole.call, first_index(tile));
 #pragma unroll
         for (int i = 0; i < Tile<F>::ITEMS; i++)
