@@ -67,7 +67,7 @@ template <typename Call> static void measure(const char *name, size_t length, si
     }
     check_answer(name, length, k);
     std::sort(ms.begin(), ms.end());
-    printf("topk/%s,cuda,CUB %d.%d,%.2f\n", name, CUB_MAJOR_VERSION, CUB_MINOR_VERSION, 1000 * ms[REPEATS / 2]);
+    printf("topk/%s,CUB %d.%d on cuda,%.2f\n", name, CUB_MAJOR_VERSION, CUB_MINOR_VERSION, 1000 * ms[REPEATS / 2]);
     check(cudaFree(scratch));
 }
 

@@ -69,7 +69,7 @@ def report(name: str, device: str, peer: str, call: Callable[[], object]) -> Non
     once = cuda_us if device == "cuda" else cpu_us
     slow = once(call) > 50_000 and device == "cpu"
     median = statistics.median(once(call) for _ in range(1 if slow else 15))
-    print(f"topk/{name},{device},{peer},{median:.2f}", flush=True)
+    print(f"topk/{name},{peer} on {device},{median:.2f}", flush=True)
 
 
 def main(device: str) -> None:
