@@ -10,6 +10,9 @@
 
 enum {
     SHORTEST_SAMPLED = 512,
+    LONGEST_READ_TWICE = 8192,
+    FEW = 24, /* Sorting so many is quicker than selecting from them. */
+    STREAMED_RESULTS = 2048,
     LIST_SLACK = 4096,
     HUGE_BYTES = 32 << 20,
     THREAD_ELEMENTS = 1 << 16, /* Less than this is not worth a thread. */
@@ -37,7 +40,7 @@ static const threshold EVERYTHING = {0, SIZE_MAX};
 /* A row, cut into parts that each fill their own stretch of one list. */
 typedef struct {
     const cpu_call *call;
-    const char *values;
+    hk_topk_row input;
     size_t length, k, parts;
     hk_topk_list list;
     threshold guess;
@@ -56,45 +59,68 @@ static hk_topk_list list_in(uint64_t *memory, size_t capacity) {
     return (hk_topk_list){memory, memory + capacity, memory + 2 * capacity, memory + 3 * capacity, 0, capacity};
 }
 
-/* One random element from each of many equal stretches stands for the row. */
+/* Fills the list with one random element from each of many equal stretches. Returns how many of them should be among
+ * the best k. */
+static float draw_sample(const row_work *row, hk_topk_list *list) {
+    size_t spacing = row->length / sample_count(row->length);
+    list->count = hk_min(row->length / spacing, list->capacity);
+    for (size_t i = 0; i < list->count; i++)
+        list->indices[i] = i * spacing + hk_mul_high(hk_mix(i + HK_GOLDEN), spacing);
+    for (size_t i = 0; i < list->count; i++)
+        list->keys[i] = hk_order_at(row->input.order, row->input.width, row->input.values, list->indices[i]);
+    return (float)row->k / (float)spacing;
+}
+
+/* Keeps the list's best k, and gives the threshold that just they pass. */
+static threshold cut_list(const row_work *row, hk_topk_list *list, size_t k) {
+    uint64_t key = row->call->ops->keep_best(list, k);
+    while (list->keys[k - 1] != key) k--;
+    return (threshold){key, list->indices[k - 1] + 1};
+}
+
 static threshold guess_threshold(const row_work *row) {
-    const hk_topk_job *job = row->call->job;
-    if (row->length < SHORTEST_SAMPLED || job->method.guess == HK_GUESS_NEVER) return EVERYTHING;
-    size_t spacing = row->length / sample_count(row->length), samples = row->length / spacing;
-    samples = hk_min(samples, row->list.capacity);
-    size_t rank = hk_topk_guess_rank(job->method.guess, (float)row->k / (float)spacing, samples);
-    if (rank > samples) return EVERYTHING;
-    hk_topk_list list = row->list;
-    for (size_t i = 0; i < samples; i++) list.indices[i] = i * spacing + hk_mul_high(hk_mix(i + HK_GOLDEN), spacing);
-    for (size_t i = 0; i < samples; i++)
-        list.keys[i] = hk_order_at(job->order, job->width, row->values, list.indices[i]);
-    list.count = samples;
-    uint64_t key = row->call->ops->keep_best(&list, rank);
-    while (list.keys[rank - 1] != key) rank--;
-    return (threshold){key, list.indices[rank - 1] + 1};
+    hk_topk_guess guess = row->call->job->method.guess;
+    if (guess == HK_GUESS_NEVER || row->length < HK_LIST_STEP) return EVERYTHING;
+    if (row->length <= LONGEST_READ_TWICE && row->k <= HK_LIST_LANES / 2)
+        return (threshold){row->call->ops->sure_bar(&row->input, row->length, row->k), SIZE_MAX};
+    if (row->length < SHORTEST_SAMPLED) return EVERYTHING;
+    hk_topk_list sample = row->list;
+    float expected = draw_sample(row, &sample);
+    size_t rank = hk_topk_guess_rank(guess, expected, sample.count);
+    return rank <= sample.count ? cut_list(row, &sample, rank) : EVERYTHING;
+}
+
+/* Collects from `at` up to `end`, or until the list is full, and returns how far it came. */
+static size_t collect_passing(const row_work *row, hk_topk_list *list, size_t at, size_t end, threshold bar) {
+    size_t ties_end = hk_min(bar.ties_end, end);
+    if (at < ties_end) at = row->call->ops->collect(list, &row->input, at, ties_end, bar.key, UINT64_MAX);
+    if (at < ties_end || at == end) return at;
+    if (bar.key == UINT64_MAX >> (64 - 8 * row->input.width)) return end;
+    return row->call->ops->collect(list, &row->input, at, end, bar.key + 1, UINT64_MAX);
+}
+
+static void collect_into(const row_work *row, hk_topk_list *list, size_t at, size_t end, threshold bar) {
+    while ((at = collect_passing(row, list, at, end, bar)) < end) bar = cut_list(row, list, row->k);
 }
 
 static void collect_part(void *context, size_t part) {
     const row_work *row = context;
-    const hk_topk_job *job = row->call->job;
     const hk_topk_list *whole = &row->list;
-    size_t capacity = whole->capacity / row->parts, start = part * capacity;
+    size_t capacity = whole->capacity / row->parts, start = part * capacity,
+           each = hk_ceil_div(row->length, row->parts);
     hk_topk_list list = {whole->keys + start, whole->indices + start, whole->spare_keys + start, NULL, 0, capacity};
-    size_t each = hk_ceil_div(row->length, row->parts), end = hk_min((part + 1) * each, row->length);
-    threshold bar = row->guess;
-    for (size_t at = part * each; at < end;) {
-        bool ties_pass = at < bar.ties_end;
-        if (!ties_pass && bar.key == UINT64_MAX >> (64 - 8 * job->width)) break;
-        size_t stop = ties_pass ? hk_min(end, bar.ties_end) : end;
-        at = row->call->ops->collect(&list, job->order, job->width, row->values, at, stop, bar.key + !ties_pass);
-        if (at < stop) bar = (threshold){row->call->ops->keep_best(&list, row->k), 0};
-    }
-    if (row->parts > 1 && list.count > row->k) row->call->ops->keep_best(&list, row->k);
+    collect_into(row, &list, part * each, hk_min((part + 1) * each, row->length), row->guess);
+    if (list.count > row->k) row->call->ops->keep_best(&list, row->k);
     row->counts[part] = list.count;
 }
 
 static void collect_row(row_work *row, threshold guess) {
     hk_topk_list *list = &row->list;
+    list->count = 0;
+    if (row->parts == 1) {
+        collect_into(row, list, 0, row->length, guess);
+        return;
+    }
     row->guess = guess;
     hk_parallel(row->parts, collect_part, row);
     list->count = row->counts[0];
@@ -105,42 +131,81 @@ static void collect_row(row_work *row, threshold guess) {
     }
 }
 
-HK_HD void write_values(const row_work *row, size_t width, char *restrict out) {
-    const hk_topk_job *job = row->call->job;
-    const uint64_t *indices = row->list.indices;
-    for (size_t i = 0; i < row->k; i++) memcpy(out + i * width, row->values + indices[i] * width, width);
-    for (size_t i = row->k; i < job->k; i++) memcpy(out + i * width, &job->padding, width);
+HK_HD void gather(char *restrict out, const char *values, size_t width, const uint64_t *indices, size_t count) {
+    for (size_t i = 0; i < count; i++) memcpy(out + i * width, values + indices[i] * width, width);
 }
 
-static void write_row(const row_work *row, size_t number) {
+static void write_results(const row_work *row, size_t slot, const uint64_t *indices, size_t count) {
     const hk_topk_job *job = row->call->job;
-    if (job->indices) {
-        int64_t *out = job->indices + number * job->k;
-        memcpy(out, row->list.indices, row->k * sizeof *out);
-        for (size_t i = row->k; i < job->k; i++) out[i] = -1;
-    }
+    if (job->indices) memcpy(job->indices + slot, indices, count * sizeof *indices);
     if (!job->values) return;
-    char *out = (char *)job->values + number * job->k * job->width;
+    char *out = (char *)job->values + slot * job->width;
     switch (job->width) {
-    case 1: write_values(row, 1, out); break;
-    case 2: write_values(row, 2, out); break;
-    case 4: write_values(row, 4, out); break;
-    default: write_values(row, 8, out);
+    case 1: gather(out, row->input.values, 1, indices, count); break;
+    case 2: gather(out, row->input.values, 2, indices, count); break;
+    case 4: gather(out, row->input.values, 4, indices, count); break;
+    default: gather(out, row->input.values, 8, indices, count);
     }
+}
+
+static void select_by_list(row_work *row, size_t slot) {
+    const hk_topk_list_ops *ops = row->call->ops;
+    collect_row(row, guess_threshold(row));
+    if (row->list.count < row->k) collect_row(row, EVERYTHING);
+    bool few = row->list.count <= FEW;
+    if (row->list.count > row->k && !few) ops->keep_best(&row->list, row->k);
+    if (row->call->job->sorted || row->list.count > row->k) ops->sort(&row->list);
+    write_results(row, slot, row->list.indices, row->k);
+}
+
+/* Finds the kth element among those between two guesses, without listing the better ones. False if it is not there. */
+static bool bracket_kth(const row_work *row, threshold *kth) {
+    const hk_topk_list_ops *ops = row->call->ops;
+    hk_topk_list list = row->list;
+    float expected = draw_sample(row, &list);
+    size_t samples = list.count, mean = (size_t)expected;
+    size_t margin = 2 + (size_t)(3 * sqrtf(expected * (float)(row->length - row->k) / (float)row->length));
+    size_t rank = row->call->job->method.guess == HK_GUESS_TOO_HIGH ? 1 : mean + margin;
+    uint64_t low = rank <= samples ? ops->keep_best(&list, rank) : 0;
+    if (mean <= margin) return false;
+    uint64_t high = ops->keep_best(&list, hk_min(mean - margin, list.count));
+    list.count = 0;
+    if (low == high || ops->collect(&list, &row->input, 0, row->length, low, high) < row->length) return false;
+    size_t above = ops->count_above(&row->input, row->length, high);
+    if (above >= row->k || above + list.count < row->k) return false;
+    *kth = cut_list(row, &list, row->k - above);
+    return true;
+}
+
+/* For much of a row in any order, where a list of the results would cost more than finding them. */
+static bool select_by_streaming(const row_work *row, size_t slot) {
+    const hk_topk_job *job = row->call->job;
+    threshold kth = EVERYTHING;
+    if (job->sorted || row->k < row->length / 4 || row->length < SHORTEST_SAMPLED ||
+        job->method.guess == HK_GUESS_NEVER)
+        return false;
+    if (row->k < row->length && !bracket_kth(row, &kth)) return false;
+    hk_topk_list list = {.indices = row->list.indices, .capacity = hk_min(row->list.capacity, STREAMED_RESULTS)};
+    for (size_t at = 0; at < row->length; slot += list.count) {
+        list.count = 0;
+        at = collect_passing(row, &list, at, row->length, kth);
+        write_results(row, slot, list.indices, list.count);
+    }
+    return true;
 }
 
 static void select_row(const cpu_call *call, size_t number, hk_topk_span span, size_t parts, hk_topk_list list) {
     const hk_topk_job *job = call->job;
-    size_t counts[HK_MAX_THREADS];
-    row_work row = {call, NULL, span.length, hk_min(job->k, span.length), parts, list, EVERYTHING, counts};
-    if (row.k) {
-        row.values = (const char *)job->in + span.first * job->width;
-        collect_row(&row, guess_threshold(&row));
-        if (row.list.count < row.k) collect_row(&row, EVERYTHING);
-        if (row.list.count > row.k) call->ops->keep_best(&row.list, row.k);
-        if (job->sorted) call->ops->sort(&row.list);
+    size_t counts[HK_MAX_THREADS], k = hk_min(job->k, span.length), slot = number * job->k;
+    if (k) {
+        hk_topk_row input = {(const char *)job->in + span.first * job->width, job->width, job->order};
+        row_work row = {call, input, span.length, k, parts, list, EVERYTHING, counts};
+        if (!select_by_streaming(&row, slot)) select_by_list(&row, slot);
     }
-    write_row(&row, number);
+    for (size_t i = slot + k; i < slot + job->k; i++) {
+        if (job->indices) job->indices[i] = -1;
+        if (job->values) memcpy((char *)job->values + i * job->width, &job->padding, job->width);
+    }
 }
 
 static void select_whole_rows(void *context, size_t thread) {

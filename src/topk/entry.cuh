@@ -61,10 +61,30 @@ HK_DEVICE uint32_t key_of(const hk_order &order, uint8_t bits) { return hk_order
 HK_DEVICE uint32_t key_of(const hk_order &order, uint16_t bits) { return hk_order16(order, bits); }
 HK_DEVICE uint64_t key_of(const hk_order &order, uint64_t bits) { return hk_order64(order, bits); }
 
-/* hk_order32 in half the instructions: adding 0 turns -0 into +0, and on a GPU every NaN into 0x7fffffff. */
+/* hk_order32 in half the instructions, and half of those on the multiplier, which is otherwise idle. Adding 0 turns -0
+ * into +0, and on a GPU every NaN into 0x7fffffff. A flip is of the sign or not, and of all else or not, so it adds or
+ * subtracts. */
 HK_DEVICE uint32_t key_of(const hk_order &order, uint32_t bits) {
-    if ((uint32_t)order.magnitude) bits = __float_as_uint(__fadd_rn(__uint_as_float(bits), 0));
-    return bits ^ ((uint32_t)((int32_t)bits >> 31) & (uint32_t)order.magnitude) ^ (uint32_t)order.flip;
+    uint32_t magnitude = (uint32_t)order.magnitude, flip = (uint32_t)order.flip;
+    if (magnitude) bits = __float_as_uint(__fadd_rn(__uint_as_float(bits), 0));
+    return (bits ^ ((uint32_t)((int32_t)bits >> 31) & magnitude)) * (1 - 2 * (flip & 1)) + flip;
+}
+
+/* A bit for each key that is at least `bar`. */
+template <int N> HK_DEVICE unsigned reaching(const uint64_t (&keys)[N], uint64_t bar) {
+    unsigned hits = 0;
+#pragma unroll
+    for (int i = 0; i < N; i++) hits |= (unsigned)(keys[i] >= bar) << i;
+    return hits;
+}
+
+/* The carry of a subtraction shifts in for less than a comparison costs. */
+template <int N> HK_DEVICE unsigned reaching(const uint32_t (&keys)[N], uint32_t bar) {
+    unsigned hits = 0;
+#pragma unroll
+    for (int i = N - 1; i >= 0; i--)
+        asm("{ .reg .u32 sum; add.cc.u32 sum, %1, %2; addc.u32 %0, %0, %0; }" : "+r"(hits) : "r"(keys[i]), "r"(-bar));
+    return bar ? hits : (1u << N) - 1;
 }
 
 /* The low field of an entry. */

@@ -44,7 +44,7 @@ template <typename T> HK_DEVICE T warp_min(T value) { return ~warp_max<T>(~value
 /* The nth largest of the lanes' different values, or `least`, which no value is below, if there are fewer. */
 template <typename T> HK_DEVICE T warp_nth(T value, unsigned n, T least) {
     T best = warp_max(value);
-#pragma unroll 1
+#pragma unroll 4
     for (; n > 1; n--) {
         if (value == best) value = least;
         best = warp_max(value);

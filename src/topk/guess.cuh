@@ -9,24 +9,16 @@
 
 /* A block collects into this much shared memory. */
 enum { LIST_BYTES = 64 << 10 };
-enum { POOLED_THREADS = 8 };
+enum { POOLED_THREADS = 8, FEW_HITS = 2 };
 
-/* Samples are drawn in rounds of one a thread. The groups that share a row take turns, and this many get one. */
-template <int THREADS> HK_DEVICE unsigned samplers(uint32_t samples, Share share) {
-    return min(share.parts, (samples + THREADS - 1) / THREADS);
+template <typename F> HK_DEVICE typename F::Entry draw_sample(const Call &call, const Row<F> &row, uint32_t i) {
+    size_t index = hk_mul_high(hk_mix(i + HK_GOLDEN), row.length);
+    return entry_of<F>(call, key_of(call.order, __ldg(row.values + index)), place_of<F>(call, index), 0);
 }
 
-/* The best of this thread's samples, or 0. */
-template <int THREADS, typename F>
-HK_DEVICE typename F::Entry draw_samples(const Call &call, const Row<F> &row, uint32_t samples, Share share) {
-    typename F::Entry best = 0;
-#pragma unroll 2
-    for (uint32_t i = share.part * THREADS + threadIdx.x; i < samples; i += share.parts * THREADS) {
-        size_t index = hk_mul_high(hk_mix(i + HK_GOLDEN), row.length);
-        best =
-            larger(best, entry_of<F>(call, key_of(call.order, __ldg(row.values + index)), place_of<F>(call, index), 0));
-    }
-    return best;
+/* Whether so few samples are to pass that they seldom share a pool of threads. Only each pool's best then matters. */
+HK_HD bool is_pooled(uint32_t threads, uint32_t samples, uint32_t rank) {
+    return rank <= threads / POOLED_THREADS / 3 && samples >= threads;
 }
 
 /* A threshold that `rank` of the threads' best samples reach, and few more. */
@@ -35,8 +27,7 @@ HK_DEVICE typename F::Entry guess_threshold(const Call &call, Workspace<typename
                                             typename F::Entry best, uint32_t samples, uint32_t rank) {
     typedef typename F::Entry Entry;
     constexpr int POOLS = THREADS / POOLED_THREADS;
-    if (rank <= POOLS / 3 && samples >= THREADS) {
-        /* So few seldom share a pool of threads, and the pools are few enough to compare in pairs. */
+    if (is_pooled(THREADS, samples, rank)) {
 #pragma unroll
         for (int distance = 1; distance < POOLED_THREADS; distance *= 2)
             best = larger(best, from_lane_xor(best, distance));
@@ -63,23 +54,28 @@ HK_DEVICE typename F::Entry guess_threshold(const Call &call, Workspace<typename
 
 /* Collects the entries that reach the threshold, and perhaps some more of its key.
  * The lanes of a warp call reserve(n) together, and each gets room for its n entries, or NULL to drop them. */
-template <int THREADS, typename F, typename Reserve>
+template <int THREADS, bool STREAMED, typename F, typename Reserve>
 HK_DEVICE void collect(const Call &call, const Row<F> &row, Share share, uint32_t *tickets, typename F::Entry threshold,
                        Reserve reserve) {
     typename F::Key key = key_in<F>(threshold);
     int64_t last_tie = (int64_t)index_in<F>(call, threshold);
-    visit_tiles<THREADS>(call, row, share, tickets, [&](const Tile<F> &tile) {
+    visit_tiles<THREADS, STREAMED>(call, row, share, tickets, [&](const Tile<F> &tile) {
         bool ties_fail = tile.start > last_tie;
-        typename F::Key bar = key + ties_fail;
-        unsigned hits = 0;
-#pragma unroll
-        for (int i = 0; i < Tile<F>::ITEMS; i++)
-            if (tile.keys[i] >= bar) hits |= 1u << i;
-        hits &= ties_fail && key == F::BEST_KEY ? 0 : tile.present;
-        if (!__any_sync(HK_ALL_LANES, hits)) return;
+        unsigned hits = reaching(tile.keys, key + ties_fail) & (ties_fail && key == F::BEST_KEY ? 0 : tile.present);
+        unsigned most = __reduce_max_sync(HK_ALL_LANES, __popc(hits));
+        if (!most) return;
         typename F::Entry *room = reserve((uint32_t)__popc(hits));
         if (!room) return;
         typename F::Index place = place_of<F>(call, first_index(tile));
+        if (!STREAMED && most <= FEW_HITS) {
+            /* Reading those few again from the cache is quicker than going through every register. */
+            for (; hits; hits &= hits - 1) {
+                int distance = distance_to<F>(__ffs(hits) - 1);
+                *room++ = entry_of<F>(call, key_of(call.order, __ldg(row.values + first_index(tile) + distance)), place,
+                                      distance);
+            }
+            return;
+        }
 #pragma unroll
         for (int i = 0; i < Tile<F>::ITEMS; i++)
             if (hits >> i & 1) *room++ = entry_of<F>(call, tile.keys[i], place, distance_to<F>(i));

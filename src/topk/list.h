@@ -6,6 +6,7 @@
 #include "topk/order.h"
 
 enum { HK_LIST_STEP = 64 }; /* Elements that `collect` looks at together. */
+enum { HK_LIST_LANES = 32 };
 
 typedef struct {
     uint64_t *keys, *indices;
@@ -13,11 +14,21 @@ typedef struct {
     size_t count, capacity;
 } hk_topk_list;
 
+/* Elements of `width` bytes, and their order. */
 typedef struct {
-    /* Appends the elements of `row` from `first` up to `end` whose key is at least `bar`. Stops early once no more
-     * than HK_LIST_STEP places are free, and returns how far it came. */
-    size_t (*collect)(hk_topk_list *list, hk_order order, size_t width, const void *row, size_t first, size_t end,
-                      uint64_t bar);
+    const char *values;
+    size_t width;
+    hk_order order;
+} hk_topk_row;
+
+typedef struct {
+    /* Appends the elements from `first` up to `end` whose key is from `low` to `high`; only their indices if the list
+     * has no keys. Stops early once no more than HK_LIST_STEP places are free, and returns how far it came. */
+    size_t (*collect)(hk_topk_list *list, const hk_topk_row *row, size_t first, size_t end, uint64_t low,
+                      uint64_t high);
+    size_t (*count_above)(const hk_topk_row *row, size_t length, uint64_t key);
+    /* A key that k elements reach, and seldom many more. The row has at least HK_LIST_LANES, and k is fewer. */
+    uint64_t (*sure_bar)(const hk_topk_row *row, size_t length, size_t k);
     /* Drops all but the best k, from 1 to the count, and returns the worst key kept. */
     uint64_t (*keep_best)(hk_topk_list *list, size_t k);
     /* Best first. The arrays may change places with the spare ones. */

@@ -21,14 +21,55 @@ HK_HD uint64_t pack_flags(const uint8_t *flags) {
     return mask;
 }
 
-/* Compares at the element's own width, so that a vector holds as many as it can. */
-HK_HD bool passes(hk_order order, size_t width, const void *row, size_t i, uint64_t bar) {
-    switch (width) {
-    case 1: return hk_order8(order, ((const uint8_t *)row)[i]) >= (uint8_t)bar;
-    case 2: return hk_order16(order, ((const uint16_t *)row)[i]) >= (uint16_t)bar;
-    case 4: return hk_order32(order, ((const uint32_t *)row)[i]) >= (uint32_t)bar;
-    default: return hk_order64(order, ((const uint64_t *)row)[i]) >= bar;
+/* Loops on keys of the element's own width, so that a vector holds as many as it can. */
+#define DEFINE_LOOPS(bits)                                                                                            \
+    HK_HD void flag##bits(hk_order order, const void *step, uint64_t low, uint64_t high, uint8_t *restrict flags) {   \
+        for (size_t i = 0; i < HK_LIST_STEP; i++) {                                                                   \
+            uint##bits##_t distance = hk_order##bits(order, ((const uint##bits##_t *)step)[i]) - (uint##bits##_t)low; \
+            flags[i] = -(distance <= (uint##bits##_t)(high - low));                                                   \
+        }                                                                                                             \
+    }                                                                                                                 \
+    HK_HD size_t count_above##bits(hk_order order, const uint##bits##_t *values, size_t length, uint64_t key) {       \
+        size_t count = 0;                                                                                             \
+        for (size_t i = 0; i < length; i++) count += hk_order##bits(order, values[i]) > (uint##bits##_t)key;          \
+        return count;                                                                                                 \
+    }                                                                                                                 \
+    /* The kth different maximum of the lanes. The row's last elements may count twice, which that makes harmless. */ \
+    HK_HD uint64_t sure_bar##bits(hk_order order, const uint##bits##_t *values, size_t length, size_t k) {            \
+        uint##bits##_t lanes[HK_LIST_LANES] = {0}, bar = (uint##bits##_t) - 1;                                        \
+        for (size_t first = 0; first < length; first += HK_LIST_LANES) {                                              \
+            const uint##bits##_t *step = values + hk_min(first, length - HK_LIST_LANES);                              \
+            for (size_t i = 0; i < HK_LIST_LANES; i++) {                                                              \
+                uint##bits##_t key = hk_order##bits(order, step[i]);                                                  \
+                lanes[i] = key > lanes[i] ? key : lanes[i];                                                           \
+            }                                                                                                         \
+        }                                                                                                             \
+        for (uint##bits##_t most = bar; k > 0 && bar > 0; k--, most = bar - 1) {                                      \
+            bar = 0;                                                                                                  \
+            _Pragma("GCC unroll 1") for (size_t i = 0; i < HK_LIST_LANES; i++) {                                      \
+                uint##bits##_t key = lanes[i] & -(uint##bits##_t)(lanes[i] <= most);                                  \
+                bar = key > bar ? key : bar;                                                                          \
+            }                                                                                                         \
+        }                                                                                                             \
+        return bar;                                                                                                   \
     }
+DEFINE_LOOPS(8)
+DEFINE_LOOPS(16)
+DEFINE_LOOPS(32)
+DEFINE_LOOPS(64)
+
+#define BY_WIDTH(width, name, ...)          \
+    ((width) == 1   ? name##8(__VA_ARGS__)  \
+     : (width) == 2 ? name##16(__VA_ARGS__) \
+     : (width) == 4 ? name##32(__VA_ARGS__) \
+                    : name##64(__VA_ARGS__))
+
+static size_t count_above(const hk_topk_row *row, size_t length, uint64_t key) {
+    return BY_WIDTH(row->width, count_above, row->order, (const void *)row->values, length, key);
+}
+
+static uint64_t sure_bar(const hk_topk_row *row, size_t length, size_t k) {
+    return BY_WIDTH(row->width, sure_bar, row->order, (const void *)row->values, length, k);
 }
 
 /* Lists the set bits of each mask. The first few are written whether or not they are there, since a branch on how many
@@ -48,10 +89,10 @@ HK_HD size_t list_bits(const uint64_t *masks, const size_t *starts, size_t steps
 }
 
 HK_HD size_t collect_width(hk_topk_list *list, hk_order order, size_t width, const char *restrict row, size_t first,
-                           size_t end, uint64_t bar) {
+                           size_t end, uint64_t low, uint64_t high) {
     uint64_t *restrict keys = list->keys, *restrict indices = list->indices;
     size_t count = list->count, capacity = list->capacity, at = first;
-    if (bar == 0) {
+    if (keys && low == 0 && high == UINT64_MAX) {
         size_t room = hk_min(end - first, capacity - count);
         for (size_t i = 0; i < room; i++) {
             keys[count + i] = hk_order_at(order, width, row, first + i);
@@ -60,39 +101,42 @@ HK_HD size_t collect_width(hk_topk_list *list, hk_order order, size_t width, con
         list->count += room;
         return first + room;
     }
-    while (at + HK_LIST_STEP <= end && count + HK_LIST_STEP < capacity) {
+    while (at < end && end >= HK_LIST_STEP && count + HK_LIST_STEP < capacity) {
         uint64_t masks[BATCH_STEPS];
-        size_t starts[BATCH_STEPS], hit = 0;
-        size_t steps = hk_min(hk_min(end - at, capacity - count - 1) / HK_LIST_STEP, BATCH_STEPS);
-        for (; steps > 0; steps--, at += HK_LIST_STEP) {
-            const char *step = row + at * width;
+        size_t starts[BATCH_STEPS], hit = 0, steps = hk_min((capacity - count - 1) / HK_LIST_STEP, BATCH_STEPS);
+        for (; steps > 0 && at < end; steps--) {
+            size_t start = hk_min(at, end - HK_LIST_STEP); /* The last step overlaps the one before. */
+            const char *step = row + start * width;
             for (size_t line = 0; line < HK_LIST_STEP * width; line += LINE_BYTES)
                 __builtin_prefetch((const void *)((uintptr_t)step + PREFETCH_BYTES + line));
             uint8_t flags[HK_LIST_STEP];
-            for (size_t i = 0; i < HK_LIST_STEP; i++) flags[i] = -passes(order, width, step, i, bar);
+            BY_WIDTH(width, flag, order, step, low, high, flags);
             starts[hit] = at;
-            masks[hit] = pack_flags(flags);
+            masks[hit] = pack_flags(flags) >> (at - start);
             hit += masks[hit] != 0;
+            at = start + HK_LIST_STEP;
         }
-        for (size_t listed = count + list_bits(masks, starts, hit, indices + count); count < listed; count++)
-            keys[count] = hk_order_at(order, width, row, indices[count]);
+        size_t listed = count + list_bits(masks, starts, hit, indices + count);
+        for (; keys && count < listed; count++) keys[count] = hk_order_at(order, width, row, indices[count]);
+        count = listed;
     }
     for (; at < end && count + HK_LIST_STEP < capacity; at++) {
+        uint64_t key = hk_order_at(order, width, row, at);
+        if (keys) keys[count] = key;
         indices[count] = at;
-        keys[count] = hk_order_at(order, width, row, at);
-        count += keys[count] >= bar;
+        count += key >= low && key <= high;
     }
     list->count = count;
     return at;
 }
 
-static size_t collect(hk_topk_list *list, hk_order order, size_t width, const void *row, size_t first, size_t end,
-                      uint64_t bar) {
-    switch (width) {
-    case 1: return collect_width(list, order, 1, row, first, end, bar);
-    case 2: return collect_width(list, order, 2, row, first, end, bar);
-    case 4: return collect_width(list, order, 4, row, first, end, bar);
-    default: return collect_width(list, order, 8, row, first, end, bar);
+static size_t collect(hk_topk_list *list, const hk_topk_row *row, size_t first, size_t end, uint64_t low,
+                      uint64_t high) {
+    switch (row->width) {
+    case 1: return collect_width(list, row->order, 1, row->values, first, end, low, high);
+    case 2: return collect_width(list, row->order, 2, row->values, first, end, low, high);
+    case 4: return collect_width(list, row->order, 4, row->values, first, end, low, high);
+    default: return collect_width(list, row->order, 8, row->values, first, end, low, high);
     }
 }
 
@@ -196,4 +240,4 @@ static void sort(hk_topk_list *list) {
         sort_by_digits(list);
 }
 
-const hk_topk_list_ops HK_ISA_NAME(hk_topk_lists) = {collect, keep_best, sort};
+const hk_topk_list_ops HK_ISA_NAME(hk_topk_lists) = {collect, count_above, sure_bar, keep_best, sort};

@@ -11,7 +11,7 @@ enum {
     SAMPLES = 8 * THREADS,
     FINALISTS = SAMPLES,
     MOST_EXPECTED = 128, /* Samples among the best k. A thread keeps only its best, so they must be few. */
-    SHORTEST_SHARE = 16384,
+    SHORTEST_SHARE = 8192,
     LONGEST_WAIT = 1 << 30, /* Polls: minutes. */
 };
 
@@ -129,7 +129,7 @@ HK_DEVICE Collected<typename F::Entry> block_collect(const Call &call, const Row
                                                      const Team<F> *team, Long<F> *shared,
                                                      typename F::Entry threshold) {
     typename F::Entry *spill = layout.spills + (size_t)blockIdx.x * layout.spill;
-    collect<THREADS>(call, row, team->share, &shared->tickets, threshold, [&](uint32_t wanted) {
+    collect<THREADS, true>(call, row, team->share, &shared->tickets, threshold, [&](uint32_t wanted) {
         uint32_t end = warp_running_sum(wanted), all = __shfl_sync(HK_ALL_LANES, end, 31);
         uint32_t start = __shfl_sync(HK_ALL_LANES, lane() == 0 ? atomicAdd(&shared->reserved, all) : 0, 0);
         if (start + all <= shared->CAPACITY) return shared->list + start + end - wanted;
@@ -268,16 +268,40 @@ HK_DEVICE Sampling plan_sampling(const Call &call, const Row<F> &row, const Layo
     return sampling;
 }
 
+/* For pools, a warp keeps only its best, and two warps make a pool. */
+HK_DEVICE bool keeps_only_best(Sampling sampling) {
+    static_assert(SAMPLES / 32 == 2 * THREADS / POOLED_THREADS, "two warps' samples for each pool");
+    return sampling.rank && sampling.samples == SAMPLES && is_pooled(THREADS, SAMPLES, sampling.rank);
+}
+
+/* The team's warps take turns. */
+template <typename F>
+HK_DEVICE void draw_samples(const Call &call, const Row<F> &row, const Team<F> *team, Sampling sampling) {
+    for (uint32_t round = threadIdx.x / 32 * team->share.parts + team->share.part; round * 32 < sampling.samples;
+         round += THREADS / 32 * team->share.parts) {
+        typename F::Entry sample = draw_sample(call, row, round * 32 + lane());
+        if (!keeps_only_best(sampling))
+            team->state->finalists[round * 32 + lane()] = sample;
+        else if (sample == warp_max(sample))
+            team->state->finalists[round] = sample;
+    }
+}
+
+template <typename Entry> HK_DEVICE Entry best_sample(const Entry *samples, Sampling sampling) {
+    unsigned pool = threadIdx.x / POOLED_THREADS;
+    if (keeps_only_best(sampling)) return larger(samples[2 * pool], samples[2 * pool + 1]);
+    Entry best = 0;
+#pragma unroll
+    for (unsigned first = 0; first < SAMPLES; first += THREADS)
+        if (first + threadIdx.x < sampling.samples) best = larger(best, samples[first + threadIdx.x]);
+    return best;
+}
+
 template <typename F>
 HK_DEVICE void select_long(const Call &call, const Row<F> &row, const Layout<F> &layout, Team<F> *team, Long<F> *shared,
                            Sampling sampling) {
     typedef typename F::Entry Entry;
-    Entry best = 0, threshold = 0, *finalists = team->state->finalists;
-#pragma unroll
-    for (unsigned part = 0; part < SAMPLES / THREADS; part++)
-        if (part < samplers<THREADS>(sampling.samples, team->share))
-            best = larger(best, finalists[part * THREADS + threadIdx.x]);
-    prefetch_tile<THREADS>(row, team->share);
+    Entry *finalists = team->state->finalists, best = best_sample(finalists, sampling), threshold = 0;
     if (sampling.rank)
         threshold = guess_threshold<THREADS, F>(call, &shared->space, best, sampling.samples, sampling.rank);
 
@@ -311,9 +335,8 @@ static __global__ void __launch_bounds__(THREADS, 1)
     if (team.share.parts) {
         row = row_at<F>(call, team.row);
         sampling = plan_sampling(call, row, layout, team.share);
-        if (team.share.part < samplers<THREADS>(sampling.samples, team.share))
-            state->finalists[team.share.part * THREADS + threadIdx.x] =
-                draw_samples<THREADS>(call, row, sampling.samples, team.share);
+        draw_samples(call, row, &team, sampling);
+        prefetch_tile(row, team.share);
         pad(call, row, team.share.part * THREADS + threadIdx.x, team.share.parts * THREADS);
         if (threadIdx.x == 0) shared->tickets = shared->reserved = shared->far = 0;
         if (team.share.part == team.share.parts - 1) {
@@ -337,7 +360,7 @@ template <typename F> static Layout<F> lay_out(int gpu, const Call &call, void *
     if (!hk_topk_is_ragged(&call)) blocks = hk_max(blocks / call.rows, 1) * call.rows;
     size_t teams = hk_min(call.rows, blocks), share = total / blocks;
     /* Room for a guess that is several times too generous, and for a turn at which every element passes. */
-    size_t turn = THREADS * Tile<F>::ITEMS, room = hk_min(share / 3, 3 * call.k * teams / blocks + share / 256);
+    size_t turn = TURN_TILES * Tile<F>::SIZE, room = hk_min(share / 3, 3 * call.k * teams / blocks + share / 256);
     size_t spill = room + turn;
     Layout<F> layout = {.spill = (uint32_t)spill, .blocks = (uint32_t)blocks};
     layout.first_long = carve<size_t>(scratch, &layout.bytes, 1);

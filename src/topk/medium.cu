@@ -10,6 +10,7 @@ enum {
     BLOCKS_AT_ONCE = 2,
     LARGEST_CLUSTER = 16,
     PULLS = 4,
+    MOST_LONE_SAMPLES = 20000,
     WIDEST_SPACING = 128,
     NARROWEST_SPACING = 16
 };
@@ -24,6 +25,7 @@ template <typename F> struct Medium {
 struct Sampling {
     uint32_t spacing_bits; /* The logarithm of the elements for each sample. */
     uint32_t rank;         /* 0 for no guess. */
+    bool alone;            /* Each block draws them all, if that is quicker than sharing. */
 };
 
 /* After this, each block can read what the others wrote to their own shared memory. A fence for just that takes a tenth
@@ -54,14 +56,17 @@ template <typename F>
 HK_DEVICE typename F::Entry cluster_guess(const Call &call, const Row<F> &row, Medium<F> *shared, Sampling sampling,
                                           Share share) {
     uint32_t samples = (uint32_t)row.length >> sampling.spacing_bits;
-    typename F::Entry best = draw_samples<THREADS>(call, row, samples, share);
-    shared->samples[threadIdx.x] = best;
+    if (sampling.alone) share = {0, 1};
+    typename F::Entry best = 0;
+#pragma unroll 2
+    for (uint32_t i = share.part * THREADS + threadIdx.x; i < samples; i += share.parts * THREADS)
+        best = larger(best, draw_sample(call, row, i));
     if (threadIdx.x == 0) shared->count = 0;
+    if (share.parts > 1) shared->samples[threadIdx.x] = best;
     cluster_sync(share);
-    if (share.parts > 1)
 #pragma unroll 4
-        for (unsigned part = 0; part < samplers<THREADS>(samples, share); part++)
-            best = larger(best, in_block(shared, part)->samples[threadIdx.x]);
+    for (unsigned part = 0; share.parts > 1 && part < share.parts && part * THREADS < samples; part++)
+        best = larger(best, in_block(shared, part)->samples[threadIdx.x]);
     return guess_threshold<THREADS, F>(call, &shared->space, best, samples, sampling.rank);
 }
 
@@ -93,7 +98,7 @@ HK_DEVICE void select_medium(const Call &call, const Row<F> &row, Medium<F> *sha
     Entry threshold = 0;
     if (sampling.rank) {
         threshold = cluster_guess(call, row, shared, sampling, share);
-        collect<THREADS>(call, row, share, NULL, threshold, [&](uint32_t wanted) {
+        collect<THREADS, false>(call, row, share, NULL, threshold, [&](uint32_t wanted) {
             uint32_t end = warp_running_sum(wanted);
             end += __shfl_sync(HK_ALL_LANES, lane() == 31 ? atomicAdd(&shared->count, end) : 0, 31);
             return end <= shared->CAPACITY ? shared->list + end - wanted : NULL;
@@ -134,7 +139,8 @@ template <typename F> static Sampling plan_sampling(const Call &call) {
     for (; spacing >= NARROWEST_SPACING; spacing /= 2) {
         float expected = (float)call.k / (float)spacing, rank = hk_topk_guess_rank(HK_GUESS_FAIRLY, expected, 0);
         /* Only the best of several samples counts, so more samples than `rank` pass. */
-        float counted = rank <= THREADS / POOLED_THREADS / 3 ? THREADS / POOLED_THREADS : THREADS;
+        float counted =
+            is_pooled(THREADS, THREADS, (uint32_t)fminf(rank, THREADS)) ? THREADS / POOLED_THREADS : THREADS;
         float passing = rank < counted ? -counted * logf(1 - rank / counted) : INFINITY;
         if ((passing + 4 * sqrtf(passing)) * (float)spacing <= Medium<F>::CAPACITY - Tile<F>::SIZE)
             return {(uint32_t)__builtin_ctzl(spacing),
@@ -185,6 +191,7 @@ template <typename F> static hk_status launch(hk_queue queue, const Call &call, 
     size_t size =
         sampling.rank ? hk_min(hk_ceil_div(hk_max(call.length, 1), THREADS * Tile<F>::ITEMS), LARGEST_CLUSTER) : 1;
     while (size > 1 && (size_t)__atomic_load_n(&clusters->at_once[size], __ATOMIC_RELAXED) < call.rows) size--;
+    sampling.alone = call.rows * size * (call.length >> sampling.spacing_bits) <= MOST_LONE_SAMPLES;
     set_cluster(&config, (unsigned)size);
     config.gridDim.y =
         (unsigned)hk_min(call.rows, hk_min(MOST_BLOCKS * hk_cuda_limits_of(queue.device)->multiprocessors, UINT16_MAX));

@@ -34,18 +34,14 @@ HK_DEVICE void select_short(const Call &call, const Row<F> &row, Short<F, THREAD
     const typename F::Bits *mine = computed_once(row.values + me);
     typename F::Bits bits[ITEMS];
     Key keys[ITEMS], best = 0;
-    unsigned held = (length + THREADS - 1 - me) / THREADS, hits = 0;
+    unsigned held = (length + THREADS - 1 - me) / THREADS;
 #pragma unroll
     for (int i = 0; i < ITEMS; i++)
         bits[i] = i < held ? __ldg(mine + i * THREADS) : (typename F::Bits)call.last_in_order;
 #pragma unroll
     for (int i = 0; i < ITEMS; i++) best = larger(best, keys[i] = key_of(call.order, bits[i]));
 
-    Key bar = sure_threshold(shared, best, take);
-#pragma unroll
-    for (int i = 0; i < ITEMS; i++)
-        if (keys[i] >= bar) hits |= 1u << i;
-    hits &= (1u << held) - 1;
+    unsigned hits = reaching(keys, sure_threshold(shared, best, take)) & ((1u << held) - 1);
     uint32_t through_me = warp_running_sum((uint32_t)__popc(hits)), count = __shfl_sync(HK_ALL_LANES, through_me, 31);
     uint32_t start =
         THREADS == 32 ? 0 : __shfl_sync(HK_ALL_LANES, lane() == 0 ? atomicAdd(&shared->count, count) : 0, 0);

@@ -4,7 +4,7 @@
 
 #include "topk/group.cuh"
 
-enum { LINE_BYTES = 128 };
+enum { LINE_BYTES = 128, TURN_TILES = 8 };
 
 /* Which of the groups that share a row this one is. */
 struct Share {
@@ -59,7 +59,7 @@ template <typename F> struct Tile {
     int64_t start;    /* Below 0 in the first tile of a row that is not aligned. */
 };
 
-template <typename F> HK_DEVICE int distance_to(int item) {
+template <typename F> HK_DEVICE int distance_to(unsigned item) {
     return item / Tile<F>::VECTOR * 32 * Tile<F>::VECTOR + item % Tile<F>::VECTOR;
 }
 
@@ -67,7 +67,17 @@ template <typename F> HK_DEVICE size_t first_index(const Tile<F> &tile) {
     return (size_t)tile.start + lane() * Tile<F>::VECTOR;
 }
 
-template <typename F> HK_DEVICE void load_tile(const Call &call, const Row<F> &row, Tile<F> *tile) {
+/* What is read only once need not take the place of anything in the caches. */
+HK_DEVICE uint4 load_vector(const uint4 *address, bool once) {
+    if (!once) return __ldg(address);
+    uint4 v;
+    asm("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+        : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+        : "l"(address));
+    return v;
+}
+
+template <typename F> HK_DEVICE void load_tile(const Call &call, const Row<F> &row, bool once, Tile<F> *tile) {
     typedef typename F::Bits Bits;
     constexpr int VECTOR = Tile<F>::VECTOR, ITEMS = Tile<F>::ITEMS, SIZE = Tile<F>::SIZE;
     const Bits *mine = computed_once(row.values + first_index(*tile));
@@ -76,7 +86,7 @@ template <typename F> HK_DEVICE void load_tile(const Call &call, const Row<F> &r
         uint4 vectors[ITEMS / VECTOR];
         Bits bits[ITEMS];
 #pragma unroll
-        for (int i = 0; i < ITEMS / VECTOR; i++) vectors[i] = __ldg((const uint4 *)mine + 32 * i);
+        for (int i = 0; i < ITEMS / VECTOR; i++) vectors[i] = load_vector((const uint4 *)mine + 32 * i, once);
         memcpy(bits, vectors, sizeof bits);
 #pragma unroll
         for (int i = 0; i < ITEMS; i++) tile->keys[i] = bits[i];
@@ -96,31 +106,31 @@ template <typename F> HK_DEVICE void load_tile(const Call &call, const Row<F> &r
     for (int i = 0; i < ITEMS; i++) tile->keys[i] = key_of(call.order, (Bits)tile->keys[i]);
 }
 
-/* The start of a block's nth tile. Blocks take turns, a tile for each warp, so that each gets its share of a row whose
- * best elements lie together. */
-template <int THREADS, typename F> HK_DEVICE int64_t tile_start(const Row<F> &row, Share share, uint32_t n) {
-    constexpr int WARPS = THREADS / 32;
+/* The start of a block's nth tile. Blocks take turns, so that each gets its share of a row whose best elements lie
+ * together. */
+template <typename F> HK_DEVICE int64_t tile_start(const Row<F> &row, Share share, uint32_t n) {
     int64_t skew = (uintptr_t)row.values % LINE_BYTES / sizeof *row.values;
-    return (int64_t)((n / WARPS * share.parts + share.part) * WARPS + n % WARPS) * Tile<F>::SIZE - skew;
+    return (int64_t)((n / TURN_TILES * share.parts + share.part) * TURN_TILES + n % TURN_TILES) * Tile<F>::SIZE - skew;
 }
 
-/* With `tickets`, a counter in shared memory that starts at 0, whichever warp is free takes the block's next tile. That
- * keeps the warps from drifting apart, which would cost DRAM its locality. */
-template <int THREADS, typename F, typename Function>
+/* A row too long for the caches is STREAMED: whichever warp is free takes the block's next tile, by `tickets`, a
+ * counter in shared memory that starts at 0. That keeps the warps from drifting apart, which would cost DRAM its
+ * locality. */
+template <int THREADS, bool STREAMED, typename F, typename Function>
 HK_DEVICE void visit_tiles(const Call &call, const Row<F> &row, Share share, uint32_t *tickets, Function function) {
     Tile<F> tile;
-    for (uint32_t n = threadIdx.x / 32; (tile.start = tile_start<THREADS>(row, share, n)) < (int64_t)row.length;) {
-        if (tickets && lane() == 0) n = atomicAdd(tickets, 1);
-        load_tile(call, row, &tile);
-        n = (tickets ? __shfl_sync(HK_ALL_LANES, n, 0) : n) + THREADS / 32;
+    for (uint32_t n = threadIdx.x / 32; (tile.start = tile_start(row, share, n)) < (int64_t)row.length;) {
+        if (STREAMED && lane() == 0) n = atomicAdd(tickets, 1);
+        load_tile(call, row, STREAMED, &tile);
+        n = (STREAMED ? __shfl_sync(HK_ALL_LANES, n, 0) : n) + THREADS / 32;
         function(tile);
     }
 }
 
 /* Starts the warp's first tile on its way to the cache, while a guess is being made. */
-template <int THREADS, typename F> HK_DEVICE void prefetch_tile(const Row<F> &row, Share share) {
+template <typename F> HK_DEVICE void prefetch_tile(const Row<F> &row, Share share) {
     size_t distance = lane() * (LINE_BYTES / sizeof *row.values);
-    size_t index = (size_t)tile_start<THREADS>(row, share, threadIdx.x / 32) + distance;
+    size_t index = (size_t)tile_start(row, share, threadIdx.x / 32) + distance;
     if (distance < Tile<F>::SIZE && index < row.length)
         asm volatile("prefetch.global.L2 [%0];" : : "l"(row.values + index));
 }
@@ -133,7 +143,7 @@ template <typename F> struct WholeRow {
 };
 
 template <int THREADS, typename F, typename Function> HK_DEVICE void visit(WholeRow<F> whole, Function function) {
-    visit_tiles<THREADS>(whole.call, whole.row, whole.share, NULL, [&](const Tile<F> &tile) {
+    visit_tiles<THREADS, false>(whole.call, whole.row, whole.share, NULL, [&](const Tile<F> &tile) {
         typename F::Index place = place_of<F>(whole.call, first_index(tile));
 #pragma unroll
         for (int i = 0; i < Tile<F>::ITEMS; i++)
