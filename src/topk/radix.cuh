@@ -155,7 +155,7 @@ HK_DEVICE void count_down_if_less(uint32_t *count, uint128 a, uint128 b) { *coun
  * share an entry's comparisons. */
 template <int THREADS, typename F>
 HK_DEVICE void emit_ranked(const Call &call, const Row<F> &row, NearList<typename F::Entry> few, uint32_t wanted) {
-    constexpr uint32_t SHARERS = THREADS < 256 ? 1 : THREADS / 128, STEP = 4;
+    constexpr uint32_t SHARERS = THREADS < 512 ? 1 : THREADS / 128, STEP = 4;
     const uint32_t me = member<THREADS>(), part = me % SHARERS, whole = few.count / STEP * STEP;
 #pragma unroll 1
     for (uint32_t i = me / SHARERS; i - lane() / SHARERS < few.count; i += THREADS / SHARERS) {
