@@ -3,9 +3,8 @@
 A function on arrays is written as:
 
     x = take(x, "x")                                  # An Array: .dtype, .shape, .size, .device.
-    offsets = take_beside(offsets, "offsets", x)
     out = x.empty(x.shape, x.dtype)                   # Or take_output(out, "out", x.shape, x.dtype).
-    _core.something(x, offsets, out)
+    _core.something(x, out)
     return out.result()                               # Of the caller's kind.
 """
 
@@ -21,7 +20,7 @@ from hotkeel import _core, _dtypes, _times
 from hotkeel._core import Array, take, take_output
 from hotkeel._kinds import FOREIGN, NUMPY, STORAGE, Kind, is_on_gpu, kind_of
 
-__all__ = ["AnyArray", "Array", "ArrayLike", "sync", "take", "take_beside", "take_output"]
+__all__ = ["AnyArray", "Array", "ArrayLike", "sync", "take", "take_output"]
 
 ArrayLike: TypeAlias = object
 """An array of NumPy, PyTorch, CuPy or JAX, anything with DLPack, a buffer or `__array__`, or nested lists."""
@@ -30,16 +29,6 @@ AnyArray: TypeAlias = Any
 """An array of the same library as the input, on its device."""
 
 _OWN_DTYPES = (*_dtypes.NUMBERS, "bool")
-
-
-def take_beside(value: ArrayLike, name: str, like: Array, dtype: str | None = None) -> Array:
-    """Takes an argument that has to be where `like` is. A host array or a list is copied to the GPU."""
-    array = take(value, name, dtype)
-    if array.device == like.device:
-        return array
-    if array.device != "cpu":
-        raise ValueError(f"{name} is on {array.device}; expected {like.device}, where the input is")
-    return like.copy_of(array)
 
 
 def host_copy(array: Array) -> Array:
