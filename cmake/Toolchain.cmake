@@ -35,6 +35,9 @@ endif()
 if(HOTKEEL_SANITIZE)
   add_compile_options("$<$<COMPILE_LANGUAGE:C>:-fsanitize=${HOTKEEL_SANITIZE};-fno-sanitize-recover=all;-g>")
   add_link_options(-fsanitize=${HOTKEEL_SANITIZE})
+  if(HOTKEEL_SANITIZE MATCHES thread AND CMAKE_C_COMPILER_ID STREQUAL GNU)
+    add_compile_options($<$<COMPILE_LANGUAGE:C>:-Wno-tsan>) # about fences, which only order against the GPU
+  endif()
 endif()
 
 # The C files of the folders given, and their CUDA files if nvcc is in use.

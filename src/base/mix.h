@@ -28,7 +28,14 @@ HK_HD uint64_t hk_mul_high(uint64_t a, uint64_t b) {
 }
 
 /* Mixes two words for the price of one multiplication. Each must be masked with a secret, since 0 erases the other. */
-HK_HD uint64_t hk_fold(uint64_t a, uint64_t b) { return a * b ^ hk_mul_high(a, b); }
+HK_HD uint64_t hk_fold(uint64_t a, uint64_t b) {
+#ifdef __CUDA_ARCH__
+    return a * b ^ __umul64hi(a, b);
+#else
+    unsigned __int128 product = (unsigned __int128)a * b;
+    return (uint64_t)product ^ (uint64_t)(product >> 64);
+#endif
+}
 
 /* The ith number of the random sequence that `seed` names. For one seed, no two i give the same number. */
 HK_HD uint64_t hk_random_at(uint64_t seed, uint64_t i) { return hk_mix(hk_mix(seed + 1) + i * HK_GOLDEN); }

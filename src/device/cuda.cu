@@ -116,6 +116,7 @@ static void leave(const hk_scope *scope) {
 
 static hk_status enter(hk_scope *scope) {
     if (why_unusable()) return unavailable(scope->device, why_unusable());
+    cudaGetLastError(); /* An application that shares our runtime may have left one, and it is not our launch's. */
     HK_TRY(hk_cuda_status(cudaGetDevice(&scope->outer_device)));
     if (scope->outer_device != scope->device) HK_TRY(hk_cuda_status(cudaSetDevice(scope->device)));
     cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;

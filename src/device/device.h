@@ -34,7 +34,8 @@ typedef struct {
     void (*leave)(const hk_scope *scope);
 
     /* Long-lived memory, zeroed when alloc returns and aligned to 256 bytes. `out` is the address of a pointer.
-     * Freeing GPU memory waits for the whole device. Every free accepts NULL. */
+     * Freeing GPU memory waits for the whole device, which the resident kernel's reads rely on. Every free accepts
+     * NULL. */
     hk_status (*alloc)(size_t bytes, void *out);
     void (*free)(void *memory, size_t bytes);
     /* The same for host memory that kernels can reach at the same address. */

@@ -3,8 +3,8 @@
  * host lock reaches. A block or thread holds it for one tile of work, and waits inside only for others who are inside:
  * so nobody ever waits for a block that has not started.
  *
- *  63        56       48            24            0
- *  | generation | turn |   writers   |   readers   |
+ *      48            24            0
+ *  | turn |   writers   |   readers   |
  *
  * Entering acquires what the other side released by leaving. */
 #ifndef HK_DEVICE_GATE_H
@@ -21,7 +21,6 @@ typedef enum { HK_READER, HK_WRITER } hk_side;
 
 #define HK_GATE_COUNT 0xffffffull
 #define HK_GATE_WRITERS_TURN (1ull << 48)
-#define HK_GATE_GENERATION (1ull << 56)
 
 HK_HD uint64_t hk_gate_one(hk_side side) { return side == HK_WRITER ? HK_GATE_COUNT + 1 : 1; }
 HK_HD bool hk_gate_favours(uint64_t word, hk_side side) {
@@ -65,11 +64,11 @@ HK_HD void hk_gate_leave(hk_gate *gate, hk_side side, uint64_t pass) {
         else
             hk_atomic_and(&gate->word, ~HK_GATE_WRITERS_TURN);
     }
+#ifdef __CUDA_ARCH__
+    /* A reader has used everything that it loaded, and a release would only wait for its results to land. */
+    if (side == HK_READER) return hk_atomic_add(&gate->word, 0 - hk_gate_one(side));
+#endif
     hk_atomic_add_release(&gate->word, 0 - hk_gate_one(side));
 }
-
-/* A writer that moves the table says so, and a reader that kept the table's address can tell from its pass. */
-HK_HD void hk_gate_next_generation(hk_gate *gate) { hk_atomic_add(&gate->word, HK_GATE_GENERATION); }
-HK_HD uint64_t hk_gate_generation(uint64_t pass) { return pass / HK_GATE_GENERATION; }
 
 #endif

@@ -36,8 +36,8 @@ hk_status hk_stage_upload(hk_stage *stage, hk_queue queue, void *to, const void 
     const hk_runtime *runtime = hk_runtime_of(queue.device);
     /* The driver has its own buffer for these. */
     if (bytes <= SMALL_COPY_BYTES) return runtime->copy(queue, to, host, bytes);
-    for (size_t done = 0, half = 0; done < bytes; done += HK_STAGE_HALF_BYTES, half ^= 1) {
-        size_t piece = hk_min(bytes - done, HK_STAGE_HALF_BYTES);
+    for (size_t done = 0; done < bytes; done += HK_STAGE_HALF_BYTES) {
+        size_t piece = hk_min(bytes - done, HK_STAGE_HALF_BYTES), half = stage->uploads++ % 2;
         HK_TRY(runtime->event_wait(stage->used[half]));
         hk_parallel_copy(stage->halves[half], (const char *)host + done, piece);
         HK_TRY(runtime->copy(queue, (char *)to + done, stage->halves[half], piece));

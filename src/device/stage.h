@@ -11,6 +11,7 @@ typedef struct {
     hk_queue queue;
     uint8_t *halves[2];
     hk_event used[2]; /* Recorded after the GPU's latest use of each half. */
+    size_t uploads;
     bool taken;
 } hk_stage;
 

@@ -140,7 +140,7 @@ static void copy_piece(void *context, size_t i) {
 }
 
 void hk_parallel_copy(void *to, const void *from, size_t bytes) {
-    if (bytes >= 4 * COPY_PIECE)
+    if (bytes >= 8 * (size_t)COPY_PIECE)
         hk_parallel(hk_ceil_div(bytes, COPY_PIECE), copy_piece, &(copy_job){to, from, bytes});
     else if (bytes)
         memcpy(to, from, bytes);

@@ -8,7 +8,8 @@
 typedef hk_status hk_hash_read_call(const hk_hash_index *index, hk_queue queue, hk_batch *batch);
 typedef hk_status hk_hash_write_call(hk_hash_index *index, hk_queue queue, hk_write_op op, const hk_batch *batch,
                                      bool checked);
-typedef hk_status hk_hash_count_call(const hk_hash_index *index, hk_queue queue, const hk_batch *batch, size_t *absent);
+typedef hk_status hk_hash_count_call(const hk_hash_index *index, hk_queue queue, const hk_batch *batch,
+                                     const hk_election *election, size_t *absent);
 
 #ifndef __CUDACC__
 HK_ISA_DECLARE(hk_hash_read_call, hk_hash_cpu_read);

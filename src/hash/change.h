@@ -14,13 +14,12 @@ typedef struct {
 
 /* The word that claims or keeps a vacant or stored spot for `hash`. */
 HK_HD uint64_t hk_spot_word(const hk_hash_layout *layout, const hk_spot *spot, uint64_t hash, uint32_t stamp) {
-    return hk_identity(layout, hash, spot->probe) | (spot->seen.word & hk_overflow_bit(layout)) | stamp;
+    return hk_identity(layout, hash, spot->probe) | (spot->word & hk_overflow_bit(layout)) | stamp;
 }
 
 /* False if the word has changed since the search. */
 HK_HD bool hk_spot_claim(const hk_hash_layout *layout, const hk_spot *spot, uint64_t hash, uint32_t stamp) {
-    return hk_atomic_cas(&spot->slot->word, spot->seen.word, hk_spot_word(layout, spot, hash, stamp)) ==
-           spot->seen.word;
+    return hk_atomic_cas(&spot->slot->word, spot->word, hk_spot_word(layout, spot, hash, stamp)) == spot->word;
 }
 
 HK_HD bool hk_spot_lock(const hk_hash_layout *layout, const hk_spot *spot, uint64_t hash) {
@@ -53,7 +52,7 @@ HK_HD uint8_t *hk_spot_prepare(const hk_hash *table, const hk_spot *spot, hk_key
     if (shape->storage == HK_HEAP) {
         if (is_new && !shape->key_bytes) change->key_bytes += key.string.length;
         if (!shape->row_bytes) change->row_bytes += row_length - (is_new ? 0 : hk_spot_row(table, spot).length);
-        if (!shape->row_bytes && !room) hk_heap_resize_row(store, spot->seen.payload, row_length);
+        if (!shape->row_bytes && !room) hk_heap_resize_row(store, spot->payload, row_length);
     }
     if (!room) return hk_spot_row(table, spot).data;
     uint64_t payload = shape->storage == HK_HEAP ? start : hk_record_take(shape, store, start);
@@ -70,22 +69,21 @@ HK_HD bool hk_spot_remove(const hk_hash *table, const hk_spot *spot, hk_hash_cou
     if (shape->storage != HK_RECORDS) change->keys--;
     if (shape->storage == HK_INLINE) hk_atomic_store(&spot->slot->payload, 0); /* as a vacant spot is taken to be */
     if (shape->storage == HK_HEAP) {
-        hk_entry entry = hk_store_entry(shape, &layout->store, spot->seen.payload);
+        hk_entry entry = hk_store_entry(shape, &layout->store, spot->payload);
         if (!shape->key_bytes) change->key_bytes -= entry.key.length;
         if (!shape->row_bytes) change->row_bytes -= entry.row.length;
     }
     return true;
 }
 
-/* Puts a slot of an old layout into a new one, which no reader can see yet. */
-HK_HD void hk_hash_place(const hk_hash *table, uint64_t hash, uint64_t payload) {
+/* Puts a used slot of an old layout into a new one, which no reader can see yet. On a GPU the whole warp calls. */
+HK_HD void hk_hash_place(const hk_hash *table, bool used, uint64_t hash, uint64_t payload) {
     hk_key key = {hash, {NULL, 0}};
-    for (;;) {
-        hk_spot spot = hk_hash_seek(table, key, HK_TO_PLACE);
-        if (spot.outcome == HK_ABSENT) return;
-        if (!hk_spot_claim(&table->layout, &spot, hash, 0)) continue;
-        hk_atomic_store(&spot.slot->payload, payload);
-        return;
+    while (hk_any(used)) {
+        hk_spot spot = hk_hash_seek(table, used, key, HK_TO_PLACE);
+        bool placed = spot.outcome == HK_VACANT && hk_spot_claim(&table->layout, &spot, hash, 0);
+        if (placed) hk_atomic_store(&spot.slot->payload, payload);
+        used = spot.outcome == HK_VACANT && !placed;
     }
 }
 
@@ -105,23 +103,6 @@ HK_HD void hk_sweep_slot(const hk_hash_layout *layout, size_t slot, hk_sweep_pas
     }
     if (pass == HK_KEEP_NEEDED && !(word & 1)) swept &= ~(uint64_t)hk_overflow_bit(layout);
     if (swept != word) hk_atomic_store(at, swept);
-}
-
-/* The duplicates in a batch elect one of themselves, in a zeroed set with more cells than the batch has keys.
- * A cell holds some bits of a hash above an item's number plus one. */
-HK_HD uint64_t *hk_election_cell(uint64_t *set, size_t cells, uint64_t hash) { return set + hk_mul_high(hash, cells); }
-
-HK_HD size_t hk_elect(const hk_hash *table, const hk_batch *batch, uint64_t *set, size_t cells, hk_key key, size_t i) {
-    enum { ITEM_BITS = 40 };
-    uint64_t mine = key.hash << ITEM_BITS | (i + 1);
-    for (uint64_t *cell = hk_election_cell(set, cells, key.hash);; cell = cell + 1 == set + cells ? set : cell + 1) {
-        uint64_t held = hk_atomic_load(cell);
-        if (!held && !(held = hk_atomic_cas(cell, 0, mine))) return i;
-        if ((held ^ mine) >> ITEM_BITS) continue;
-        size_t other = (held & ((1ull << ITEM_BITS) - 1)) - 1;
-        hk_key theirs = hk_key_at(table, batch, other);
-        if (theirs.hash == key.hash && hk_same_string(theirs.string, key.string)) return other;
-    }
 }
 
 #endif

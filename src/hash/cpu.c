@@ -63,7 +63,7 @@ static void rebuild_task(void *context, size_t task) {
         if (!hk_word_is_used(&old.layout, slot.word)) continue;
         size_t bytes = heap_bytes_of(&old, slot);
         if (bytes) memcpy(next.layout.store.entries + packed, old.layout.store.entries + slot.payload, bytes);
-        hk_hash_place(&next, hk_slot_hash(&old.layout, i, slot.word), bytes ? packed : slot.payload);
+        hk_hash_place(&next, true, hk_slot_hash(&old.layout, i, slot.word), bytes ? packed : slot.payload);
         packed += bytes;
     }
 }
@@ -134,8 +134,9 @@ static hk_status write_keys(hk_hash_index *index, hk_queue queue, hk_write_op op
     return HK_ISA_PICK(hk_hash_cpu_write)(index, queue, op, batch, checked);
 }
 
-static hk_status count_absent(const hk_hash_index *index, hk_queue queue, const hk_batch *batch, size_t *absent) {
-    return HK_ISA_PICK(hk_hash_cpu_count_absent)(index, queue, batch, absent);
+static hk_status count_absent(const hk_hash_index *index, hk_queue queue, const hk_batch *batch,
+                              const hk_election *election, size_t *absent) {
+    return HK_ISA_PICK(hk_hash_cpu_count_absent)(index, queue, batch, election, absent);
 }
 
 const hk_hash_backend hk_hash_cpu = {

@@ -70,9 +70,9 @@ static void match_hashes(hk_hash_layout layout, tile *keys, uint64_t fill) {
 
 static void seek_one(const hk_hash *table, const hk_batch *batch, tile *keys, size_t i, uint64_t fill) {
     hk_key key = {keys->hashes[i], hk_key_string_at(&table->shape, batch, keys->first + i)};
-    hk_spot spot = hk_hash_seek(table, key, HK_TO_READ);
+    hk_spot spot = hk_hash_seek(table, true, key, HK_TO_READ);
     keys->found[i] = spot.outcome == HK_STORED;
-    keys->payloads[i] = keys->found[i] ? spot.seen.payload : fill;
+    keys->payloads[i] = keys->found[i] ? spot.payload : fill;
 }
 
 /* Prefetches the start of an entry, or as much of a wide one as the hardware's own prefetcher is slow to. */
@@ -93,9 +93,8 @@ static void hash_keys(const hk_hash *table, const hk_batch *batch, tile *keys) {
         for (size_t i = 0; i < count; i++) keys->hashes[i] = hk_key_at(table, batch, keys->first + i).hash;
         return;
     }
-    uint8_t *words = (uint8_t *)batch->keys.data + keys->first * 8;
-    shape.storage = HK_INLINE; /* Tells the compiler the same, so that it vectorises. */
-    for (size_t i = 0; i < count; i++) keys->hashes[i] = hk_key_of(&shape, seed, (hk_span){words + i * 8, 8}).hash;
+    const uint64_t *words = (const uint64_t *)batch->keys.data + keys->first;
+    for (size_t i = 0; i < count; i++) keys->hashes[i] = hk_word_key(&shape, seed, words[i]).hash;
 }
 
 /* Fills in a tile's payloads and found. A miss's payload is the fill word if rows are inline, else 0. */
@@ -148,6 +147,7 @@ static void give_stored_rows(const hk_hash *table, const hk_batch *batch, const 
 typedef struct {
     hk_hash_state *state;
     const hk_batch *batch;
+    const hk_election *election;
     uint64_t absent;
 } job;
 
@@ -172,7 +172,7 @@ static void read_task(void *context, size_t task) {
 
 hk_status HK_ISA_NAME(hk_hash_cpu_read)(const hk_hash_index *index, hk_queue queue, hk_batch *batch) {
     (void)queue;
-    job work = {index->state, batch, 0};
+    job work = {.state = index->state, .batch = batch};
     size_t tasks = hk_ceil_div(batch->n, TILES_A_TASK * TILE), capacity = batch->rows.size;
     if (!batch->rows.offsets) {
         hk_parallel(tasks, read_task, &work);
@@ -186,37 +186,35 @@ hk_status HK_ISA_NAME(hk_hash_cpu_read)(const hk_hash_index *index, hk_queue que
 
 enum { COUNT_TASK_KEYS = 64 * TILE };
 
-/* Remembering the latest absent key for each of a few hashes keeps a much repeated one from being counted often. */
 static void count_task(void *context, size_t task) {
     job *work = context;
     const hk_hash *table = &work->state->table;
     const hk_batch *batch = work->batch;
     size_t absent = 0, end = hk_min(batch->n, (task + 1) * COUNT_TASK_KEYS);
-    struct {
-        uint64_t hash;
-        size_t after;
-    } recent[TILE] = {{0}};
+    bool set_is_full = false;
     tile keys;
     for (keys.first = task * COUNT_TASK_KEYS; keys.first < end; keys.first += TILE) {
         keys.count = hk_min(TILE, end - keys.first);
         find_tile(table, batch, &keys);
-        for (size_t i = 0; i < keys.count; i++) {
-            size_t cell = keys.hashes[i] % TILE, item = keys.first + i;
-            if (keys.found[i]) continue;
-            absent += recent[cell].hash != keys.hashes[i] || !recent[cell].after ||
-                      !hk_same_string(hk_key_string_at(&table->shape, batch, item),
-                                      hk_key_string_at(&table->shape, batch, recent[cell].after - 1));
-            recent[cell].hash = keys.hashes[i];
-            recent[cell].after = item + 1;
+        for (size_t i = 0, item = keys.first; i < keys.count; i++, item++) {
+            size_t winner = item;
+            if (!set_is_full && i + AHEAD < keys.count && !keys.found[i + AHEAD])
+                __builtin_prefetch(hk_election_cell(work->election, keys.hashes[i + AHEAD]));
+            if (!set_is_full && !keys.found[i]) {
+                hk_key key = {keys.hashes[i], hk_key_string_at(&table->shape, batch, item)};
+                winner = hk_elect(work->election, table, batch, key, item);
+                set_is_full = winner == HK_NO_WINNER;
+            }
+            absent += !keys.found[i] && (winner == item || set_is_full);
         }
     }
     hk_atomic_add(&work->absent, absent);
 }
 
 hk_status HK_ISA_NAME(hk_hash_cpu_count_absent)(const hk_hash_index *index, hk_queue queue, const hk_batch *batch,
-                                                size_t *absent) {
+                                                const hk_election *election, size_t *absent) {
     (void)queue;
-    job work = {index->state, batch, 0};
+    job work = {index->state, batch, election, 0};
     hk_parallel(hk_ceil_div(batch->n, COUNT_TASK_KEYS), count_task, &work);
     *absent = work.absent;
     return HK_OK;

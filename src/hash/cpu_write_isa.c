@@ -2,18 +2,18 @@
  * thread and need no stamps, and threads contend only for empty slots. */
 #include "hash/backends.h"
 
-enum { TILE = 512, AHEAD = 24, KEYS_A_THREAD = 8192, MOST_THREADS = 16, SUM_NUMBERS = 128 };
+enum { TILE = 512, AHEAD = 32, KEYS_A_THREAD = 8192, MOST_THREADS = 16, SUM_NUMBERS = 128 };
 
 typedef struct {
     hk_hash_index *index;
     hk_write_op op;
     const hk_batch *batch;
     size_t parts;
-    /* For an add that must round once, else NULL: the election's set, and lists that lead from each elected item
+    /* For an add that must round once, else NULL: lists that lead from each elected item
      * through its duplicates. A link is the next item plus one, or 0 at the end, with FOLLOWER set in all but the
      * first. */
-    uint64_t *set, *links;
-    size_t cells;
+    uint64_t *links;
+    hk_election election;
 } job;
 
 #define FOLLOWER (1ull << 63)
@@ -43,11 +43,10 @@ HK_HD hk_key key_in(const job *work, const hk_hash *table, const tile *keys, siz
 }
 
 static void link_duplicates(const job *work, const hk_hash *table, const tile *keys) {
-    for (size_t k = 0; k < keys->count; k++)
-        __builtin_prefetch(hk_election_cell(work->set, work->cells, keys->hashes[k]));
+    for (size_t k = 0; k < keys->count; k++) __builtin_prefetch(hk_election_cell(&work->election, keys->hashes[k]));
     for (size_t k = 0; k < keys->count; k++) {
         size_t item = keys->items[k];
-        size_t first = hk_elect(table, work->batch, work->set, work->cells, key_in(work, table, keys, k), item);
+        size_t first = hk_elect(&work->election, table, work->batch, key_in(work, table, keys, k), item);
         if (first == item) continue;
         work->links[item] = work->links[first] | FOLLOWER;
         work->links[first] = item + 1;
@@ -89,7 +88,7 @@ HK_HD void write_row(const job *work, const hk_hash *table, const tile *keys, co
     bool is_new = mine->spot.outcome == HK_VACANT;
     if (table->shape.storage == HK_INLINE) {
         /* Other threads read the payloads of this bucket as they search it. */
-        uint64_t payload = work->op == HK_PUT ? hk_load_word(row.data, row.length) : mine->spot.seen.payload;
+        uint64_t payload = work->op == HK_PUT ? hk_load_word(row.data, row.length) : mine->spot.payload;
         if (work->op == HK_ADD) add_row(work, &table->shape, (uint8_t *)&payload, is_new, item);
         hk_atomic_store(&mine->spot.slot->payload, payload);
     } else if (work->op == HK_ADD) {
@@ -117,8 +116,17 @@ static void serve_waiting(const job *work, const hk_hash *table, const tile *key
     line->count = line->room = 0;
 }
 
-HK_HD void prefetch_bucket(const hk_hash *table, const tile *keys, size_t k) {
+HK_HD void prefetch_home(const hk_hash *table, const tile *keys, size_t k) {
     if (k < keys->count) __builtin_prefetch(hk_bucket(&table->layout, keys->hashes[k], 0), 1);
+}
+
+/* Halfway to a key's turn its home has arrived, and tells whether the search is likely to go on. */
+HK_HD void prefetch_ahead(const hk_hash *table, const tile *keys, size_t k) {
+    prefetch_home(table, keys, k + AHEAD);
+    if (k + AHEAD / 2 >= keys->count) return;
+    uint64_t hash = keys->hashes[k + AHEAD / 2];
+    uint64_t last = hk_atomic_load(&hk_bucket(&table->layout, hash, 0)[HK_BUCKET_SLOTS - 1].word);
+    __builtin_prefetch(hk_bucket(&table->layout, hash, last != 0), 1);
 }
 
 HK_HD void store_tile(const job *work, const hk_hash *table, const tile *keys, hk_hash_counts *change) {
@@ -126,13 +134,13 @@ HK_HD void store_tile(const job *work, const hk_hash *table, const tile *keys, h
     waiting line;
     line.count = line.room = 0;
     for (size_t k = 0; k < keys->count; k++) {
-        prefetch_bucket(table, keys, k + AHEAD);
+        prefetch_ahead(table, keys, k);
         if (work->links && work->links[keys->items[k]] & FOLLOWER) continue;
         hk_key key = key_in(work, table, keys, k);
         size_t length = hk_batch_row(&table->shape, work->batch, keys->items[k]).length;
         turn mine = {.k = k};
         for (bool owned = false; !owned;) {
-            mine.spot = hk_hash_seek(table, key, HK_TO_INSERT);
+            mine.spot = hk_hash_seek(table, true, key, HK_TO_INSERT);
             if (mine.spot.outcome == HK_ABSENT) break;
             if (mine.spot.outcome == HK_LOCKED) { /* by an earlier duplicate, which is in the line */
                 serve_waiting(work, table, keys, &line, change);
@@ -143,11 +151,11 @@ HK_HD void store_tile(const job *work, const hk_hash *table, const tile *keys, h
                               : mine.spot.outcome == HK_STORED || hk_spot_claim(layout, &mine.spot, key.hash, 0);
         }
         if (mine.spot.outcome == HK_ABSENT) {
-            __atomic_store_n(&work->index->report->fault, HK_FAULT_NO_SLOT, __ATOMIC_RELAXED);
+            __atomic_store_n(&work->index->report->write_fault, HK_FAULT_NO_SLOT, __ATOMIC_RELAXED);
         } else if (table->shape.storage == HK_INLINE || (table->shape.storage == HK_HEAP && !mine.room)) {
             write_row(work, table, keys, &mine, 0, change); /* at once: a duplicate must see a string's new length */
         } else {
-            if (!mine.room) __builtin_prefetch(layout->store.entries + mine.spot.seen.payload, 1);
+            if (!mine.room) __builtin_prefetch(layout->store.entries + mine.spot.payload, 1);
             line.room += mine.room;
             line.turns[line.count++] = mine;
             if (line.count == HK_COUNT(line.turns)) serve_waiting(work, table, keys, &line, change);
@@ -160,11 +168,11 @@ HK_HD void delete_tile(const job *work, const hk_hash *table, const tile *keys, 
     uint64_t freed[TILE];
     size_t count = 0;
     for (size_t k = 0; k < keys->count; k++) {
-        prefetch_bucket(table, keys, k + AHEAD);
-        hk_spot spot = hk_hash_seek(table, key_in(work, table, keys, k), HK_TO_DELETE);
+        prefetch_ahead(table, keys, k);
+        hk_spot spot = hk_hash_seek(table, true, key_in(work, table, keys, k), HK_TO_DELETE);
         bool removed = spot.outcome == HK_STORED && hk_spot_remove(table, &spot, change);
         if (work->batch->mask) work->batch->mask[keys->items[k]] = removed;
-        if (removed) freed[count++] = spot.seen.payload;
+        if (removed) freed[count++] = spot.payload;
     }
     if (table->shape.storage != HK_RECORDS) return;
     uint64_t top = hk_atomic_fetch_add(&work->index->state->counts.keys, -count);
@@ -183,7 +191,7 @@ HK_HD void write_part_stored_as(const job *work, size_t part, hk_storage storage
     }
     for (size_t next = 0; next < work->batch->n;) {
         next = take_tile(work, &table, part, next, &keys);
-        for (size_t k = 0; k < AHEAD; k++) prefetch_bucket(&table, &keys, k);
+        for (size_t k = 0; k < AHEAD; k++) prefetch_home(&table, &keys, k);
         uint64_t pass = hk_gate_enter(&state->gate, HK_WRITER);
         if (work->op == HK_DELETE)
             delete_tile(work, &table, &keys, &change);
@@ -210,15 +218,15 @@ hk_status HK_ISA_NAME(hk_hash_cpu_write)(hk_hash_index *index, hk_queue queue, h
     (void)queue, (void)checked;
     const hk_shape *shape = &index->table.shape;
     size_t weight = batch->n + (batch->n * shape->row_bytes + batch->rows.size) / 64;
-    job work = {.index = index, .op = op, .batch = batch, .cells = 2 * batch->n};
+    job work = {.index = index, .op = op, .batch = batch, .election = hk_full_election(batch->n)};
     work.parts = hk_max(hk_min(hk_min(hk_thread_count(), MOST_THREADS), weight / KEYS_A_THREAD), 1);
-    /* Integers and float64 lose nothing by adding duplicates one at a time. */
-    bool rounds = op == HK_ADD && batch->n > 1 && hk_dtype_is_float(shape->dtype) && shape->dtype != HK_FLOAT64;
-    size_t scratch_bytes = (work.cells + batch->n) * sizeof(uint64_t);
-    if (rounds) HK_TRY(hk_runtime_cpu.alloc(scratch_bytes, &work.set));
-    if (rounds) work.links = work.set + work.cells;
+
+    bool rounds = op == HK_ADD && batch->n > 1 && hk_add_rounds(shape->dtype);
+    size_t scratch_bytes = (work.election.cells + batch->n) * sizeof(uint64_t);
+    if (rounds) HK_TRY(hk_runtime_cpu.alloc(scratch_bytes, &work.election.set));
+    if (rounds) work.links = work.election.set + work.election.cells;
     hk_parallel(work.parts, write_part, &work);
-    if (rounds) hk_runtime_cpu.free(work.set, scratch_bytes);
+    if (rounds) hk_runtime_cpu.free(work.election.set, scratch_bytes);
     hk_hash_publish(index->report, index->demand, &index->state->counts);
     return HK_OK;
 }

@@ -46,14 +46,14 @@ static __global__ void __launch_bounds__(HK_BLOCK) rebuild_kernel(hk_hash old, h
         __syncthreads();
         hk_move_strings(&moves, HK_BLOCK, used ? to + key_end : NULL, entry.row.data, (uint32_t)entry.row.length);
     }
-    if (used) hk_hash_place(&next, hk_slot_hash(&old.layout, i, slot.word), slot.payload);
+    hk_hash_place(&next, used, used ? hk_slot_hash(&old.layout, i, slot.word) : 0, slot.payload);
 }
 
 static __global__ void move_readers_kernel(hk_hash_state *state, hk_hash_layout layout) {
     uint64_t pass = hk_gate_enter(&state->gate, HK_WRITER);
     state->table.layout = layout;
     state->counts.heap_used = state->tally;
-    hk_gate_next_generation(&state->gate);
+
     hk_gate_leave(&state->gate, HK_WRITER, pass);
 }
 
@@ -103,7 +103,7 @@ static __global__ void __launch_bounds__(HK_BLOCK) copy_out_kernel(const __grid_
         if (used) hk_store_word(row, shape->row_bytes, slot.payload);
     } else if (job.out.rows.data) {
         hk_move_rows(&moves, HK_BLOCK, used ? row : NULL, entry.row.data, shape->row_bytes,
-                     hk_move_unit(shape, job.out.rows.data), 0);
+                     hk_move_unit(shape, job.out.rows.data), 0, true);
     }
 }
 

@@ -17,81 +17,49 @@ struct read_job {
     const uint8_t **sources;
 };
 
-#ifndef T_KEYS
-#define T_KEYS 4
-#endif
-#ifndef T_READ_BLOCKS
-#define T_READ_BLOCKS 6
-#endif
-enum { WORD_KEYS_A_THREAD = T_KEYS };
+enum { WORD_KEYS_A_THREAD = 4 };
 
 /* One-word keys, when the index alone has the answer. */
-static __global__ void __launch_bounds__(HK_BLOCK, T_READ_BLOCKS)
-    read_index_kernel(const __grid_constant__ read_job job) {
+static __global__ void __launch_bounds__(HK_BLOCK, 5) read_index_kernel(const __grid_constant__ read_job job) {
+    __shared__ uint64_t cells[WORD_KEYS_A_THREAD][HK_BLOCK]; /* a thread's hashes, then its rows */
     size_t first = (size_t)blockIdx.x * job.tile + threadIdx.x;
-    size_t end = hk_min(job.batch.n, (size_t)(blockIdx.x + 1) * job.tile);
-    uint64_t words[WORD_KEYS_A_THREAD];
+    unsigned count = (unsigned)hk_min(job.tile, job.batch.n - (size_t)blockIdx.x * job.tile);
+    unsigned mine = (count + HK_BLOCK - 1 - threadIdx.x) / HK_BLOCK, found = 0;
+    uint64_t words[WORD_KEYS_A_THREAD] = {};
 #pragma unroll
-    for (int k = 0; k < WORD_KEYS_A_THREAD; k++)
-        if (first + k * HK_BLOCK < end) words[k] = __ldcs((const uint64_t *)job.batch.keys.data + first + k * HK_BLOCK);
+    for (unsigned k = 0; k < WORD_KEYS_A_THREAD; k++)
+        if (k < mine) words[k] = __ldcs((const uint64_t *)job.batch.keys.data + first + k * HK_BLOCK);
     uint64_t pass = hk_block_enter(&job.state->gate, HK_READER);
     hk_hash table = {job.shape, job.seed, job.state->table.layout};
     table.shape.storage = HK_INLINE;
-#ifdef T_PAIR
 #pragma unroll
-    for (int k = 0; k < WORD_KEYS_A_THREAD; k++) {
-        size_t i = first + k * HK_BLOCK;
-        bool active = i < end, found = false;
-        uint64_t hash = hk_key_of(&table.shape, table.seed, {(uint8_t *)&words[k], 8}).hash, row = job.batch.fill;
-        unsigned side = threadIdx.x & 1;
-        uint64_t theirs = __shfl_xor_sync(~0u, hash, 1);
-        for (uint32_t probe = 0; probe < HK_MAX_PROBES; probe++) {
-            unsigned act = __ballot_sync(~0u, active);
-            if (!act) break;
-            act >>= threadIdx.x & 30;
-            hk_slot s[2][2] = {};
-            uint64_t h[2] = {side ? theirs : hash, side ? hash : theirs}, pay[2] = {0, 0};
-            unsigned flags[2] = {0, 0};
-            for (int q = 0; q < 2; q++)
-                if (act >> q & 1)
-                    for (int j = 0; j < 2; j++)
-                        s[q][j] = hk_slot_load(hk_bucket(&table.layout, h[q], probe) + side * 2 + j, HK_TO_READ);
-            for (int q = 0; q < 2; q++)
-                for (int j = 0; j < 2; j++) {
-                    if ((s[q][j].word & hk_identity_mask(&table.layout)) == hk_identity(&table.layout, h[q], probe))
-                        flags[q] |= 1, pay[q] = s[q][j].payload;
-                    if (side * 2 + j == h[q] % 4 && s[q][j].word & hk_overflow_bit(&table.layout)) flags[q] |= 2;
-                }
-            unsigned f = (side ? flags[1] : flags[0]) | __shfl_xor_sync(~0u, side ? flags[0] : flags[1], 1);
-            uint64_t p = (side ? pay[1] : pay[0]) | __shfl_xor_sync(~0u, side ? pay[0] : pay[1], 1);
-            if (active && f & 1) found = true, row = p;
-            active = active && f == 2;
-        }
-        if (i < end && job.batch.mask) __stcs(job.batch.mask + i, found);
-        if (i < end && job.batch.rows.data)
-            hk_store_word((uint8_t *)job.batch.rows.data + i * job.shape.row_bytes, job.shape.row_bytes, row);
-    }
-#else
-#pragma unroll
-    for (int k = 0; k < WORD_KEYS_A_THREAD; k++) {
-        size_t i = first + k * HK_BLOCK;
-        if (i >= end) break;
+    for (unsigned k = 0; k < WORD_KEYS_A_THREAD; k++) {
         if (hk_word_key_fault(&table.shape, words[k])) *job.fault = HK_FAULT_NAN_KEY; /* and none is stored */
-        hk_spot spot = hk_hash_seek(&table, hk_key_of(&table.shape, table.seed, {(uint8_t *)&words[k], 8}), HK_TO_READ);
-        bool found = spot.outcome == HK_STORED;
-        if (job.batch.mask) __stcs(job.batch.mask + i, found);
-        if (job.batch.rows.data)
-            hk_store_word((uint8_t *)job.batch.rows.data + i * job.shape.row_bytes, job.shape.row_bytes,
-                          found ? spot.seen.payload : job.batch.fill);
+        cells[k][threadIdx.x] = hk_word_key(&table.shape, table.seed, words[k]).hash;
     }
-#endif
+
+    /* A lane moves on to its next key without waiting for the warp's longest search. */
+    hk_search search = hk_search_for(mine > 0, {cells[0][threadIdx.x]});
+    for (unsigned k = 0; hk_any(k < mine);) {
+        hk_search_step(&table, &search, HK_TO_READ);
+        if (search.seeking || k == mine) continue;
+        bool stored = search.spot.outcome == HK_STORED;
+        found |= stored << k;
+        cells[k][threadIdx.x] = stored ? search.spot.payload : job.batch.fill;
+        if (++k < mine) search = hk_search_for(true, {cells[k][threadIdx.x]});
+    }
+    for (unsigned k = 0; k < mine; k++) {
+        size_t i = first + k * HK_BLOCK, bytes = job.shape.row_bytes;
+        if (job.batch.mask) __stcs(job.batch.mask + i, found >> k & 1);
+        if (job.batch.rows.data)
+            hk_store_word((uint8_t *)job.batch.rows.data + i * bytes, bytes, cells[k][threadIdx.x]);
+    }
     hk_block_leave(&job.state->gate, HK_READER, pass);
 }
 
 /* Any key, when the store has a part of the answer. */
 template <hk_storage STORAGE>
-static __global__ void __launch_bounds__(HK_BLOCK, STORAGE == HK_RECORDS ? 5 : 4)
-    read_store_kernel(const __grid_constant__ read_job job) {
+static __global__ void __launch_bounds__(HK_BLOCK, 4) read_store_kernel(const __grid_constant__ read_job job) {
     __shared__ hk_moves moves;
     const hk_batch *batch = &job.batch;
     size_t first = (size_t)blockIdx.x * job.tile, i = first + threadIdx.x;
@@ -99,17 +67,19 @@ static __global__ void __launch_bounds__(HK_BLOCK, STORAGE == HK_RECORDS ? 5 : 4
     hk_hash table = {job.shape, job.seed};
     table.shape.storage = STORAGE;
     bool mine = threadIdx.x < count;
-    hk_span given, row = {NULL, 0};
+    hk_span given = {NULL, 0}, row = {NULL, 0};
     hk_fault fault = mine ? hk_batch_key(&table.shape, batch, i, &given) : HK_FAULT_NONE;
     if (fault) *job.fault = fault;
-    if (mine) asm volatile("prefetch.global.L2 [%0];" : : "l"(given.data));
+    /* The keys travel while the gate answers. */
+    uint64_t word = mine && !hk_store_keeps_key(&table.shape) ? __ldcs((const uint64_t *)given.data) : 0;
+    if (mine && hk_store_keeps_key(&table.shape)) hk_prefetch(given.data);
 
     uint64_t pass = hk_block_enter(&job.state->gate, HK_READER);
     table.layout = job.state->table.layout;
-    if (mine && !fault) {
-        hk_spot spot = hk_hash_seek(&table, hk_key_of(&table.shape, table.seed, given), HK_TO_READ);
-        if (spot.outcome == HK_STORED) row = hk_spot_row(&table, &spot);
-    }
+    hk_key key = hk_store_keeps_key(&table.shape) ? hk_key_of(&table.shape, table.seed, given)
+                                                  : hk_word_key(&table.shape, table.seed, word);
+    hk_spot spot = hk_hash_seek(&table, mine && !fault, key, HK_TO_READ);
+    if (spot.outcome == HK_STORED) row = hk_spot_row(&table, &spot);
     if (mine && batch->mask) batch->mask[i] = row.data != NULL;
     if (STORAGE == HK_HEAP && batch->rows.offsets) {
         uint64_t start = hk_block_claim(job.pile_used, row.length);
@@ -118,7 +88,7 @@ static __global__ void __launch_bounds__(HK_BLOCK, STORAGE == HK_RECORDS ? 5 : 4
         hk_move_strings(&moves, count, fits ? job.pile + start : NULL, row.data, (uint32_t)row.length);
     } else if (batch->rows.data) {
         hk_move_rows(&moves, count, (uint8_t *)batch->rows.data + i * table.shape.row_bytes, row.data,
-                     table.shape.row_bytes, hk_move_unit(&table.shape, batch->rows.data), batch->fill);
+                     table.shape.row_bytes, hk_move_unit(&table.shape, batch->rows.data), batch->fill, false);
     }
     hk_block_leave(&job.state->gate, HK_READER, pass);
 }
@@ -143,7 +113,7 @@ static hk_status launch(read_job *job, hk_queue queue) {
 }
 
 hk_status hk_hash_cuda_read(const hk_hash_index *index, hk_queue queue, hk_batch *batch) {
-    read_job job = {index->state, index->table.shape, index->table.seed, *batch, &index->report->fault};
+    read_job job = {index->state, index->table.shape, index->table.seed, *batch, &index->report->read_fault};
     if (!batch->rows.offsets) return launch(&job, queue);
 
     size_t lead = (1 + batch->n) * sizeof(uint64_t);

@@ -17,25 +17,18 @@ HK_DEVICE hk_tile_range range_of(size_t number, unsigned tile, size_t n) {
     return {number * tile, (unsigned)hk_min(tile, n - number * tile)};
 }
 
-#ifndef T_PUT_BLOCKS
-#define T_PUT_BLOCKS 5
-#endif
-#ifndef T_STORE_BLOCKS
-#define T_STORE_BLOCKS 4
-#endif
-
 /* The last tiles start first, so that a put's earlier duplicates find themselves superseded and only read. */
 template <hk_storage STORAGE, bool PUT>
-static __global__ void __launch_bounds__(HK_BLOCK, STORAGE == HK_INLINE && PUT ? T_PUT_BLOCKS
+static __global__ void __launch_bounds__(HK_BLOCK, STORAGE == HK_INLINE && PUT ? 5
                                                    : STORAGE == HK_HEAP        ? 3
-                                                                               : T_STORE_BLOCKS)
+                                                                               : 4)
     write_kernel(const __grid_constant__ hk_write_job job, const __grid_constant__ launch_plan plan) {
     __shared__ hk_tile tile;
     unsigned number = gridDim.x - 1 - blockIdx.x;
     hk_tile_range range = range_of(plan.first_tile + number, plan.tile, job.batch.n);
     hk_write_op op = PUT ? HK_PUT : job.op == HK_ADD ? HK_ADD : HK_DELETE;
     if (!plan.checked_write || job.state->rejected != plan.checked_write)
-        hk_tile_write<STORAGE>(&tile, &job, op, range, PUT && plan.first_stamp ? plan.first_stamp + number : 0);
+        hk_tile_write<STORAGE>(&tile, &job, op, range, PUT && plan.first_stamp ? plan.first_stamp + number : 0, false);
     else if (job.batch.mask)
         for (unsigned i = threadIdx.x; i < range.count; i += HK_BLOCK) job.batch.mask[range.first + i] = 0;
 
@@ -54,30 +47,25 @@ static write_kernel_type *const write_kernels[][2] = {
     {write_kernel<HK_HEAP, false>, write_kernel<HK_HEAP, true>},
 };
 
-struct election {
-    uint64_t *set;
-    size_t cells;
-    unsigned long long *rows_of_sums;
-};
-
 static __global__ void __launch_bounds__(HK_BLOCK)
-    elect_kernel(const __grid_constant__ hk_write_job job, election vote, unsigned tile_keys) {
+    elect_kernel(const __grid_constant__ hk_write_job job, hk_election election, unsigned long long *rows_of_sums,
+                 launch_plan plan) {
     __shared__ hk_tile tile;
-    hk_tile_range range = range_of(blockIdx.x, tile_keys, job.batch.n);
+    hk_tile_range range = range_of(plan.first_tile + blockIdx.x, plan.tile, job.batch.n);
     hk_tile_choose(&tile, &job.table, &job.batch, range, false);
     for (unsigned i = threadIdx.x; i < range.count; i += HK_BLOCK) {
         size_t item = range.first + i;
         if (job.op == HK_DELETE) job.batch.mask[item] = 0;
         if (tile.chosen[i] != i) continue;
         hk_key key = hk_tile_key(&tile, &job.table, &job.batch, range, i);
-        size_t winner = hk_elect(&job.table, &job.batch, vote.set, vote.cells, key, item);
+        size_t winner = hk_elect(&election, &job.table, &job.batch, key, item);
         if (winner == item) continue;
         job.links[item] = HK_FOLLOWER | winner;
         uint64_t *link = &job.links[winner];
         if (job.op == HK_DELETE) {
             atomicMax((unsigned long long *)link, job.batch.n - item);
         } else if (!hk_atomic_load(link) && !hk_atomic_cas(link, 0, 1)) {
-            uint64_t own_link = atomicAdd(vote.rows_of_sums, 1) + 1;
+            uint64_t own_link = atomicAdd(rows_of_sums, 1) + 1;
             hk_atomic_store(link, own_link);
             for (unsigned c = 0; c < job.table.shape.numbers; c++) hk_sums_of(&job, own_link)[c] = 0;
         }
@@ -86,9 +74,9 @@ static __global__ void __launch_bounds__(HK_BLOCK)
 
 /* The losers of an add's election hand their rows to the winners. */
 static __global__ void __launch_bounds__(HK_BLOCK)
-    concede_kernel(const __grid_constant__ hk_write_job job, unsigned tile_keys) {
+    concede_kernel(const __grid_constant__ hk_write_job job, launch_plan plan) {
     __shared__ hk_tile tile;
-    hk_tile_range range = range_of(blockIdx.x, tile_keys, job.batch.n);
+    hk_tile_range range = range_of(plan.first_tile + blockIdx.x, plan.tile, job.batch.n);
     const uint64_t *links = job.links + range.first;
     bool lost = false;
     for (unsigned i = threadIdx.x; i < range.count; i += HK_BLOCK) lost |= links[i] >= HK_FOLLOWER;
@@ -103,15 +91,18 @@ static __global__ void __launch_bounds__(HK_BLOCK)
     }
 }
 
-static __global__ void __launch_bounds__(HK_BLOCK) count_absent_kernel(const __grid_constant__ hk_write_job job) {
+static __global__ void __launch_bounds__(HK_BLOCK)
+    count_absent_kernel(const __grid_constant__ hk_write_job job, hk_election election) {
     __shared__ hk_tile tile;
     hk_tile_range range = range_of(blockIdx.x, HK_TILE, job.batch.n);
     hk_tile_choose(&tile, &job.table, &job.batch, range, false);
     uint64_t absent = 0;
-    for (unsigned i = threadIdx.x; i < range.count; i += HK_BLOCK) {
-        if (tile.chosen[i] != i) continue;
-        hk_key key = hk_tile_key(&tile, &job.table, &job.batch, range, i);
-        absent += hk_hash_seek(&job.table, key, HK_TO_READ).outcome != HK_STORED;
+    for (unsigned i = threadIdx.x; i - hk_lane() < range.count; i += HK_BLOCK) {
+        bool chosen = hk_tile_is_chosen(&tile, range, i);
+        hk_key key = chosen ? hk_tile_key(&tile, &job.table, &job.batch, range, i) : hk_key{};
+        if (hk_hash_seek(&job.table, chosen, key, HK_TO_READ).outcome == HK_STORED || !chosen) continue;
+        size_t winner = hk_elect(&election, &job.table, &job.batch, key, range.first + i);
+        absent += winner == range.first + i || winner == HK_NO_WINNER;
     }
     hk_warp_count(&job.state->tally, absent);
 }
@@ -123,10 +114,12 @@ hk_status hk_hash_cuda_load_writes(void) {
     return hk_batch_check_load();
 }
 
-hk_status hk_hash_cuda_count_absent(const hk_hash_index *index, hk_queue queue, const hk_batch *batch, size_t *absent) {
+hk_status hk_hash_cuda_count_absent(const hk_hash_index *index, hk_queue queue, const hk_batch *batch,
+                                    const hk_election *election, size_t *absent) {
     hk_write_job job = {index->table, *batch, HK_PUT, index->state};
     HK_TRY(hk_runtime_cuda.fill(queue, &index->state->tally, 0, sizeof(uint64_t)));
-    count_absent_kernel<<<(unsigned)hk_ceil_div(batch->n, HK_TILE), HK_BLOCK, 0, hk_cuda_stream(queue)>>>(job);
+    count_absent_kernel<<<(unsigned)hk_ceil_div(batch->n, HK_TILE), HK_BLOCK, 0, hk_cuda_stream(queue)>>>(job,
+                                                                                                          *election);
     HK_TRY(hk_cuda_launched());
     HK_TRY(hk_runtime_cuda.copy(queue, absent, &index->state->tally, sizeof *absent));
     return hk_runtime_cuda.stream_wait(queue.stream);
@@ -155,22 +148,37 @@ static hk_status put_with_stamps(hk_hash_index *index, hk_queue queue, const hk_
     return HK_OK;
 }
 
-static hk_status write_after_election(hk_queue queue, hk_write_job *job, const launch_plan *plan) {
-    size_t n = job->batch.n, tiles = hk_ceil_div(n, plan->tile), zeroed_words = 1 + 3 * n;
-    size_t sum_words = job->op == HK_ADD ? hk_size_mul(n / 2, job->table.shape.numbers) : 0;
+static hk_status elect(hk_queue queue, const hk_write_job *job, hk_election election, uint64_t *rows_of_sums,
+                       const launch_plan *plan, unsigned tiles) {
+    elect_kernel<<<tiles, HK_BLOCK, 0, hk_cuda_stream(queue)>>>(*job, election, (unsigned long long *)rows_of_sums,
+                                                                *plan);
+    if (job->op == HK_ADD) concede_kernel<<<tiles, HK_BLOCK, 0, hk_cuda_stream(queue)>>>(*job, *plan);
+    return hk_cuda_launched();
+}
+
+/* Unless it must round once, a batch goes in slices, which bounds the scratch memory and keeps it in the L2 cache. */
+static hk_status write_after_elections(hk_queue queue, hk_write_job *job, launch_plan plan) {
+    enum { SLICE_KEYS = 1 << 20 };
+    size_t n = job->batch.n,
+           step = job->op == HK_ADD && hk_add_rounds(job->table.shape.dtype) ? n : hk_min(n, SLICE_KEYS);
+    hk_election election = hk_full_election(step);
+    size_t zeroed_words = 1 + election.cells + step;
+    size_t sum_words = job->op == HK_ADD ? hk_size_mul(step / 2, job->table.shape.numbers) : 0;
     uint64_t *scratch;
     HK_TRY(hk_runtime_cuda.alloc_scratch(queue, hk_size_mul(hk_size_add(zeroed_words, sum_words), 8), &scratch));
-    election vote = {scratch + 1, 2 * n, (unsigned long long *)scratch};
-    job->links = vote.set + vote.cells;
+    election.set = scratch + 1;
     job->sums = scratch + zeroed_words;
-    hk_status status = hk_runtime_cuda.fill(queue, scratch, 0, zeroed_words * 8);
-    if (status == HK_OK) {
-        elect_kernel<<<(unsigned)tiles, HK_BLOCK, 0, hk_cuda_stream(queue)>>>(*job, vote, plan->tile);
-        if (job->op == HK_ADD)
-            concede_kernel<<<(unsigned)tiles, HK_BLOCK, 0, hk_cuda_stream(queue)>>>(*job, plan->tile);
-        status = hk_cuda_launched();
+    hk_hash_report *report = plan.report;
+    hk_status status = HK_OK;
+    for (size_t first = 0; first < n && status == HK_OK; first += step) {
+        size_t tiles = hk_ceil_div(hk_min(step, n - first), plan.tile);
+        job->links = election.set + election.cells - first; /* indexed by an item's number in the whole batch */
+        plan.first_tile = first / plan.tile;
+        plan.report = first + step >= n ? report : NULL;
+        status = hk_runtime_cuda.fill(queue, scratch, 0, zeroed_words * 8);
+        if (status == HK_OK) status = elect(queue, job, election, scratch, &plan, (unsigned)tiles);
+        if (status == HK_OK) status = launch(queue, job, &plan, tiles);
     }
-    if (status == HK_OK) status = launch(queue, job, plan, tiles);
     hk_runtime_cuda.free_scratch(queue, scratch);
     return status;
 }
@@ -178,7 +186,7 @@ static hk_status write_after_election(hk_queue queue, hk_write_job *job, const l
 hk_status hk_hash_cuda_write(hk_hash_index *index, hk_queue queue, hk_write_op op, const hk_batch *batch,
                              bool checked) {
     const hk_shape *shape = &index->table.shape;
-    hk_write_job job = {index->table, *batch, op, index->state, &index->report->fault};
+    hk_write_job job = {index->table, *batch, op, index->state, &index->report->write_fault};
     size_t row_bytes = op == HK_DELETE ? 0 : shape->row_bytes + batch->rows.size / batch->n;
     launch_plan plan = {hk_keys_a_block(queue, batch->n, row_bytes, HK_TILE), 0, 0, 0, index->report, index->demand};
     if (!checked && hk_batch_needs_check(shape, true, op != HK_DELETE)) {
@@ -188,5 +196,5 @@ hk_status hk_hash_cuda_write(hk_hash_index *index, hk_queue queue, hk_write_op o
     }
     size_t tiles = hk_ceil_div(batch->n, plan.tile);
     if (tiles == 1 || (op == HK_DELETE && !batch->mask)) return launch(queue, &job, &plan, tiles);
-    return op == HK_PUT ? put_with_stamps(index, queue, &job, plan) : write_after_election(queue, &job, &plan);
+    return op == HK_PUT ? put_with_stamps(index, queue, &job, plan) : write_after_elections(queue, &job, plan);
 }

@@ -148,11 +148,22 @@ static size_t live_heap(const hk_hash_index *index, const hk_hash_counts *counts
     return hk_heap_bound(&index->table.shape, counts->keys, counts->key_bytes + counts->row_bytes);
 }
 
+static hk_status count_absent(const hk_hash_index *index, hk_queue queue, const hk_batch *batch, size_t *absent) {
+    const hk_runtime *runtime = hk_runtime_of(index->device);
+    hk_election election = hk_quick_election(batch->n);
+    size_t bytes = election.cells * sizeof *election.set;
+    HK_TRY(runtime->alloc_scratch(queue, bytes, &election.set));
+    hk_status status = runtime->fill(queue, election.set, 0, bytes);
+    if (status == HK_OK) status = index->backend->count_absent(index, queue, batch, &election, absent);
+    runtime->free_scratch(queue, election.set);
+    return status;
+}
+
 hk_status hk_hash_make_room(hk_hash_index *index, hk_queue queue, const hk_batch *batch) {
     hk_hash_counts counts;
     HK_TRY(hk_hash_count(index, queue, &counts));
     size_t absent = batch->n, incoming = heap_demand(index, batch);
-    if (counts.keys + absent > index->capacity) HK_TRY(index->backend->count_absent(index, queue, batch, &absent));
+    if (counts.keys + absent > index->capacity) HK_TRY(count_absent(index, queue, batch, &absent));
     size_t keys = counts.keys + absent, heap_bytes = hk_size_add(live_heap(index, &counts), incoming);
     if (keys <= index->capacity && hk_size_add(counts.heap_used, incoming) <= index->heap_bytes) return HK_OK;
     if (keys > HK_MAX_KEYS) return too_many_keys(keys);

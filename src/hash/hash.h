@@ -5,6 +5,7 @@
 
 #include "device/gate.h"
 #include "hash/change.h"
+#include "hash/election.h"
 
 /* In the device's memory, at one address for life: kernels and captured graphs find the table through it. */
 typedef struct {
@@ -26,7 +27,7 @@ typedef struct {
 typedef struct {
     hk_hash_demand unused;
     uint64_t stale_marks;
-    uint32_t fault;
+    uint32_t read_fault, write_fault;
 } hk_hash_report;
 
 HK_HD void hk_hash_publish(hk_hash_report *report, hk_hash_demand demand, const hk_hash_counts *counts) {
@@ -59,7 +60,8 @@ struct hk_hash_backend {
     /* There is room. It publishes the counts when done. `checked`: the input is known to be good. */
     hk_status (*write)(hk_hash_index *index, hk_queue queue, hk_write_op op, const hk_batch *batch, bool checked);
     /* At least the number of distinct keys that are absent. Waits. */
-    hk_status (*count_absent)(const hk_hash_index *index, hk_queue queue, const hk_batch *batch, size_t *absent);
+    hk_status (*count_absent)(const hk_hash_index *index, hk_queue queue, const hk_batch *batch,
+                              const hk_election *election, size_t *absent);
     hk_status (*sweep)(hk_hash_index *index, hk_queue queue);
     /* Places every key in `next`, packing a heap, then moves the readers there. Records are already copied. */
     hk_status (*rebuild)(const hk_hash_index *index, hk_queue queue, const hk_hash *next);

@@ -20,16 +20,15 @@ HK_HD uint64_t hk_string_hash(uint64_t seed, hk_span string) {
     return hk_mix(hash);
 }
 
+HK_HD hk_key hk_word_key(const hk_shape *shape, uint64_t seed, uint64_t word) {
+    bool negative_zero = shape->key == HK_KEY_FLOAT64 && word == 1ull << 63;
+    hk_key key = {hk_mix((negative_zero ? 0 : word) ^ seed), {NULL, 0}};
+    return key;
+}
+
 HK_HD hk_key hk_key_of(const hk_shape *shape, uint64_t seed, hk_span given) {
-    hk_key key = {0, given};
-    if (hk_store_keeps_key(shape)) {
-        key.hash = hk_string_hash(seed, given);
-    } else {
-        uint64_t word = *(const uint64_t *)given.data;
-        bool negative_zero = shape->key == HK_KEY_FLOAT64 && word == 1ull << 63;
-        key.hash = hk_mix((negative_zero ? 0 : word) ^ seed);
-        key.string.length = 0;
-    }
+    if (!hk_store_keeps_key(shape)) return hk_word_key(shape, seed, *(const uint64_t *)given.data);
+    hk_key key = {hk_string_hash(seed, given), given};
     return key;
 }
 

@@ -64,16 +64,19 @@ HK_HD uint32_t hk_home(const hk_hash_layout *layout, uint64_t hash) {
 /* The second bucket is the other half of the home's 128-byte line. Later ones are at random distances from home,
  * which, unlike a fixed step, cannot fall into a short cycle. They depend only on bits that the word keeps. */
 HK_HD uint32_t hk_probe_distance(const hk_hash_layout *layout, uint64_t hash, uint32_t probe) {
-    return (uint32_t)hk_mul_high(hk_mix((uint64_t)probe << 32 | (uint32_t)hash), layout->buckets);
+    uint32_t x = ((uint32_t)hash ^ probe * (uint32_t)HK_GOLDEN) * 0x85ebca6bu;
+    return (uint32_t)((uint64_t)((x ^ x >> 15) * 0xc2b2ae35u) * layout->buckets >> 32);
+}
+
+HK_HD uint32_t hk_bucket_number(const hk_hash_layout *layout, uint64_t hash, uint32_t probe) {
+    uint32_t home = hk_home(layout, hash);
+    if (probe < 2) return home ^ probe;
+    uint32_t distance = hk_probe_distance(layout, hash, probe), to_end = layout->buckets - home;
+    return distance < to_end ? home + distance : distance - to_end;
 }
 
 HK_HD hk_slot *hk_bucket(const hk_hash_layout *layout, uint64_t hash, uint32_t probe) {
-    uint64_t bucket = hk_home(layout, hash) ^ (probe == 1);
-    if (probe > 1) {
-        bucket += hk_probe_distance(layout, hash, probe);
-        if (bucket >= layout->buckets) bucket -= layout->buckets;
-    }
-    return layout->slots + bucket * HK_BUCKET_SLOTS;
+    return layout->slots + (size_t)hk_bucket_number(layout, hash, probe) * HK_BUCKET_SLOTS;
 }
 
 /* The whole hash of the key in used slot number `slot`. */

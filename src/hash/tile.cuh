@@ -54,7 +54,12 @@ HK_DEVICE void hk_tile_choose(hk_tile *tile, const hk_hash *table, const hk_batc
     enum { CELLS = 2 * HK_TILE };
 #pragma unroll
     for (unsigned i = threadIdx.x; i < HK_TILE; i += HK_BLOCK) {
-        if (i < range.count) tile->hashes[i] = hk_key_at(table, batch, range.first + i).hash;
+        if (i < range.count && hk_store_keeps_key(&table->shape))
+            tile->hashes[i] = hk_key_at(table, batch, range.first + i).hash;
+        else if (i < range.count)
+            tile->hashes[i] =
+                hk_word_key(&table->shape, table->seed, __ldcs((const uint64_t *)batch->keys.data + range.first + i))
+                    .hash;
         tile->set[i] = tile->set[i + HK_TILE] = 0;
     }
     __syncthreads();
@@ -64,8 +69,8 @@ HK_DEVICE void hk_tile_choose(hk_tile *tile, const hk_hash *table, const hk_batc
         hk_key key = hk_tile_key(tile, table, batch, range, i);
         unsigned cell = key.hash % CELLS;
         for (;; cell = (cell + 1) % CELLS) {
-            unsigned held = atomicCAS(&tile->set[cell], 0, rank);
-            if (!held) break;
+            unsigned held = *(volatile uint32_t *)&tile->set[cell];
+            if (!held && !(held = atomicCAS(&tile->set[cell], 0, rank))) break;
             hk_key theirs = hk_tile_key(tile, table, batch, range, last ? held - 1 : range.count - held);
             if (theirs.hash != key.hash || !hk_same_string(theirs.string, key.string)) continue;
             if (held < rank) atomicMax(&tile->set[cell], rank);
@@ -130,17 +135,22 @@ HK_DEVICE uint64_t *hk_sums_of(const hk_write_job *job, uint64_t winners_link) {
     return winners_link ? job->sums + (winners_link - 1) * job->table.shape.numbers : NULL;
 }
 
-/* Whether a later tile of this batch has written the key. Stamp 0 is for a batch with nothing to order. */
-HK_DEVICE bool hk_spot_is_superseded(const hk_hash_layout *layout, const hk_spot *spot, uint32_t stamp) {
-    return stamp && (spot->seen.word & hk_stamp_mask(layout)) > stamp;
+/* Whether a pending key should try to take its spot now. It stops pending if a later tile of the batch has written it.
+ * Stamp 0 is for a batch with nothing to order. */
+HK_DEVICE bool hk_spot_is_wanted(const hk_write_job *job, const hk_spot *spot, uint32_t stamp, bool *pending) {
+    if (!*pending || spot->outcome == HK_LOCKED) return false;
+    if (spot->outcome == HK_ABSENT) *job->fault = HK_FAULT_NO_SLOT;
+    return *pending =
+               spot->outcome != HK_ABSENT && !(stamp && (spot->word & hk_stamp_mask(&job->table.layout)) > stamp);
 }
 
 /* Writes word and payload together; false if the slot has changed since the search. */
 HK_DEVICE bool hk_spot_swap(const hk_hash_layout *layout, const hk_spot *spot, uint64_t hash, uint32_t stamp,
                             uint64_t payload) {
 #if __CUDA_ARCH__ >= 900
-    hk_slot held = atomicCAS(spot->slot, spot->seen, hk_slot{hk_spot_word(layout, spot, hash, stamp), payload});
-    return held.word == spot->seen.word && held.payload == spot->seen.payload;
+    hk_slot seen = {spot->word, spot->payload}, next = {hk_spot_word(layout, spot, hash, stamp), payload};
+    hk_slot held = atomicCAS(spot->slot, seen, next);
+    return held.word == spot->word && held.payload == spot->payload;
 #else
     if (!hk_spot_lock(layout, spot, hash)) return false;
     hk_gpu_acquire_fence();
@@ -160,54 +170,52 @@ HK_DEVICE void hk_tile_put_inline(hk_tile *tile, const hk_write_job *job, const 
         payloads[i] = hk_load_word((const uint8_t *)job->batch.rows.data + (range.first + i) * bytes, bytes);
     }
     uint64_t pass = hk_block_enter(&job->state->gate, HK_WRITER);
-    for (unsigned i = threadIdx.x; i < range.count; i += HK_BLOCK) {
-        hk_key key = {tile->hashes[i]};
-        for (unsigned steps = 0; tile->chosen[i] == i; hk_await_peer(&steps)) {
-            hk_spot spot = hk_hash_seek(table, key, HK_TO_INSERT);
-            if (spot.outcome == HK_LOCKED) continue;
-            if (spot.outcome == HK_ABSENT) *job->fault = HK_FAULT_NO_SLOT;
-            if (spot.outcome == HK_ABSENT || hk_spot_is_superseded(&table->layout, &spot, stamp)) break;
-            if (!hk_spot_swap(&table->layout, &spot, key.hash, stamp, payloads[i])) continue;
-            change->keys += spot.outcome == HK_VACANT;
-            break;
+    /* A lane moves on to its next key without waiting for the warp's longest search. */
+    hk_search search = hk_search_for(false, {});
+    for (unsigned i = threadIdx.x, steps = 0;; hk_await_peer(&steps)) {
+        if (!search.seeking) {
+            while (i < range.count && tile->chosen[i] != i) i += HK_BLOCK;
+            search = hk_search_for(i < range.count, {tile->hashes[i % HK_TILE]});
         }
+        bool pending = search.seeking;
+        if (!hk_any(pending)) break;
+        hk_search_step(table, &search, HK_TO_INSERT);
+        if (search.seeking || !pending) continue;
+        if (hk_spot_is_wanted(job, &search.spot, stamp, &pending)) {
+            pending = !hk_spot_swap(&table->layout, &search.spot, search.key.hash, stamp, payloads[i]);
+            change->keys += !pending && search.spot.outcome == HK_VACANT;
+        }
+        if (!pending) i += HK_BLOCK;
     }
     hk_block_leave(&job->state->gate, HK_WRITER, pass);
 }
 
 /* Puts or adds the chosen among HK_BLOCK items. Each attempt locks what slots it can, writes their rows and unlocks
  * them, so that nobody waits for a lock while holding one. */
-HK_DEVICE void hk_tile_store_round(hk_tile *tile, const hk_write_job *job, const hk_hash *table, hk_tile_range range,
-                                   unsigned round, uint32_t stamp, hk_hash_counts *change) {
+HK_DEVICE void hk_tile_store_round(hk_tile *tile, const hk_write_job *job, const hk_hash *table, hk_write_op op,
+                                   hk_tile_range range, unsigned round, uint32_t stamp, hk_hash_counts *change) {
     const hk_shape *shape = &table->shape;
     unsigned i = round + threadIdx.x, count = min(range.count - round, HK_BLOCK), steps = 0;
     bool pending = hk_tile_is_chosen(tile, range, i);
-    uint64_t link = pending && job->links ? job->links[range.first + i] : 0;
+    uint64_t link = pending && op == HK_ADD && job->links ? job->links[range.first + i] : 0;
     pending &= !(link & HK_FOLLOWER);
     hk_key key = pending ? hk_tile_key(tile, table, &job->batch, range, i) : hk_key{};
     hk_span row = pending ? hk_batch_row(shape, &job->batch, range.first + i) : hk_span{};
     do {
-        hk_spot spot = {};
-        bool owned = false;
-        while (pending && !owned) {
-            spot = hk_hash_seek(table, key, HK_TO_INSERT);
-            if (spot.outcome == HK_LOCKED) break;
-            if (spot.outcome == HK_ABSENT) *job->fault = HK_FAULT_NO_SLOT;
-            pending = spot.outcome != HK_ABSENT && !hk_spot_is_superseded(&table->layout, &spot, stamp);
-            owned = pending && hk_spot_lock(&table->layout, &spot, key.hash);
-        }
+        hk_spot spot = hk_hash_seek(table, pending, key, HK_TO_INSERT);
+        bool owned = hk_spot_is_wanted(job, &spot, stamp, &pending) && hk_spot_lock(&table->layout, &spot, key.hash);
         pending &= !owned;
         if (owned && spot.outcome == HK_STORED && stamp) hk_gpu_acquire_fence(); /* of another tile's unlock */
         uint64_t room = owned ? hk_spot_room(table, &spot, key, row.length) : 0, start = 0;
         if (shape->storage != HK_INLINE) start = hk_block_claim(hk_room_count(shape, &job->state->counts), room);
         uint8_t *to = owned ? hk_spot_prepare(table, &spot, key, row.length, room, start, change) : NULL;
-        if (shape->storage == HK_INLINE || job->op == HK_ADD)
+        if (shape->storage == HK_INLINE || op == HK_ADD)
             hk_tile_add(tile, job, range, round, to, spot.outcome == HK_VACANT, owned ? hk_sums_of(job, link) : NULL);
         else if (shape->storage == HK_HEAP && !shape->row_bytes)
             hk_move_strings(&tile->moves, count, to, row.data, (uint32_t)row.length);
         else
             hk_move_rows(&tile->moves, count, to, row.data, shape->row_bytes, hk_move_unit(shape, job->batch.rows.data),
-                         0);
+                         0, true);
         __syncthreads();
         if (owned) hk_slot_unlock(&table->layout, spot.slot, stamp);
         hk_await_peer(&steps);
@@ -218,27 +226,29 @@ HK_DEVICE void hk_tile_delete_round(hk_tile *tile, const hk_write_job *job, cons
                                     unsigned round, hk_hash_counts *change) {
     unsigned i = round + threadIdx.x;
     size_t item = range.first + i;
-    bool removed = hk_tile_is_chosen(tile, range, i);
-    uint64_t link = removed && job->links ? job->links[item] : 0;
-    hk_spot spot = {};
-    if (removed && !(link & HK_FOLLOWER))
-        spot = hk_hash_seek(table, hk_tile_key(tile, table, &job->batch, range, i), HK_TO_DELETE);
-    removed = spot.outcome == HK_STORED && hk_spot_remove(table, &spot, change);
+    bool chosen = hk_tile_is_chosen(tile, range, i);
+    uint64_t link = chosen && job->links ? job->links[item] : 0;
+    hk_key key = chosen ? hk_tile_key(tile, table, &job->batch, range, i) : hk_key{};
+    hk_spot spot = hk_hash_seek(table, chosen && !(link & HK_FOLLOWER), key, HK_TO_DELETE);
+    bool removed = spot.outcome == HK_STORED && hk_spot_remove(table, &spot, change);
     if (job->links && removed) job->batch.mask[hk_min(item, job->batch.n - link)] = 1; /* the rest is already 0 */
     if (!job->links && job->batch.mask && i < range.count) job->batch.mask[item] = removed;
     if (table->shape.storage != HK_RECORDS) return;
     uint64_t top = hk_block_claim(&job->state->counts.keys, 0 - (uint64_t)removed);
-    if (removed) hk_record_give(&table->shape, &table->layout.store, top - 1, spot.seen.payload);
+    if (removed) hk_record_give(&table->shape, &table->layout.store, top - 1, spot.payload);
 }
 
 /* A barrier must come before the counts are read, or the tile is used again. */
 template <hk_storage STORAGE>
 HK_DEVICE void hk_tile_write(hk_tile *tile, const hk_write_job *job, hk_write_op op, hk_tile_range range,
-                             uint32_t stamp) {
+                             uint32_t stamp, bool alone) {
     hk_hash table = job->table;
     table.shape.storage = STORAGE;
     hk_hash_counts change = {}, *counts = &job->state->counts;
     hk_tile_choose(tile, &table, &job->batch, range, op == HK_PUT);
+    /* A block that is alone has nothing else to hide the latency with. */
+    for (unsigned i = threadIdx.x; alone && i < range.count; i += HK_BLOCK)
+        for (uint32_t probe = 0; probe < 2; probe++) hk_prefetch(hk_bucket(&table.layout, tile->hashes[i], probe));
     if (op == HK_ADD) hk_tile_list_duplicates(tile, range);
     if (STORAGE == HK_INLINE && op == HK_PUT) {
         hk_tile_put_inline(tile, job, &table, range, stamp, &change);
@@ -249,7 +259,7 @@ HK_DEVICE void hk_tile_write(hk_tile *tile, const hk_write_job *job, hk_write_op
             if (op == HK_DELETE)
                 hk_tile_delete_round(tile, job, &table, range, round, &change);
             else
-                hk_tile_store_round(tile, job, &table, range, round, stamp, &change);
+                hk_tile_store_round(tile, job, &table, op, range, round, stamp, &change);
             hk_block_leave(&job->state->gate, HK_WRITER, pass);
         }
     }

@@ -3,9 +3,10 @@
 #include "resident/service.h"
 
 #include <stdlib.h>
+#include <sys/prctl.h>
 #include <time.h>
 
-enum { QUIET_NS = 100000000, KEEPER_POLL_NS = 10000, LEASES_A_MEMORY = 4 };
+enum { QUIET_NS = 100000000, KEEPER_POLL_NS = 10000, LEASES_A_MEMORY = 16, FEWEST_PACKETS = 4 };
 
 #ifdef HK_WITH_CUDA
 #define ON_GPU(call) (call)
@@ -16,14 +17,20 @@ enum { QUIET_NS = 100000000, KEEPER_POLL_NS = 10000, LEASES_A_MEMORY = 4 };
 static hk_resident services[HK_MAX_GPUS];
 static pthread_mutex_t services_lock = PTHREAD_MUTEX_INITIALIZER;
 
+static void set_width(hk_width *width, uint64_t lease) {
+    width->served = hk_max(hk_max(width->wanted, width->wanted_before), FEWEST_PACKETS);
+    if (lease % LEASES_A_MEMORY == 0) width->wanted_before = atomic_exchange(&width->wanted, 0);
+}
+
 static hk_status begin_lease(hk_resident *service) {
-    uint64_t lease = service->leases_begun + 1, hot = service->older_packets | service->recent_packets | 1;
-    if (lease % LEASES_A_MEMORY == 0) service->older_packets = atomic_exchange(&service->recent_packets, 0);
+    uint64_t lease = service->leases_begun + 1;
+    set_width(&service->solo, lease);
+    set_width(&service->pool, lease);
     hk_scope scope;
     HK_TRY(hk_device_enter(service->queue.device, &scope));
     service->leases_begun = lease;
-    hk_status status = ON_GPU(hk_resident_launch(service->queue, service->ring, service->state, lease, hot));
-    (void)hot;
+    hk_status status = ON_GPU(hk_resident_launch(service->queue, service->ring, service->state, lease,
+                                                 service->solo.served, service->pool.served));
     if (status != HK_OK) service->leases_begun = lease - 1;
     hk_device_leave(&scope);
     service->lease_begun_ns = hk_now_ns();
@@ -47,19 +54,22 @@ static void sleep_unlocked(hk_resident *service, uint64_t ns) {
 
 static void *keep(void *argument) {
     hk_resident *service = argument;
+    prctl(PR_SET_TIMERSLACK, 1000); /* The default would leave 50 us between leases. */
     pthread_mutex_lock(&service->lease_lock);
     for (uint64_t quiet_at = 0; !service->stopping;) {
-        uint64_t now = hk_now_ns(), lease_end = service->lease_begun_ns + HK_LEASE_NS;
+        uint64_t now = hk_now_ns(), age = now - service->lease_begun_ns;
         if (service->recent_request) {
             service->recent_request = false;
             quiet_at = now + QUIET_NS;
         }
-        if (now >= quiet_at || service->abandoned)
+        if (now >= quiet_at || !service->tables || service->abandoned)
             pthread_cond_wait(&service->lease_begun, &service->lease_lock);
-        else if (hk_lease_is_running(service))
-            sleep_unlocked(service, now < lease_end ? lease_end - now : KEEPER_POLL_NS);
-        else if (begin_lease(service) != HK_OK)
-            quiet_at = 0; /* The next caller will meet the error itself. */
+        else if (!hk_lease_is_running(service))
+            quiet_at = begin_lease(service) == HK_OK ? quiet_at : 0; /* The next caller will meet an error itself. */
+        else if (age < HK_LEASE_NS)
+            sleep_unlocked(service, HK_LEASE_NS - age);
+        else /* It had to wait for room on the GPU. */
+            sleep_unlocked(service, KEEPER_POLL_NS + (age - HK_LEASE_NS) / 8);
     }
     pthread_mutex_unlock(&service->lease_lock);
     return NULL;
@@ -87,6 +97,7 @@ static hk_status start(hk_resident *service, int gpu) {
     static bool handlers_set;
     const hk_runtime *runtime = hk_runtime_of(gpu);
     service->queue.device = gpu;
+
     HK_TRY(ON_GPU(hk_resident_load()));
     if (!service->queue.stream) HK_TRY(runtime->stream_create(&service->queue.stream));
     if (!service->ring) HK_TRY(runtime->alloc_mapped(sizeof *service->ring, &service->ring));
@@ -99,10 +110,16 @@ static hk_status start(hk_resident *service, int gpu) {
     return service->has_keeper ? HK_OK : hk_fail(HK_ENOMEM, "cannot start the thread that keeps the resident kernel");
 }
 
-hk_status hk_resident_of(int gpu, hk_resident **service) {
-    *service = &services[gpu];
+hk_status hk_resident_acquire(int gpu, hk_resident **service) {
     pthread_mutex_lock(&services_lock);
     hk_status status = services[gpu].has_keeper ? HK_OK : start(&services[gpu], gpu);
     pthread_mutex_unlock(&services_lock);
+    if (status == HK_OK) (*service = &services[gpu])->tables++;
     return status;
+}
+
+void hk_resident_release(hk_resident *service) {
+    pthread_mutex_lock(&service->lease_lock);
+    service->tables--;
+    pthread_mutex_unlock(&service->lease_lock);
 }

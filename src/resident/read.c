@@ -1,14 +1,11 @@
 /* A read through the ring. The batch is cut into packets; as each reply comes, its packet takes the next keys. */
 #include "resident/service.h"
 
-#ifndef T_MOST
-#define T_MOST 16384
-#endif
 enum {
     /* Past these, a launch on mapped memory is quicker. */
-    MOST_KEYS = T_MOST,
-    MOST_ROW_BYTES = 256 << 10,
-    MOST_PACKETS = 48, /* leaves some for other threads */
+    MOST_KEYS = 8192,
+    MOST_ROW_BYTES = 128 << 10,
+
     LONGEST_KEY = (HK_PACKET_ROOM - 1) * 8,
     REPLY_BYTES_A_WARP = 2048,
     STRING_ROWS_A_PACKET = 8,
@@ -19,7 +16,7 @@ typedef struct {
     const hk_shape *shape;
     const hk_hash_state *state;
     hk_batch *batch;
-    bool with_rows, too_long;
+    bool with_rows, is_solo, too_long;
     size_t keys_a_packet, sent, string_bytes;
 } read_call;
 
@@ -29,17 +26,42 @@ typedef struct {
     unsigned keys;
 } flight;
 
-static uint64_t take_packets(hk_resident *service, size_t wanted) {
-    uint64_t held = atomic_load_explicit(&service->held, memory_order_relaxed), taken;
-    unsigned steps = 0;
-    do {
-        for (; held == UINT64_MAX; held = service->held) hk_back_off(&steps);
-        uint64_t rest = ~held;
-        for (size_t i = 0; i < wanted; i++) rest &= rest - 1;
-        taken = ~held ^ rest;
-    } while (!atomic_compare_exchange_weak(&service->held, &held, held | taken));
-    if (taken & ~atomic_load_explicit(&service->recent_packets, memory_order_relaxed)) service->recent_packets |= taken;
-    return taken;
+/* How many packets of a kind may be taken. If no lease is running, the next will serve whatever is wanted. */
+static unsigned usable(hk_resident *service, hk_width *width, unsigned all) {
+    return hk_lease_is_running(service) ? atomic_load_explicit(&width->served, memory_order_relaxed) : all;
+}
+
+static void want(hk_width *width, unsigned packets) {
+    unsigned wanted = atomic_load_explicit(&width->wanted, memory_order_relaxed);
+    while (wanted < packets && !atomic_compare_exchange_weak(&width->wanted, &wanted, packets)) continue;
+}
+
+/* A thread keeps to the packet that it had last, so that no cache line moves between cores. */
+static unsigned take_solo(hk_resident *service) {
+    static _Thread_local unsigned last;
+    for (unsigned steps = 0, tried = 1, packet = last;; packet++, tried++) {
+        unsigned count = usable(service, &service->solo, HK_SOLO_PACKETS);
+        if (packet >= count) packet = 0;
+        if (!service->packets[packet].held && !atomic_exchange(&service->packets[packet].held, true)) {
+            want(&service->solo, packet + 1);
+            return last = packet;
+        }
+        /* Threads that collide need more packets than there are, or will soon settle. */
+        if (tried == 1) want(&service->solo, (unsigned)hk_min(service->solo.served + 4, HK_SOLO_PACKETS));
+        if (tried >= count) hk_back_off(&steps);
+    }
+}
+
+/* Takes at least one, and returns a bit for each. */
+static uint64_t take_from_pool(hk_resident *service, size_t count) {
+    for (unsigned steps = 0;; hk_back_off(&steps)) {
+        uint64_t held = atomic_load_explicit(&service->pool_held, memory_order_relaxed), rest = ~held;
+        for (size_t i = 0; i < count; i++) rest &= rest - 1;
+        uint64_t wanted = ~held ^ rest,
+                 taken = wanted & UINT64_MAX >> (64 - usable(service, &service->pool, HK_POOL_PACKETS));
+        want(&service->pool, wanted ? 64 - (unsigned)__builtin_clzll(wanted) : HK_POOL_PACKETS);
+        if (taken && atomic_compare_exchange_strong(&service->pool_held, &held, held | taken)) return taken;
+    }
 }
 
 /* Returns the words used; *keys falls to as many as fit. */
@@ -53,6 +75,7 @@ static size_t pack_strings(const hk_bytes *strings, size_t first, unsigned *keys
     }
     *keys = (unsigned)fitting;
     words = hk_words_for(fitting);
+    room[words - 1] = 0;
     for (size_t i = 0; i < fitting; i++) {
         size_t length = (size_t)(offsets[i + 1] - offsets[i]);
         ((uint8_t *)room)[i] = (uint8_t)length;
@@ -63,22 +86,16 @@ static size_t pack_strings(const hk_bytes *strings, size_t first, unsigned *keys
 }
 
 static flight send_next(read_call *call, unsigned packet) {
-    uint64_t request[HK_PACKET_WORDS];
     flight next = {.first = call->sent, .keys = (unsigned)hk_min(call->keys_a_packet, call->batch->n - call->sent)};
-    size_t each = call->shape->key_bytes, words = next.keys * each / 8;
-    const uint8_t *keys = call->batch->keys.data;
-    if (words == HK_PACKET_ROOM) {
-        memcpy(request + HK_LEAD_WORDS, keys + next.first * each, HK_PACKET_ROOM * sizeof *request);
-    } else {
-        memset(request, 0, sizeof request);
-        if (each) memcpy(request + HK_LEAD_WORDS, keys + next.first * each, words * 8);
-        if (!each) words = pack_strings(&call->batch->keys, next.first, &next.keys, request + HK_LEAD_WORDS);
-    }
-    request[1] = hk_header(call->state, HK_LEAD_WORDS + (unsigned)words, next.keys, call->with_rows);
+    size_t each = call->shape->key_bytes / 8, words = next.keys * each;
+    uint64_t strings[HK_PACKET_ROOM];
+    const uint64_t *payload = each ? (const uint64_t *)call->batch->keys.data + next.first * each : strings;
+    if (!each) words = pack_strings(&call->batch->keys, next.first, &next.keys, strings);
+    uint64_t header = hk_header(call->state, HK_LEAD_WORDS + (unsigned)words, next.keys, call->with_rows);
     hk_ring *ring = call->service->ring;
     bool is_long = hk_reply_is_long(call->shape, next.keys, call->with_rows);
-    next.ticket =
-        hk_packet_send(call->service, packet, request, is_long ? ring->long_replies[packet] : ring->replies[packet]);
+    next.ticket = hk_packet_send(call->service, packet, header, payload,
+                                 is_long ? ring->long_replies[packet] : ring->replies[packet], !call->is_solo);
     call->sent += next.keys;
     return next;
 }
@@ -87,7 +104,9 @@ static void unpack_rows(const read_call *call, const flight *landed, uint32_t fo
     size_t bytes = call->shape->row_bytes, words = hk_words_for(bytes);
     const uint64_t *from = landed->ticket.reply + HK_LEAD_WORDS;
     uint8_t *to = (uint8_t *)call->batch->rows.data + landed->first * bytes;
-    if (bytes % 8 == 0)
+    if (landed->keys * bytes == HK_PACKET_ROOM * sizeof *from && bytes % 8 == 0) /* a fixed size needs no call */
+        memcpy(to, from, HK_PACKET_ROOM * sizeof *from);
+    else if (bytes % 8 == 0)
         memcpy(to, from, landed->keys * bytes);
     else if (bytes < 8)
         for (size_t i = 0; i < landed->keys; i++) hk_store_word(to + i * bytes, bytes, from[i]);
@@ -132,7 +151,7 @@ static size_t plan_packets(const read_call *call) {
             if (batch->keys.offsets[i + 1] - batch->keys.offsets[i] > LONGEST_KEY) return 0;
         keys = hk_max(HK_PACKET_ROOM * 8 / (hk_pad_to_word(batch->keys.size / batch->n + 1)), 1);
     }
-    if (batch->rows.offsets) return batch->n > MOST_KEYS / 4 ? 0 : hk_min(keys, STRING_ROWS_A_PACKET);
+    if (batch->rows.offsets) return batch->n > MOST_KEYS / 2 ? 0 : hk_min(keys, STRING_ROWS_A_PACKET);
     if (hk_words_for(row_bytes) > HK_LONG_REPLY_WORDS - HK_LEAD_WORDS) return 0;
     return row_bytes * keys <= REPLY_BYTES_A_WARP ? keys : hk_max(REPLY_BYTES_A_WARP / row_bytes, 1);
 }
@@ -143,25 +162,26 @@ hk_status hk_resident_read(hk_resident *service, const hk_hash_index *index, hk_
     *served = !service->abandoned && (call.keys_a_packet = plan_packets(&call));
     if (!*served) return HK_OK;
 
-    flight flights[MOST_PACKETS];
+    flight flights[HK_POOL_PACKETS];
     size_t lanes = 0;
-    uint64_t taken = take_packets(service, hk_min(hk_ceil_div(batch->n, call.keys_a_packet), MOST_PACKETS));
+    size_t packets = hk_ceil_div(batch->n, call.keys_a_packet);
+    call.is_solo = packets == 1;
+    uint64_t taken = call.is_solo ? 0 : take_from_pool(service, hk_min(packets, HK_POOL_PACKETS));
+    if (call.is_solo) flights[lanes++] = send_next(&call, take_solo(service));
     for (uint64_t rest = taken; rest && call.sent < batch->n; rest &= rest - 1)
-        flights[lanes++] = send_next(&call, (unsigned)__builtin_ctzll(rest));
+        flights[lanes++] = send_next(&call, HK_SOLO_PACKETS + (unsigned)__builtin_ctzll(rest));
     hk_status status = HK_OK;
     for (size_t lane = 0, flying = lanes; flying; lane = lane + 1 == lanes ? 0 : lane + 1) {
         if ((status = hk_packet_await(service, &flights[lane].ticket, 0)) != HK_OK) break;
-#ifndef T_NO_HOST_PREFETCH
-        for (size_t at = 0; at < HK_PACKET_WORDS; at += 8)
-            __builtin_prefetch(flights[lane + 4 < lanes ? lane + 4 : (lane + 4) % lanes].ticket.reply + at);
-#endif
         unpack(&call, &flights[lane]);
         if (call.sent < batch->n && !call.too_long)
             flights[lane] = send_next(&call, flights[lane].ticket.packet);
         else
             flying--;
     }
-    service->held &= ~taken;
+    if (call.is_solo)
+        atomic_store_explicit(&service->packets[flights[0].ticket.packet].held, false, memory_order_release);
+    if (taken) service->pool_held &= ~taken;
     *served = status != HK_OK || !call.too_long;
     if (status != HK_OK || call.too_long || !batch->rows.offsets) return status;
     size_t capacity = batch->rows.size;

@@ -7,7 +7,9 @@
 typedef struct hk_resident hk_resident;
 
 /* Call on the entered GPU. The service lasts as long as the process, and uses no GPU or CPU time while idle. */
-HK_EXTERN hk_status hk_resident_of(int gpu, hk_resident **service);
+HK_EXTERN hk_status hk_resident_acquire(int gpu, hk_resident **service);
+/* When the last table has let go, no further lease begins. */
+HK_EXTERN void hk_resident_release(hk_resident *service);
 
 /* Checked batches in host memory; no need to enter the GPU. *served is false if the batch is better launched, or cannot
  * be carried. A write must have room, and the table's earlier writes must have finished. */

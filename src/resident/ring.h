@@ -15,7 +15,10 @@
 #include "hash/hash.h"
 
 enum {
-    HK_READ_PACKETS = 64,
+    /* A read that fits one packet takes a solo one; a larger read takes several of the pool. */
+    HK_SOLO_PACKETS = 32,
+    HK_POOL_PACKETS = 64,
+    HK_READ_PACKETS = HK_SOLO_PACKETS + HK_POOL_PACKETS,
     HK_WRITE_PACKET = HK_READ_PACKETS,
     HK_PACKETS,
     HK_PACKET_WORDS = 32,
@@ -35,12 +38,13 @@ typedef struct {
     uint64_t long_replies[HK_READ_PACKETS][HK_LONG_REPLY_WORDS];
     uint8_t write_body[HK_WRITE_BODY_BYTES]; /* Written before its request, which the kernel acquires. */
     uint64_t leases_ended;
+
 } hk_ring;
 
 /* The kernel's own memory, on the GPU. */
 typedef struct {
     uint64_t served[HK_PACKETS]; /* Each packet's last sequence number, so that the next lease repeats nothing. */
-    uint64_t blocks_done;
+    unsigned blocks_done;
     alignas(16) uint8_t body[HK_WRITE_BODY_BYTES];
     uint8_t removed[HK_WRITE_KEYS];
 } hk_ring_state;
@@ -55,10 +59,9 @@ HK_HD unsigned hk_header_keys(uint64_t header) { return header >> 6 & 31; }
 HK_HD bool hk_header_with_rows(uint64_t header) { return header >> 11 & 1; }
 
 HK_HD size_t hk_words_for(size_t bytes) { return (bytes + 7) / 8; }
-/* Packets are checked two words at a time. */
-HK_HD size_t hk_even(size_t words) { return (words + 1) & ~(size_t)1; }
 
-/* The checksum is the sum of these over a packet's pairs of words, with 0 in its own place. */
+/* The checksum is the XOR of these over a packet's pairs of words, with 0 in its own place and after an odd last word.
+ */
 HK_HD uint64_t hk_packet_salt(uint64_t sequence) { return hk_mix(sequence); }
 HK_HD uint64_t hk_pair_check(uint64_t salt, uint64_t first_word, uint64_t a, uint64_t b) {
     return hk_fold(a ^ (salt + first_word * HK_GOLDEN), b ^ salt * HK_GOLDEN);
@@ -76,13 +79,13 @@ typedef struct {
     uint32_t string_bytes;
 } hk_write_order;
 
-/* A write's body: offsets for bytes keys, keys, then rows. */
+/* A write's body: offsets for bytes keys, keys, then rows; each aligned to 16 bytes. */
 typedef struct {
     size_t keys_at, rows_at, bytes;
 } hk_body_layout;
 
 HK_HD hk_body_layout hk_body_layout_of(const hk_shape *shape, hk_write_op op, size_t n, size_t string_bytes) {
-    hk_body_layout body = {shape->key_bytes ? 0 : (n + 1) * sizeof(int64_t), 0, 0};
+    hk_body_layout body = {shape->key_bytes ? 0 : (n + 2) / 2 * 16, 0, 0};
     body.rows_at = (body.keys_at + n * shape->key_bytes + string_bytes + 15) & ~(size_t)15;
     body.bytes = body.rows_at + (op == HK_DELETE ? 0 : n * shape->row_bytes);
     return body;
@@ -90,9 +93,9 @@ HK_HD hk_body_layout hk_body_layout_of(const hk_shape *shape, hk_write_op op, si
 
 HK_HD bool hk_body_is_inline(hk_body_layout body) { return body.bytes <= (HK_PACKET_WORDS - HK_WRITE_LEAD_WORDS) * 8; }
 
-/* Queues one lease of the kernel. The packets not in `hot` are polled slowly until they are used. */
+/* Queues one lease of the kernel, for the write packet and the first so many of each other kind. */
 HK_EXTERN hk_status hk_resident_launch(hk_queue queue, hk_ring *ring, hk_ring_state *state, uint64_t lease,
-                                       uint64_t hot);
+                                       unsigned solo_packets, unsigned pool_packets);
 HK_EXTERN hk_status hk_resident_load(void);
 
 #endif

@@ -8,24 +8,37 @@
 
 #include <stdatomic.h>
 
+/* Every packet that is polled costs PCIe traffic and a warp. So a lease serves only as many of a kind as were wanted
+ * lately, and callers take only those. */
+typedef struct {
+    atomic_uint wanted, served;
+    unsigned wanted_before; /* under the lease lock */
+} hk_width;
+
+/* Taking a packet acquires its sequence number from whoever gave it back. */
+typedef struct {
+    alignas(64) uint64_t sequence;
+    atomic_bool held; /* for a solo packet */
+} hk_packet_state;
+
 struct hk_resident {
     hk_queue queue;
     hk_ring *ring;
     hk_ring_state *state;
-    atomic_bool abandoned;           /* After a request went unanswered, the ring is never served again. */
-    _Atomic uint64_t leases_begun;   /* The kernel is running, or about to, while ring->leases_ended is less. */
-    _Atomic uint64_t recent_packets; /* A bit for each read packet used lately. */
-    atomic_bool recent_request;
+    atomic_bool abandoned;         /* After a request went unanswered, the ring is never served again. */
+    _Atomic uint64_t leases_begun; /* The kernel is running, or about to, while ring->leases_ended is less. */
 
-    alignas(64) _Atomic uint64_t held; /* A bit for each read packet. Taking one acquires its sequence number. */
+    hk_width solo, pool;
+    atomic_bool recent_request;
+    atomic_size_t tables;
+
+    alignas(64) _Atomic uint64_t pool_held; /* a bit for each packet */
     hk_lock write_packet;
-    struct {
-        alignas(64) uint64_t number;
-    } sequences[HK_PACKETS];
+    hk_packet_state packets[HK_PACKETS];
 
     pthread_mutex_t lease_lock; /* for the rest */
     pthread_cond_t lease_begun;
-    uint64_t lease_begun_ns, older_packets;
+    uint64_t lease_begun_ns;
     pthread_t keeper;
     bool has_keeper, stopping;
 };
@@ -37,8 +50,13 @@ typedef struct {
     uint64_t old_check;
 } hk_ticket;
 
-/* Seals the first `words` of `request`, whose header is set, and puts it in the ring. The packet is the caller's. */
-HK_EXTERN hk_ticket hk_packet_send(hk_resident *service, unsigned packet, uint64_t *request, const uint64_t *reply);
+/* Puts a request in a packet that the caller holds. The header says how many words it has in all.
+ * `among_many`: more requests follow at once. */
+HK_EXTERN hk_ticket hk_packet_send(hk_resident *service, unsigned packet, uint64_t header, const uint64_t *payload,
+                                   const uint64_t *reply, bool among_many);
+
+/* Copies a part of the next write request's body to the ring, where it is aligned to 16 bytes. */
+HK_EXTERN void hk_body_store(void *to, const void *from, size_t bytes);
 
 /* Waits until the whole reply is there, starting a lease if none is running. `words` is 0 if the reply says. */
 HK_EXTERN hk_status hk_packet_await(hk_resident *service, const hk_ticket *ticket, size_t words);
@@ -53,9 +71,11 @@ static inline bool hk_lease_is_running(hk_resident *service) {
 
 /* Gives each of the low `count` bits a byte. */
 static inline void hk_bits_to_bytes(uint8_t *bytes, uint64_t bits, size_t count) {
-    for (size_t at = 0; at < count; at += 8, bits >>= 8) {
-        uint64_t spread = ((bits & 0x7f) * 0x0002040810204081u & 0x0101010101010101u) | (bits & 0x80) << 49;
-        hk_store_word(bytes + at, hk_min(8, count - at), spread);
+    for (size_t done = 0; done < count; done += 8) {
+        size_t at = count >= 8 ? hk_min(done, count - 8) : 0; /* The last word overlaps the one before. */
+        uint64_t eight = bits >> at,
+                 spread = ((eight & 0x7f) * 0x0002040810204081u & 0x0101010101010101u) | (eight & 0x80) << 49;
+        hk_store_word(bytes + at, hk_min(8, count), spread);
     }
 }
 

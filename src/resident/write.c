@@ -1,26 +1,31 @@
 /* A write through the ring. The batch goes whole to one block, which resolves its duplicates as a launch would. */
 #include "resident/service.h"
 
+static void pack_part(uint8_t *to, const void *from, size_t bytes, bool in_ring) {
+    if (bytes && in_ring) hk_body_store(to, from, bytes);
+    if (bytes && !in_ring) memcpy(to, from, bytes);
+}
+
 static void pack_body(uint8_t *to, hk_body_layout body, const hk_shape *shape, const hk_batch *batch) {
-    size_t key_bytes = batch->n * shape->key_bytes + batch->keys.size;
-    if (body.keys_at) memcpy(to, batch->keys.offsets, body.keys_at);
-    if (key_bytes) memcpy(to + body.keys_at, batch->keys.data, key_bytes);
-    if (body.bytes > body.rows_at) memcpy(to + body.rows_at, batch->rows.data, body.bytes - body.rows_at);
+    bool in_ring = !hk_body_is_inline(body);
+    pack_part(to, batch->keys.offsets, body.keys_at ? (batch->n + 1) * sizeof(int64_t) : 0, in_ring);
+    pack_part(to + body.keys_at, batch->keys.data, batch->n * shape->key_bytes + batch->keys.size, in_ring);
+    pack_part(to + body.rows_at, batch->rows.data, body.bytes - body.rows_at, in_ring);
 }
 
 static hk_status exchange(hk_resident *service, hk_hash_index *index, hk_write_op op, const hk_batch *batch,
                           hk_body_layout body) {
-    uint64_t request[HK_PACKET_WORDS] = {0};
+    uint64_t payload[HK_PACKET_ROOM] = {0};
     bool is_inline = hk_body_is_inline(body);
     hk_write_order order = {(uint16_t)op, (uint16_t)batch->n, (uint32_t)batch->keys.size};
-    request[1] = hk_header(index->state, HK_WRITE_LEAD_WORDS + (is_inline ? hk_words_for(body.bytes) : 0), 0, false);
-    memcpy(&request[HK_LEAD_WORDS], &order, sizeof order);
-    pack_body(is_inline ? (uint8_t *)&request[HK_WRITE_LEAD_WORDS] : service->ring->write_body, body,
-              &index->table.shape, batch);
+    uint64_t header =
+        hk_header(index->state, HK_WRITE_LEAD_WORDS + (is_inline ? hk_words_for(body.bytes) : 0), 0, false);
+    memcpy(payload, &order, sizeof order);
+    pack_body(is_inline ? (uint8_t *)&payload[1] : service->ring->write_body, body, &index->table.shape, batch);
 
     const uint64_t *reply = service->ring->replies[HK_WRITE_PACKET];
     hk_hash_expect(index, op, batch);
-    hk_ticket ticket = hk_packet_send(service, HK_WRITE_PACKET, request, reply);
+    hk_ticket ticket = hk_packet_send(service, HK_WRITE_PACKET, header, payload, reply, false);
     HK_TRY(hk_packet_await(service, &ticket, HK_WRITE_MASK_WORD + HK_WRITE_KEYS / 64));
     hk_hash_publish(index->report, index->demand, (const hk_hash_counts *)(reply + HK_LEAD_WORDS));
     for (size_t first = 0; batch->mask && first < batch->n; first += 64)

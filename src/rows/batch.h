@@ -25,6 +25,9 @@ HK_EXTERN hk_shape hk_shape_of(hk_key_type key, hk_dtype dtype, size_t dim);
 
 typedef enum { HK_PUT, HK_ADD, HK_DELETE } hk_write_op;
 
+/* Whether an add must gather a key's duplicates before it stores. Integers and float64 lose nothing one at a time. */
+HK_HD bool hk_add_rounds(hk_dtype dtype) { return hk_dtype_is_float(dtype) && dtype != HK_FLOAT64; }
+
 /* A column of fixed-size keys or rows has data alone. A column that the call does not use is all zero. */
 typedef struct {
     hk_bytes keys, rows;

@@ -16,27 +16,25 @@ typedef struct {
 HK_DEVICE unsigned hk_team_bits(uint32_t units) { return min(32 - __clz(units - 1), 31 - __clz(HK_BLOCK)); }
 
 template <typename Unit>
-HK_DEVICE void hk_move_units(const hk_moves *moves, unsigned count, uint32_t bytes, Unit fill) {
+HK_DEVICE void hk_move_units(const hk_moves *moves, unsigned count, uint32_t bytes, Unit fill, bool read_once) {
     enum { IN_FLIGHT = 4 };
     uint32_t units = bytes / sizeof(Unit), bits = hk_team_bits(units), team = 1u << bits;
-    /* Step s is unit (s % passes) * team + member of row (s / passes) * teams + this thread's team. */
-    uint32_t passes = (units + team - 1) >> bits, teams = HK_BLOCK >> bits;
-    for (uint32_t row = threadIdx.x >> bits, pass = 0; row < count;) {
-        Unit value[IN_FLIGHT], *to[IN_FLIGHT];
+    uint32_t span = (units + team - 1) & ~(team - 1), teams = HK_BLOCK >> bits;
+    uint32_t row = threadIdx.x >> bits, unit = threadIdx.x & (team - 1);
+    while (row < count) {
+        Unit value[IN_FLIGHT];
 #pragma unroll
-        for (int k = 0; k < IN_FLIGHT; k++) {
-            uint32_t unit = (pass << bits) + (threadIdx.x & (team - 1));
-            to[k] = row < count && unit < units ? (Unit *)moves->to[row] : NULL;
-            if (to[k]) {
-                const Unit *from = (const Unit *)moves->from[row];
-                value[k] = from ? from[unit] : fill;
-                to[k] += unit;
-            }
-            if (++pass == passes) pass = 0, row += teams;
+        for (uint32_t k = 0, r = row, u = unit; k < IN_FLIGHT; k++) {
+            const Unit *from = r < count && u < units ? (const Unit *)moves->from[r] : NULL;
+            value[k] = !from ? fill : read_once ? __ldcs(from + u) : from[u];
+            if ((u += team) >= span) u -= span, r += teams;
         }
 #pragma unroll
-        for (int k = 0; k < IN_FLIGHT; k++)
-            if (to[k]) __stcs(to[k], value[k]);
+        for (int k = 0; k < IN_FLIGHT; k++) {
+            Unit *to = row < count && unit < units ? (Unit *)moves->to[row] : NULL;
+            if (to) __stcs(to + unit, value[k]);
+            if ((unit += team) >= span) unit -= span, row += teams;
+        }
     }
 }
 
@@ -46,18 +44,19 @@ HK_HD unsigned hk_move_unit(const hk_shape *shape, const void *array) {
     return sizes & (0 - sizes);
 }
 
-/* Moves one row of `bytes` for each of the first `count` threads. A barrier must come before `moves` is used again. */
+/* `read_once` keeps the sources from pushing anything out of the cache.
+ * Moves one row of `bytes` for each of the first `count` threads. A barrier must come before `moves` is used again. */
 HK_DEVICE void hk_move_rows(hk_moves *moves, unsigned count, uint8_t *to, const uint8_t *from, uint32_t bytes,
-                            unsigned unit, uint64_t fill) {
+                            unsigned unit, uint64_t fill, bool read_once) {
     moves->to[threadIdx.x] = to;
-    moves->from[threadIdx.x] = from;
+    moves->from[threadIdx.x] = to ? from : NULL;
     __syncthreads();
     switch (unit) {
-    case 16: hk_move_units(moves, count, bytes, make_ulonglong2(fill, fill)); break;
-    case 8: hk_move_units(moves, count, bytes, fill); break;
-    case 4: hk_move_units(moves, count, bytes, (uint32_t)fill); break;
-    case 2: hk_move_units(moves, count, bytes, (uint16_t)fill); break;
-    default: hk_move_units(moves, count, bytes, (uint8_t)fill);
+    case 16: hk_move_units(moves, count, bytes, make_ulonglong2(fill, fill), read_once); break;
+    case 8: hk_move_units(moves, count, bytes, fill, read_once); break;
+    case 4: hk_move_units(moves, count, bytes, (uint32_t)fill, read_once); break;
+    case 2: hk_move_units(moves, count, bytes, (uint16_t)fill, read_once); break;
+    default: hk_move_units(moves, count, bytes, (uint8_t)fill, read_once);
     }
 }
 
@@ -93,7 +92,7 @@ HK_DEVICE void hk_move_strings(hk_moves *moves, unsigned count, uint8_t *to, con
 
 /* Keys for a block to take: enough blocks to fill the GPU, each with enough bytes to be worth its start. */
 static inline unsigned hk_keys_a_block(hk_queue queue, size_t n, size_t row_bytes, size_t most) {
-    enum { BLOCKS_A_MULTIPROCESSOR = 8, WORTHWHILE_BYTES = 16 << 10, PLENTY_BYTES = 256 << 10 };
+    enum { BLOCKS_A_MULTIPROCESSOR = 4, WORTHWHILE_BYTES = 16 << 10, PLENTY_BYTES = 256 << 10 };
     size_t blocks = (size_t)hk_cuda_limits_of(queue.device)->multiprocessors * BLOCKS_A_MULTIPROCESSOR, keys = 1;
     while (keys < most && keys * row_bytes < PLENTY_BYTES &&
            (keys * blocks < n || (keys < HK_BLOCK && keys * row_bytes < WORTHWHILE_BYTES)))

@@ -3,6 +3,7 @@
 #include "table/call.h"
 
 enum { CHUNKS_TO_OVERLAP = 4, SMALLEST_CHUNK_BYTES = 256 << 10, ARRAY_ALIGNMENT = 256 };
+enum { LIKELY_STRING_BYTES = 16 << 20, LIKELY_BYTES_A_STRING = 256 };
 
 static size_t mapped_bytes_a_key(const hk_call *call) {
     const hk_shape *shape = &call->table->index.table.shape;
@@ -60,16 +61,26 @@ static hk_status read_through_mapped_memory(const hk_call *call) {
     return status;
 }
 
-static hk_status read_by_launch(hk_call *call, bool waits) {
+static hk_status read_through_stand_ins(hk_call *call, bool waits) {
     hk_table *table = call->table;
-    if (mapped_keys_a_half(call)) return read_through_mapped_memory(call);
     hk_transfer transfer;
     hk_status status = hk_transfer_begin(&transfer, call, HK_KEYS, call->batch.n);
     if (status == HK_OK) status = table->index.backend->read(&table->index, transfer.queue, &transfer.batch);
     if (status == HK_OK) status = hk_transfer_download(&transfer, HK_ROWS | HK_MASK);
     call->batch.rows.size = transfer.batch.rows.size;
-    status = hk_transfer_end(&transfer, waits, status);
-    if (waits && call->on_gpu && (status == HK_OK || status == HK_ESPACE)) HK_TRY(hk_table_take_fault(table));
+    return hk_transfer_end(&transfer, waits, status);
+}
+
+static hk_status read_by_launch(hk_call *call, bool waits) {
+    if (mapped_keys_a_half(call)) return read_through_mapped_memory(call);
+    /* Bytes rows take scratch memory for their whole capacity, and a reused buffer may be far larger than the answer.
+     */
+    size_t capacity = call->batch.rows.size, *size = &call->batch.rows.size;
+    *size = hk_min(capacity, LIKELY_STRING_BYTES + call->batch.n * LIKELY_BYTES_A_STRING);
+    hk_status status;
+    do status = read_through_stand_ins(call, waits);
+    while (status == HK_ESPACE && *size <= capacity);
+    if (waits && call->on_gpu && (status == HK_OK || status == HK_ESPACE)) HK_TRY(hk_table_take_fault(call->table));
     return status;
 }
 
@@ -86,7 +97,7 @@ static hk_status read_gpu_table(hk_call *call) {
     bool waits = call->on_host & ~HK_KEYS || !call->on_gpu || call->batch.rows.offsets;
     if (waits || call->on_host) {
         HK_TRY(hk_call_refuse_capture(call));
-        if (call->on_host) HK_TRY(hk_table_await_own_writes(table));
+        if (call->on_host) HK_TRY(hk_table_await_own_writes(table, waits ? HK_HOST : call->stream));
         if (waits) HK_TRY(hk_table_take_fault(table));
     }
     hk_status status = HK_OK;
@@ -94,7 +105,7 @@ static hk_status read_gpu_table(hk_call *call) {
     if (!call->on_gpu && call->batch.n)
         status = hk_resident_read(table->resident, &table->index, &call->batch, &served);
     if (served) {
-        atomic_fetch_add_explicit(&table->resident_calls, 1, memory_order_relaxed);
+        hk_table_seat(table)->resident_calls++;
         return status;
     }
     hk_scope scope;

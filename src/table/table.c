@@ -10,7 +10,7 @@ static hk_status open_on_device(hk_table *table) {
     HK_TRY(hk_device_enter(table->queue.device, &scope));
     hk_status status = table->runtime->stream_create(&table->queue.stream);
     if (status == HK_OK && table->queue.device != HK_CPU)
-        status = hk_resident_of(table->queue.device, &table->resident);
+        status = hk_resident_acquire(table->queue.device, &table->resident);
     if (status == HK_OK)
         status = hk_hash_create(&table->index, table->queue, hk_shape_of(options->key, options->dtype, options->dim),
                                 options->dense);
@@ -21,6 +21,7 @@ static hk_status open_on_device(hk_table *table) {
 static void close_on_device(hk_table *table) {
     hk_scope scope;
     if (!table->runtime || hk_device_enter(table->queue.device, &scope) != HK_OK) return;
+    if (table->resident) hk_resident_release(table->resident);
     hk_hash_destroy(&table->index); /* Freeing GPU memory waits for all queued work. */
     for (size_t i = 0; i < HK_THREAD_SEATS; i++) table->runtime->event_destroy(table->seats[i].event);
     table->runtime->stream_destroy(table->queue.stream);
@@ -30,14 +31,13 @@ static void close_on_device(hk_table *table) {
 static void destroy(hk_table *table) {
     close_on_device(table);
     free(table->names);
-    free(table);
+    hk_runtime_cpu.free(table, sizeof *table);
 }
 
 hk_status hk_table_create(const hk_table_options *options, hk_table **created) {
     if (!created) return hk_fail(HK_EINVAL, "table is NULL");
     hk_table *table = *created = NULL;
-    HK_TRY(hk_malloc(1, sizeof *table, &table));
-    memset(table, 0, sizeof *table);
+    HK_TRY(hk_runtime_cpu.alloc(sizeof *table, &table));
     hk_lock_init(&table->write_lock);
     hk_status status = hk_table_keep_options(table, options);
     if (status == HK_OK) status = hk_device_find(table->options.device, &table->queue.device);
@@ -96,8 +96,8 @@ hk_status hk_table_measure(hk_table *table, hk_table_stats *stats) {
                               .capacity = table->index.capacity,
                               .memory_bytes = hk_hash_memory_bytes(&table->index),
                               .string_bytes = counts.key_bytes + counts.row_bytes,
-                              .rebuilds = table->index.rebuilds,
-                              .resident_calls = table->resident_calls};
+                              .rebuilds = table->index.rebuilds};
+        for (size_t i = 0; i < HK_THREAD_SEATS; i++) all.resident_calls += table->seats[i].resident_calls;
         memcpy(stats, &all, hk_min(stats->size, sizeof all));
     }
     return hk_table_unlock(table, &scope, status);

@@ -10,10 +10,12 @@
 
 enum { HK_THREAD_SEATS = 64 };
 
-/* A thread's latest queued write. Threads that share a seat wait for each other's too, which is only slower. */
+/* What a table keeps for one thread. Threads that share a seat wait for each other's writes too, which is only slower.
+ */
 typedef struct {
-    hk_event event;
-    _Atomic uint64_t unfinished; /* its serial, until it is known to have finished; then 0 */
+    alignas(64) hk_event event;  /* after its latest queued write */
+    _Atomic uint64_t unfinished; /* that write's serial, until it is known to have finished; then 0 */
+    _Atomic uint64_t resident_calls;
 } hk_seat;
 
 struct hk_table {
@@ -32,8 +34,9 @@ struct hk_table {
     /* Held to make or queue a write, and for as long as a call needs no write to happen. */
     hk_lock write_lock;
     hk_seat *last_writer; /* Each write follows this one's event. NULL once every write is known to have finished. */
-    _Atomic uint64_t resident_calls;
 };
+
+HK_EXTERN hk_seat *hk_table_seat(hk_table *table);
 
 /* Checks options and keeps a copy in the table. */
 HK_EXTERN hk_status hk_table_keep_options(hk_table *table, const hk_table_options *options);
@@ -51,8 +54,8 @@ HK_EXTERN hk_status hk_table_settle(hk_table *table);
 /* With the lock: makes `stream` wait for the last write; after one is queued there, makes it the last. */
 HK_EXTERN hk_status hk_table_follow_writes(hk_table *table, hk_stream stream);
 HK_EXTERN hk_status hk_table_note_write(hk_table *table, hk_stream stream);
-/* Without the lock or the device: waits for the writes that this thread queued. */
-HK_EXTERN hk_status hk_table_await_own_writes(hk_table *table);
+/* Without the lock or the device: makes `stream`, or with HK_HOST the thread, wait for the writes that it queued. */
+HK_EXTERN hk_status hk_table_await_own_writes(hk_table *table, hk_stream stream);
 HK_EXTERN hk_status hk_table_take_fault(hk_table *table);
 
 /* Gives the whole table as of one moment, in chunks of bounded size, as host arrays like those of hk_table_put.

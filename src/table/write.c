@@ -54,7 +54,7 @@ static hk_status write_gpu_table(const hk_call *call, hk_write_op op) {
     if (!call->on_gpu && hk_hash_has_room(&table->index, op, &call->batch) && !hk_hash_needs_sweep(&table->index)) {
         bool served;
         hk_status status = hk_resident_write(table->resident, &table->index, op, &call->batch, &served);
-        if (served) table->resident_calls++;
+        if (served) hk_table_seat(table)->resident_calls++;
         if (served) return status;
     }
     hk_transfer transfer;
@@ -62,7 +62,7 @@ static hk_status write_gpu_table(const hk_call *call, hk_write_op op) {
     hk_status status = hk_transfer_begin(&transfer, call, step < call->batch.n ? HK_KEYS : HK_KEYS | HK_ROWS, step);
     if (status == HK_OK) status = launch(&transfer, op, step);
     HK_TRY(hk_transfer_end(&transfer, call->on_host, status));
-    return call->on_host && call->on_gpu ? hk_fault_take(&table->index.report->fault) : HK_OK;
+    return call->on_host && call->on_gpu ? hk_fault_take(&table->index.report->write_fault) : HK_OK;
 }
 
 static hk_status write_batch(hk_table *table, hk_write_op op, const void *keys, size_t n, const void *rows,

@@ -42,6 +42,15 @@ static void repeat_keys_across_tiles(model *m) {
 
 static void duplicates_across_tiles(void **state) { for_each_kind(1500, repeat_keys_across_tiles); }
 
+static void repeated_keys_do_not_inflate_a_table(void **state) {
+    size_t distinct = scaled(60000, 5000);
+    model *m = model_open((model_config){HK_KEY_INT64, HK_INT32, 3, .universe = distinct});
+    model_draw(m, 16 * distinct, 0, distinct);
+    model_add(m, ALL_DEVICE);
+    assert_in_range(table_stats(m->table).capacity, m->stored, 4 * distinct);
+    model_close(m);
+}
+
 /* Keys that were last written long ago must still yield to a new write, and recent ones to one of a single key. */
 static void write_for_many_tiles(model *m) {
     for (size_t round = 0; round < scaled(150, 4); round++) {
@@ -164,7 +173,7 @@ int main(void) {
         cmocka_unit_test(stamps_wrap_between_calls),    cmocka_unit_test(stamps_wrap_inside_a_call),
         cmocka_unit_test(churn_leaves_no_trace),        cmocka_unit_test(a_table_holds_its_whole_capacity),
         cmocka_unit_test(bytes_rows_reuse_their_space), cmocka_unit_test(each_table_has_its_own_hash),
-        cmocka_unit_test(put_keeps_every_bit),
+        cmocka_unit_test(put_keeps_every_bit),          cmocka_unit_test(repeated_keys_do_not_inflate_a_table),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
