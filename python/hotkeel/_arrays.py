@@ -72,12 +72,14 @@ def _plain_item(item: Any, name: str, dtype: str | None, rule: int) -> object:
             return item
         if isinstance(item, bytearray | memoryview):
             return bytes(item)
-    elif isinstance(item, int | float):
+    elif isinstance(item, int):
         return item
+    elif isinstance(item, float):
+        return float(item)
     elif isinstance(item, datetime.date) and dtype == "int64":
         return _times.from_date(item, name)
     elif isinstance(item, np.generic):
-        if item.dtype.kind in "biu" or (item.dtype.name in _dtypes.FLOATS and rule != _core.KEYS):
+        if item.dtype.kind in "biu" or (_dtypes.name_of(item.dtype) in _dtypes.FLOATS and rule != _core.KEYS):
             return item.item()
         if not isinstance(item, str | bytes):
             return take(np.asarray(item), name, dtype, rule).result().item()
@@ -101,9 +103,22 @@ def _has_axes(value: object) -> bool:
     return bool(getattr(value, "ndim", 0))
 
 
+def _are_alike(items: list[Any] | tuple[Any, ...]) -> bool:
+    """Whether these are NumPy's scalars or arrays of one dtype and shape, which it can join without changing any."""
+    item_type = type(items[0])
+    return (
+        (item_type is np.ndarray or issubclass(item_type, np.generic))
+        and items[0].dtype.kind in "biufM"
+        and all(len(set(map(trait, items))) == 1 for trait in (type, *map(operator.attrgetter, ("dtype", "shape"))))
+    )
+
+
 def _from_lists(value: Any, name: str, dtype: str | None, rule: int) -> Array:
-    if dtype != "bytes" and isinstance(value, list | tuple) and value and all(map(_has_axes, value)):
-        return _stack(value, 0, name, dtype, rule)
+    if dtype != "bytes" and isinstance(value, list | tuple) and value:
+        if len(value) > 1 and _are_alike(value):
+            return take(np.array(value, value[0].dtype), name, dtype, rule)
+        if all(map(_has_axes, value)):
+            return _stack(value, 0, name, dtype, rule)
     plain = _plain(value, name, dtype, rule)
     if dtype is None:
         try:
@@ -129,6 +144,10 @@ def _stack(parts: Any, axis: int, name: str, dtype: str | None, rule: int) -> Ar
     return take(np.stack(arrays, axis), name, dtype, rule)
 
 
+def _holds_integers(dtype: Any) -> bool:
+    return "int" in str(getattr(getattr(dtype, "categories", None), "dtype", dtype)).lower()
+
+
 def as_numpy(value: Any, name: str) -> NDArray[Any]:
     """A column, a buffer or a host array of another library as NumPy's, with its values unchanged."""
     if hasattr(type(value), "mask") and isinstance(value, np.ndarray) and np.ma.is_masked(value):
@@ -136,8 +155,13 @@ def as_numpy(value: Any, name: str) -> NDArray[Any]:
     if hasattr(type(value), "__dlpack__") and not hasattr(type(value), "__array__"):
         return np.from_dlpack(value)
     own_dtype: Any = getattr(value, "dtype", None)
-    array = np.asarray(value, own_dtype.base if getattr(own_dtype, "tz", None) else None)
-    if array.dtype.kind == "f" and "int" in str(own_dtype).lower() and (abs(array) >= 2**53).any():
+    try:
+        array = np.asarray(value, own_dtype.base if getattr(own_dtype, "tz", None) else None)
+    except (MemoryError, TypeError, ValueError):
+        raise
+    except Exception as refusal:  # Libraries have exceptions of their own.
+        raise ValueError(f"{name} cannot be read as an array: {refusal}") from refusal
+    if array.dtype.kind == "f" and _holds_integers(own_dtype) and (abs(array) >= 2**53).any():
         raise ValueError(f"{name} has missing values, which make its large integers lose digits; expected none")
     return array
 
@@ -180,14 +204,10 @@ def _from_numbers(value: Any, kind: Kind, name: str, dtype: str | None, rule: in
 def _from_numpy(value: NDArray[Any], name: str, dtype: str | None, rule: int) -> Array:
     if value.dtype.kind == "M" and dtype == "int64":
         return take(_times.from_datetime64(value, name), name)
+    if value.size == 0 and (dtype == "bytes" or value.dtype.kind in "OSUT"):
+        return _core.empty(value.shape, dtype or "float64")
     if value.dtype.kind == "O" or (dtype == "bytes" and value.dtype.kind in "SUT"):
-        return (
-            _from_lists(value.tolist(), name, dtype, rule)
-            if value.size
-            else _core.empty(value.shape, dtype or "float64")
-        )
-    if dtype == "bytes" and value.size == 0:
-        return _core.empty(value.shape, dtype)
+        return take(value.tolist(), name, dtype, rule)
     return _from_numbers(value, NUMPY, name, dtype, rule)
 
 
@@ -220,7 +240,7 @@ def _convert(value: Any, name: str, dtype: str | None, rule: int) -> Array:
         if kind is NUMPY:
             return _from_numpy(value, name, dtype, rule)
         return _from_numbers(value, kind, name, dtype, rule)
-    except (BufferError, RuntimeError) as refusal:
+    except (BufferError, OverflowError, RuntimeError) as refusal:
         raise ValueError(f"{name} cannot be read as an array: {refusal}") from refusal
 
 
@@ -237,7 +257,7 @@ def _check_output(value: Any, name: str, shape: tuple[int, ...], dtype: str) -> 
         raise TypeError(f"{name} has dtype {actual}; expected {dtype}")
     if tuple(array.shape) != shape:
         raise ValueError(f"{name} has shape {tuple(array.shape)}; expected {shape}")
-    if kind is FOREIGN or (kind is NUMPY and not value.flags.writeable):
+    if not kind.takes_copy(value):
         raise ValueError(f"{name} is read-only, or cannot take a copy; expected a writable array apart from the input")
     return kind
 

@@ -37,6 +37,10 @@ class Kind:
         with np.errstate(over="ignore"):
             return np.array(array, dtype, order="C")
 
+    def takes_copy(self, array: Any) -> bool:
+        """Whether `finish` can copy a result into this `out`."""
+        return not isinstance(array, np.ndarray) or array.flags.writeable
+
     def paired(self, first: Any, second: Any) -> Any:
         return self.xp.stack(self.xp.broadcast_arrays(first, second), axis=-1)
 
@@ -74,6 +78,9 @@ class Foreign(Kind):
         except TypeError:
             return None
 
+    def takes_copy(self, array: Any) -> bool:
+        return False
+
 
 def is_on_gpu(array: Any) -> bool:
     return hasattr(type(array), "__dlpack_device__") and array.__dlpack_device__()[0] in _DLPACK_CUDA_DEVICES
@@ -107,6 +114,11 @@ class Torch(Kind):
 
     def packed(self, array: Any, dtype: str) -> Any:
         return self.empty(array.shape, dtype, array).copy_(array.detach())
+
+    def takes_copy(self, array: Any) -> bool:
+        if array.layout != self.xp.strided or array.device.type not in ("cpu", "cuda"):
+            return False
+        return all(stride or length < 2 for stride, length in zip(array.stride(), array.shape, strict=True))
 
     def paired(self, first: Any, second: Any) -> Any:
         return self.xp.stack(self.xp.broadcast_tensors(first, second), dim=-1)

@@ -56,7 +56,7 @@ static hkpy_array *as_array(PyObject *object) {
 
 static hkpy_array *take_as_is(PyObject *value, const char *name, hk_dtype dtype, hkpy_rule rule) {
     if (Py_IS_TYPE(value, hkpy_array_type)) return (hkpy_array *)Py_NewRef(value);
-    if (dtype == HK_BYTES || PyList_CheckExact(value) || PyTuple_CheckExact(value) || PyLong_CheckExact(value) ||
+    if (dtype == HK_BYTES || PyList_CheckExact(value) || PyTuple_CheckExact(value) || PyLong_Check(value) ||
         PyFloat_CheckExact(value))
         return dtype == HK_DTYPE_DEFAULT ? NULL : hkpy_from_list(value, name, dtype, rule);
     return try_view(value, HKPY_INPUT);

@@ -65,6 +65,8 @@ bool hkpy_store_number(PyObject *number, const char *name, hk_dtype dtype, hkpy_
     if (PyLong_Check(number)) return store_long(dtype, element, number) || refuse(number, name, dtype);
     if (PyFloat_Check(number))
         return store_real(dtype, element, 0, PyFloat_AsDouble(number), rule) || refuse(number, name, dtype);
+    if (number == Py_None || PyUnicode_Check(number) || PyBytes_Check(number))
+        return PyErr_Format(PyExc_TypeError, "%s is %.40R; expected a number", name, number);
     hkpy_array *array = hkpy_take(number, name, dtype, rule);
     bool single = array && array->shape.axes == 0 && array->device == HK_CPU;
     if (single) memcpy(element, array->data, hk_dtype_bytes(dtype));

@@ -1,6 +1,7 @@
 """Float rows are rounded, and every other conversion is exact or an error."""
 
 import datetime as dt
+import http
 import math
 from fractions import Fraction
 
@@ -96,6 +97,33 @@ def test_lists_convert_number_by_number():
         hk.Table(dtype="float64").put([1, 2], [0.5, 2**53 + 1])
 
 
+def test_subclasses_of_numbers_are_numbers():
+    class Metres(float):
+        pass
+
+    table = hk.Table()
+    table.put(True, Metres(2.5))
+    table.put(http.HTTPStatus.OK, False)
+    assert table.get([1, 200], default=9)[0].tolist() == [2.5, 0]
+
+
+def test_lists_of_numpy_scalars_keep_each_value():
+    table = hk.Table(dtype="int64")
+    table.put(list(np.arange(2)), [np.int64(2**53 + 1), np.uint64(2**53 + 3)])
+    table.put([2, 3], list(np.array([2**53 + 5, 7])))
+    assert table.get(range(4))[0].tolist() == [2**53 + 1, 2**53 + 3, 2**53 + 5, 7]
+    with pytest.raises(ValueError, match="keys has 2300; expected a time"):
+        table.get([np.datetime64(1, "ns"), np.datetime64("2300")])
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_an_empty_column_of_text_is_an_empty_batch(library):
+    frame = pytest.importorskip(library).DataFrame({"name": ["a"], "time": [1]})[:0]
+    assert hk.Table(key_columns={"name": "text"}).contains(frame["name"]).shape == (0,)
+    assert hk.Table(key="pair", key_columns={"name": "text", "time": "time"}).contains(frame).shape == (0,)
+    assert hk.pairs(np.array([], str), []).shape == (0, 2)
+
+
 def test_a_list_of_arrays_is_a_batch_of_rows(lib):
     table = hk.Table(dim=2, dtype="int64")
     table.put([1, 2], [lib.array([2**53 + 1, 0], "int64"), lib.array([3, 4], "float32")])
@@ -137,6 +165,11 @@ def test_missing_cells_are_nan_rows_and_never_keys(library):
         table.get(frames.Series([5, None], dtype=dtype))
     with pytest.raises(ValueError, match="rows has missing values"):
         table.put([1, 2], frames.Series([2**53 + 1, None], dtype=dtype))
+
+
+def test_categories_with_missing_cells_lose_no_digits():
+    with pytest.raises(ValueError, match="rows has missing values"):
+        hk.Table(dtype="float64").put([1, 2], pd.Series(pd.Categorical.from_codes([0, -1], [2**53 + 1])))
 
 
 MIDNIGHT_NS = 1_372_896_000 * 10**9  # 2013-07-04T00:00:00Z

@@ -59,7 +59,9 @@ def test_wrong_options(options, error, message):
         (lambda t: t.get(np.zeros((1,) * 40, int)), ValueError, "keys .* 32 axes"),
         (lambda t: t.get(np.ma.array([1, 2], mask=[0, 1])), ValueError, "keys has masked values"),
         (lambda t: t.get(np.broadcast_to(1, (2**50,))), MemoryError, "allocate"),
-        (lambda t: t.get([1], default="x"), TypeError, "default is a bare string"),
+        (lambda t: t.get([1], default="x"), TypeError, "default is 'x'; expected a number"),
+        (lambda t: t.get([1], default=None), TypeError, "default is None; expected a number"),
+        (lambda t: t.get(range(2**64)), ValueError, "keys cannot be read"),
         (lambda t: t.get([1], default=[1, 2]), TypeError, "default is an array; expected one number"),
         (lambda t: t.get([1], default=2**24 + 1), ValueError, "default has 16777217"),
         (lambda t: t.get([1], out=np.zeros((1, 2))), TypeError, "out has dtype float64; expected float32"),
@@ -105,6 +107,23 @@ def test_torch_tensors_with_no_dense_memory():
     for keys in (torch.ones(2, dtype=torch.int64).to_sparse(), torch.ones(2, dtype=torch.int64, device="meta")):
         with pytest.raises(ValueError, match="keys cannot be read"):
             hk.Table().get(keys)
+
+
+def test_torch_outputs_that_cannot_hold_rows():
+    lib = Torch()
+    out = lib.array([0, 0], "float32")
+    for wrong in (out[:1].expand(2), out.to_sparse(), out.to("meta")):
+        with pytest.raises(ValueError, match="out is read-only, or cannot take a copy"):
+            hk.Table().get([1, 2], out=wrong)
+
+
+def test_a_column_that_numpy_cannot_hold():
+    class Refuses:
+        def __array__(self, dtype=None, copy=None):
+            raise LookupError("no such type")
+
+    with pytest.raises(ValueError, match="keys cannot be read as an array: no such type"):
+        hk.Table().get(Refuses())
 
 
 def test_a_result_too_large_for_torch_is_a_memory_error():
