@@ -29,6 +29,7 @@ AnyArray: TypeAlias = Any
 """An array of the same library as the input, on its device."""
 
 _OWN_DTYPES = (*_dtypes.NUMBERS, "bool")
+_SCALARS = (int, float, datetime.date, np.generic)
 
 
 def host_copy(array: Array) -> Array:
@@ -94,7 +95,7 @@ def _plain(value: Any, name: str, dtype: str | None, rule: int, depth: int = 0) 
         if depth == _core.MAX_AXES:
             raise ValueError(f"{name} has more than {_core.MAX_AXES} axes")
         return [_plain(item, name, dtype, rule, depth + 1) for item in value]
-    if isinstance(value, np.generic) or not hasattr(type(value), "__array__"):
+    if isinstance(value, _SCALARS) or not hasattr(type(value), "__array__"):
         return _plain_item(value, name, dtype, rule)
     return take(value, name, dtype, rule).result() if dtype == "bytes" else _on_host(value, name, dtype, rule).tolist()
 
@@ -109,7 +110,7 @@ def _are_alike(items: list[Any] | tuple[Any, ...]) -> bool:
     return (
         (item_type is np.ndarray or issubclass(item_type, np.generic))
         and items[0].dtype.kind in "biufM"
-        and all(len(set(map(trait, items))) == 1 for trait in (type, *map(operator.attrgetter, ("dtype", "shape"))))
+        and all(len(set(map(operator.attrgetter(trait), items))) == 1 for trait in ("__class__", "dtype", "shape"))
     )
 
 

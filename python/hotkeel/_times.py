@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
+_NAIVE_EPOCH = _EPOCH.replace(tzinfo=None)
 _MICROSECOND = datetime.timedelta(microseconds=1)
 
 
@@ -29,9 +30,7 @@ def from_date(time: datetime.date, name: str) -> int:
     if hasattr(time, "to_datetime64"):  # pandas, whose times have nanoseconds and NaT.
         return int(from_datetime64(np.asarray(time.to_datetime64()), name))
     moment = time if isinstance(time, datetime.datetime) else datetime.datetime.combine(time, datetime.time())
-    if moment.utcoffset() is None:
-        moment = moment.replace(tzinfo=datetime.UTC)
-    nanoseconds = (moment - _EPOCH) // _MICROSECOND * 1000
+    nanoseconds = (moment - (_NAIVE_EPOCH if moment.utcoffset() is None else _EPOCH)) // _MICROSECOND * 1000
     if abs(nanoseconds) >= 2**63:
         raise _refuse(name, time)
     return nanoseconds
