@@ -1,6 +1,7 @@
 """Pair keys, and the text behind their entities."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,24 +19,54 @@ class _Texts:
         self._texts = texts
 
     @functools.cached_property
-    def _by_id(self) -> dict[int, list[bytes]]:
+    def _by_id(self) -> tuple[NDArray[np.int64], NDArray[Any]]:
         distinct = list(set(np.array(self._texts.result(), object).flat))
-        by_id: dict[int, list[bytes]] = {}
-        for entity, text in zip(_core.entity_ids(distinct).tolist(), distinct, strict=True):
-            by_id.setdefault(entity, []).append(text)  # A collision is for the table to refuse.
-        return by_id
+        ids = _core.entity_ids(distinct)
+        order = ids.argsort()
+        return ids[order], np.array(distinct, object)[order]
 
     def behind(self, entities: NDArray[Any]) -> list[bytes]:
-        return [text for entity in np.unique(entities).tolist() for text in self._by_id.get(entity, ())]
+        ids, texts = self._by_id
+        first, end = ids.searchsorted(entities), ids.searchsorted(entities, "right")
+        return [*texts[first[end > first]], *texts[end[end > first + 1] - 1]]  # The table refuses a collision.
 
 
 class NamedPairs(np.ndarray[Any, np.dtype[np.int64]]):
-    """Pair keys that remember their entities' text, so that a table can keep it."""
+    """Pair keys that remember their entities' text, so that a table can keep it, even once cut, joined or pickled."""
 
-    texts: _Texts | None
+    source: _Texts | None
+
+    def texts(self) -> list[bytes]:
+        if self.source is None or self.shape[-1:] != (2,) or self.dtype != np.int64:
+            return []
+        entities = np.sort(np.asarray(self)[..., 0], axis=None)  # np.unique is many times slower.
+        return self.source.behind(np.append(entities[:1], entities[1:][entities[1:] != entities[:-1]]))
 
     def __array_finalize__(self, source: object) -> None:
-        self.texts = getattr(source, "texts", None)
+        self.source = getattr(source, "source", None)
+
+    def __array_wrap__(self, array: Any, *details: Any) -> Any:
+        return super().__array_wrap__(array, *details) if array.ndim else array[()]
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        result = super().__array_function__(function, types, args, kwargs)
+        if function in (np.concatenate, np.stack, np.vstack, np.unique) and args and isinstance(result, np.ndarray):
+            parts = args[0] if isinstance(args[0], list | tuple) else args[:1]
+            return _named(result, _texts_of(parts))
+        return result
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _named, (np.asarray(self), self.texts())
+
+
+def _texts_of(parts: Sequence[object]) -> list[bytes]:
+    return [text for part in parts if isinstance(part, NamedPairs) for text in part.texts()]
+
+
+def _named(keys: NDArray[Any], texts: Array | list[bytes]) -> NamedPairs:
+    named = keys.view(NamedPairs)
+    named.source = _Texts(take(texts, "entities", "bytes"))
+    return named
 
 
 def _is_text(values: Any, name: str) -> bool:
@@ -81,18 +112,15 @@ def pairs(entities: ArrayLike, times: ArrayLike) -> AnyArray:
     like = halves[ranks.index(max(ranks))]
     first, second = (like.copy_of(half).result() for half in halves)
     keys = kind_of(type(first)).paired(first, second)
-    if texts is not None and isinstance(keys, np.ndarray):
-        named = keys.view(NamedPairs)
-        named.texts = _Texts(texts)
-        return named
-    return keys
+    return _named(keys, texts) if texts is not None and isinstance(keys, np.ndarray) else keys
 
 
 def _split(keys: Any) -> list[Any]:
     if is_frame(keys):
         halves = frame_columns(keys)
     else:
-        array = np.array(keys, object, ndmin=1)
+        listed = keys if isinstance(keys, list | tuple) else as_numpy(keys, "keys").tolist()  # It may hold tuples.
+        array = np.array(listed, object, ndmin=1)
         halves = [array[..., i].tolist() for i in range(array.shape[-1])]
     if len(halves) != 2:
         raise ValueError(f"keys has a last axis of {len(halves)}; expected 2, an entity and a time")
@@ -104,9 +132,9 @@ def encode_text(keys: Any, paired: bool, writing: bool) -> tuple[ArrayLike, Arra
     if paired and not isinstance(keys, str | bytes):
         if is_frame(keys) or _is_text(keys, "keys"):
             keys = pairs(*_split(keys))
-        if writing and isinstance(keys, NamedPairs) and keys.texts and keys.shape[-1:] == (2,):
-            return keys, take(keys.texts.behind(keys[..., 0]), "keys", "bytes")
-        return keys, None
+        parts = (keys if isinstance(keys, list | tuple) else [keys]) if writing else ()
+        texts = _texts_of(parts)
+        return keys, take(texts, "keys", "bytes") if texts else None
     if isinstance(keys, str | bytes) or not _is_text(keys, "keys"):
         return keys, None
     return _entity_ids(keys, "keys")

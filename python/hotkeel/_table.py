@@ -1,8 +1,11 @@
 """Tables."""
 
+import itertools
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
+
+import numpy as np
 
 from hotkeel import _arguments, _core, _dtypes
 from hotkeel._arrays import AnyArray, Array, ArrayLike, frame_columns, host_copy, is_frame, take
@@ -11,6 +14,8 @@ from hotkeel._pairs import encode_text
 # In the order of hk_key_type and hk_column_kind.
 _KEYS = ("int64", "uint64", "float64", "pair", "bytes")
 _COLUMN_KINDS = ("plain", "time", "text")
+
+_OPTIONS = ("dim", "dtype", "key", "index", "device", "columns", "key_columns")
 
 _Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
@@ -48,13 +53,23 @@ def _where_found(values: Any, found: Any, default: object) -> Any:
     return values if found else default
 
 
-def _in_column_order(frame: Any, names: list[str], has_axis: bool) -> Any:
+def _in_column_order(frame: Any, names: list[str], has_axis: bool, argument: str) -> Any:
     """A data frame that has exactly the table's columns may have them in any order."""
     if not has_axis and len(frame.columns) == 1:
         return frame_columns(frame)[0]
-    if sorted(map(str, frame.columns)) != sorted(names):
-        return frame
-    return frame[sorted(frame.columns, key=lambda column: names.index(str(column)))]
+    return _by_name(frame, list(frame.columns), names, argument)
+
+
+def _by_name(value: Any, labels: list[Any], names: list[str], argument: str) -> Any:
+    given = [str(label) for label in labels]
+    if given == names or len(given) != len(names):
+        return value
+    places = {name: i for i, name in enumerate(names)}
+    if sorted(given) == sorted(names):
+        return value[sorted(labels, key=lambda label: places[str(label)])]
+    if any(label in places and label != name for label, name in zip(given, names, strict=True)):
+        raise ValueError(f"{argument} has the columns {given}; expected {names}")
+    return value
 
 
 class Table:
@@ -105,7 +120,7 @@ class Table:
 
     def _adopt(self, handle: _core.Handle) -> None:
         self._handle = handle
-        self._key, self._dtype, self._dim, self._device, names, key_columns = _core.describe(handle)
+        self._key, self._dtype, self._dim, self._device, names, key_columns, self._dense = _core.describe(handle)
         self._columns = [_decode_name(name) for name in names or ()]
         self._key_columns = [(_decode_name(name), _COLUMN_KINDS[kind]) for name, kind in key_columns or ()]
         self._text_entities = self._key != "bytes" and any(kind == "text" for _, kind in self._key_columns)
@@ -147,7 +162,7 @@ class Table:
 
     def _encode_keys(self, keys: ArrayLike, writing: bool) -> tuple[ArrayLike, Array | None]:
         if is_frame(keys):
-            keys = _in_column_order(keys, [name for name, _ in self._key_columns], self._key == "pair")
+            keys = _in_column_order(keys, [name for name, _ in self._key_columns], self._key == "pair", "keys")
         return encode_text(keys, self._key == "pair", writing) if self._text_entities else (keys, None)
 
     def _keys(self, keys: ArrayLike) -> ArrayLike:
@@ -156,7 +171,7 @@ class Table:
     def _batch(self, keys: ArrayLike, rows: ArrayLike) -> tuple[ArrayLike, ArrayLike, Array | None]:
         keys, texts = self._encode_keys(keys, writing=True) if self._key_columns else (keys, None)
         if self._columns and is_frame(rows):
-            rows = _in_column_order(rows, self._columns, self._dim > 0)
+            rows = _in_column_order(rows, self._columns, self._dim > 0, "rows")
         return keys, rows, texts
 
     def put(self, keys: ArrayLike, rows: ArrayLike) -> None:
@@ -276,18 +291,37 @@ class Table:
             raise KeyError(key)
         return rows[0]
 
-    def __setitem__(self, key: object, row: object) -> None:
+    def __setitem__(self, key: object, row: Any) -> None:
         self._single(key)
+        if hasattr(type(row), "iloc") and not is_frame(row):  # A row of a pandas frame, with its columns' names.
+            row = _by_name(row, list(row.index), self._columns, "row")
         self.put([key], [row])
 
     def __delitem__(self, key: object) -> None:
         if not _core.delete(self._handle, self._single(key))[0]:
             raise KeyError(key)
 
-    __iter__ = None  # Python would otherwise try t[0], t[1] and so on. Use `items`.
+    __iter__ = __reversed__ = None  # Python would otherwise try t[0], t[1] and so on. Use `items`.
 
     def __len__(self) -> int:
         return self.stats()["keys"]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """For `pickle` and `copy`, which give a table of its own on the same device."""
+        keys, rows = self.items()
+        texts = []
+        if self._text_entities:
+            entities = np.unique(keys[:, 0] if self._key == "pair" else keys)
+            texts = list(itertools.compress(*_core.entity_names(self._handle, take(entities, "keys"))))
+        options = {name: getattr(self, name) for name in _OPTIONS} | {"dense": self._dense}
+        attributes = {name: value for name, value in vars(self).items() if name != "_handle"}
+        return {"options": options, "keys": keys, "rows": rows, "texts": texts, "attributes": attributes}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state["attributes"])
+        Table.__init__(self, **state["options"])
+        texts = take(state["texts"], "keys", "bytes") if state["texts"] else None
+        _core.put(self._handle, state["keys"], state["rows"], texts)
 
     def __enter__(self) -> Self:
         return self

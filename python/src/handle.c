@@ -113,8 +113,9 @@ static PyObject *describe(PyObject *Py_UNUSED(module), PyObject *object) {
     if (!hkpy_parse_table(object, &table)) return NULL;
     if (table->closed) return PyErr_Format(hkpy_error, "the table is closed");
     const hk_table_options *options = hk_table_describe(table->table);
-    return Py_BuildValue("ssnsNN", hk_key_type_name(options->key), hk_dtype_name(options->dtype), options->dim,
-                         options->device, list_columns(options), list_key_columns(options));
+    return Py_BuildValue("ssnsNNO", hk_key_type_name(options->key), hk_dtype_name(options->dtype), options->dim,
+                         options->device, list_columns(options), list_key_columns(options),
+                         options->dense ? Py_True : Py_False);
 }
 
 static PyObject *close_table(PyObject *Py_UNUSED(module), PyObject *object) {

@@ -153,6 +153,15 @@ def test_frames_convert_column_by_column_and_by_name(library):
     assert single[4] == 0.5
 
 
+def test_a_named_number_never_goes_to_another_column():
+    table = hk.Table(columns=["a", "b"])
+    table[1] = pd.Series({"b": 2, "a": 1})
+    table.put([2], pd.DataFrame({"x": [3], "b": [4]}))
+    with pytest.raises(ValueError, match=r"rows has the columns \['b', 'c'\]; expected \['a', 'b'\]"):
+        table.put([1], pd.DataFrame({"b": [5], "c": [6]}))
+    assert table.get([1, 2])[0].tolist() == [[1, 2], [3, 4]]
+
+
 @pytest.mark.parametrize("library", ["pandas", "polars"])
 def test_missing_cells_are_nan_rows_and_never_keys(library):
     frames = pytest.importorskip(library)

@@ -71,6 +71,7 @@ def test_wrong_options(options, error, message):
         (lambda t: t.reserve(-1), ValueError, "n is -1"),
         (lambda t: t.reserve(2**62), hk.Error, "keys"),
         (lambda t: list(t), TypeError, "not iterable"),
+        (lambda t: reversed(t), TypeError, "not reversible"),
         (lambda t: hk.pairs([1, 2], [1, 2, 3]), ValueError, r"times has shape \(3,\); expected \(2,\)"),
         (lambda t: hk.pairs(["a", 1], [1, 2]), TypeError, "entities has a value of type int; expected bytes or str"),
         (lambda t: hk.Table(key="pair").get([[1, 2, 3]]), ValueError, r"keys has shape \(1, 3\); expected \(1, 2\)"),
