@@ -51,6 +51,13 @@ static bool leave(hkpy_call *call, hk_status status) {
 
 static bool on_gpu(const hkpy_array *array) { return array && array->device != HK_CPU; }
 
+/* A call that we make wait must report the table's faults, as one that waits by itself does: earlier ones before it
+ * changes anything, then its own. Strings come from the host, so the only such fault is a NaN key. */
+static hk_status table_fault(const hkpy_call *call) {
+    bool possible = call->waits && call->table && call->table->key == HK_KEY_FLOAT64;
+    return possible ? hk_table_sync(call->table->table) : HK_OK;
+}
+
 bool hkpy_begin(hkpy_call *call, hkpy_table *table, const hkpy_array *const *arrays, size_t count) {
     if (table && table->closed) return PyErr_Format(hkpy_error, "the table is closed");
     *call = (hkpy_call){.stream = HK_HOST, .device = HK_CPU, .table = table};
@@ -73,9 +80,11 @@ bool hkpy_begin(hkpy_call *call, hkpy_table *table, const hkpy_array *const *arr
         hk_status status = elsewhere ? hk_sync(call->device, arrays[i]->stream) : HK_OK;
         if (status != HK_OK) return leave(call, status);
     }
-    return true;
+    hk_status fault = table_fault(call);
+    return fault == HK_OK || leave(call, fault);
 }
 
 bool hkpy_end(hkpy_call *call, hk_status status) {
-    return leave(call, status == HK_OK && call->waits ? hk_sync(call->device, call->stream) : status);
+    if (status == HK_OK && call->waits) status = hk_sync(call->device, call->stream);
+    return leave(call, status == HK_OK ? table_fault(call) : status);
 }

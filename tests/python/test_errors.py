@@ -161,6 +161,14 @@ def test_a_nan_key_is_reported_by_sync_at_the_latest(mutable_lib):
     assert len(table) == 0
 
 
+def test_a_jax_call_reports_its_own_nan_key():
+    lib, table = Jax(), hk.Table(key="float64")
+    with pytest.raises(ValueError, match="NaN"):
+        table.put(lib.array([1.0, math.nan]), lib.array([1, 2], "float32"))
+    table.put(lib.array([2.0]), lib.array([3], "float32"))
+    assert [column.tolist() for column in table.items()] == [[2], [3]]
+
+
 anything = st.recursive(
     st.one_of(
         st.none(),
