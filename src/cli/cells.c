@@ -172,10 +172,15 @@ static hk_status settle(hk_column *column, hk_cells *cells, size_t rows) {
 
 hk_status hk_settle(hk_column *column) { return for_each_piece(column, settle); }
 
-static hk_cell cell_at(const hk_column *column, const hk_piece *piece, size_t row) {
-    static char spare[HK_NUMBER_TEXT_BYTES];
+static hk_cell spell_cell(const hk_column *column, const hk_piece *piece, size_t row,
+                          char spare[HK_NUMBER_TEXT_BYTES]) {
     return (hk_cell){text_of(column, &piece->columns[column->index], row, spare),
                      piece->first_line + (piece->lines.size ? ((const uint32_t *)piece->lines.data)[row] : row)};
+}
+
+static hk_cell cell_at(const hk_column *column, const hk_piece *piece, size_t row) {
+    static char spare[HK_NUMBER_TEXT_BYTES];
+    return spell_cell(column, piece, row, spare);
 }
 
 hk_cell hk_first_cell(const hk_column *column, unsigned traits) {
@@ -194,4 +199,38 @@ hk_cell hk_last_cell(const hk_column *column) {
         const hk_piece *piece = hk_piece_at(column->sheet, i);
         if (piece->rows) return cell_at(column, piece, piece->rows - 1);
     }
+}
+
+typedef struct {
+    double real;
+    uint32_t piece, row;
+} placed_number;
+
+static int compare_placed(const void *left, const void *right) {
+    const placed_number *a = left, *b = right;
+    if (a->real != b->real) return a->real < b->real ? -1 : 1;
+    return a->piece != b->piece ? (a->piece < b->piece ? -1 : 1) : (a->row > b->row) - (a->row < b->row);
+}
+
+hk_status hk_visit_repeats(const hk_column *column, hk_repeat_visitor *meet, void *context) {
+    const hk_sheet *sheet = column->sheet;
+    placed_number *numbers;
+    HK_TRY(hk_malloc(sheet->rows, sizeof *numbers, &numbers));
+    size_t n = 0;
+    for (uint32_t i = 0; i < hk_piece_count(sheet); i++) {
+        const hk_piece *piece = hk_piece_at(sheet, i);
+        for (uint32_t row = 0; row < piece->rows; row++)
+            numbers[n++] = (placed_number){((const double *)piece->columns[column->index].words.data)[row], i, row};
+    }
+    qsort(numbers, n, sizeof *numbers, compare_placed);
+    hk_status status = HK_OK;
+    for (size_t i = 1; i < n && status == HK_OK; i++) {
+        placed_number a = numbers[i - 1], b = numbers[i];
+        char spare[2][HK_NUMBER_TEXT_BYTES];
+        if (a.real == b.real)
+            status = meet(context, spell_cell(column, hk_piece_at(sheet, a.piece), a.row, spare[0]),
+                          spell_cell(column, hk_piece_at(sheet, b.piece), b.row, spare[1]));
+    }
+    free(numbers);
+    return status;
 }

@@ -56,4 +56,8 @@ typedef struct {
 hk_cell hk_first_cell(const hk_column *column, unsigned traits);
 hk_cell hk_last_cell(const hk_column *column);
 
+/* Shows `meet` each cell of a column of numbers that has the float64 of an earlier one, with the latest such. */
+typedef hk_status hk_repeat_visitor(void *context, hk_cell earlier, hk_cell later);
+hk_status hk_visit_repeats(const hk_column *column, hk_repeat_visitor *meet, void *context);
+
 #endif

@@ -45,7 +45,7 @@ static void place_column(search *s, size_t column) {
     while (fit > first && compare_headings(fit - 1, &wanted) == 0) fit--;
     size_t loose = 0, exact = 0;
     for (; fit < end && compare_headings(fit, &wanted) == 0; fit++, loose++) {
-        bool same = fit->name.size == wanted.name.size && memcmp(fit->name.data, wanted.name.data, fit->name.size) == 0;
+        bool same = hk_text_equal(fit->name, wanted.name);
         exact += same;
         if (same || !loose) s->places[column] = fit->place;
     }

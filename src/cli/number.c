@@ -147,6 +147,23 @@ bool hk_parse_number(hk_text text, char mark, hk_number *number) {
     return true;
 }
 
+/* Takes off the next digit before the exponent, or the next that is not 0. Past the last come zeros. */
+static char take_digit(hk_text *text, bool skip_zeros) {
+    while (text->size && (*text->data | ' ') != 'e') {
+        char c = *text->data;
+        *text = hk_text_after(*text, 1);
+        if (hk_is_digit(c) && (c != '0' || !skip_zeros)) return c;
+    }
+    text->size = 0;
+    return '0';
+}
+
+bool hk_same_significant_digits(hk_text a, hk_text b) {
+    for (bool is_first = true; a.size || b.size; is_first = false)
+        if (take_digit(&a, is_first) != take_digit(&b, is_first)) return false;
+    return true;
+}
+
 /* `value` with a point before its last `decimals` digits. */
 static size_t format_fixed(bool negative, uint64_t value, int decimals, char *out) {
     char text[HK_NUMBER_TEXT_BYTES], *end = text + sizeof text, *first = end;

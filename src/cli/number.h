@@ -24,6 +24,9 @@ typedef struct {
 /* `mark` is '.' or ','. The other one, or a no-break space, may stand between thousands. NaN is not a number. */
 bool hk_parse_number(hk_text text, char mark, hk_number *number);
 
+/* Whether two numbers have the same digits, apart from leading and trailing zeros and the exponent. */
+bool hk_same_significant_digits(hk_text a, hk_text b);
+
 enum { HK_NUMBER_TEXT_BYTES = 32, HK_PLAIN_DIGITS = 15 };
 
 extern const double hk_powers_of_ten[];

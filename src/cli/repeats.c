@@ -7,8 +7,6 @@
 
 enum { GROUP_ROWS = 16384, MAX_GROUPS = 1024, RECENT_ENTITIES = 4096 };
 
-static bool same_text(hk_text a, hk_text b) { return a.size == b.size && memcmp(a.data, b.data, a.size) == 0; }
-
 static void drop_texts(hk_strings *texts, const bool *drop) {
     int64_t *offsets = (int64_t *)texts->offsets.data;
     size_t kept = 0;
@@ -36,7 +34,7 @@ static hk_status identify_entities(void *context, size_t i) {
         hk_text text = hk_field(&cells->texts, row);
         uint64_t id = (uint64_t)hk_entity_id(text.data, text.size);
         ((uint64_t *)cells->words.data)[row] = id;
-        seen[row] = row && same_text(text, hk_field(&cells->texts, recent[id % RECENT_ENTITIES]));
+        seen[row] = row && hk_text_equal(text, hk_field(&cells->texts, recent[id % RECENT_ENTITIES]));
         recent[id % RECENT_ENTITIES] = row;
     }
     drop_texts(&cells->texts, seen);
@@ -89,7 +87,7 @@ static inline uint64_t hash_key(const deal *d, const hk_cells *keys, size_t row)
 }
 
 static bool same_key(const deal *d, const hk_cells *a, size_t a_row, const hk_cells *b, size_t b_row) {
-    if (!a->words.data) return same_text(hk_field(&a->texts, a_row), hk_field(&b->texts, b_row));
+    if (!a->words.data) return hk_text_equal(hk_field(&a->texts, a_row), hk_field(&b->texts, b_row));
     return word_at(a, a_row) == word_at(b, b_row) &&
            (d->key_count == 1 || word_at(a + 1, a_row) == word_at(b + 1, b_row));
 }

@@ -27,6 +27,10 @@ static inline hk_text hk_text_after(hk_text text, size_t count) {
     return (hk_text){text.data + count, text.size - count};
 }
 
+static inline bool hk_text_equal(hk_text a, hk_text b) {
+    return a.size == b.size && memcmp(a.data, b.data, a.size) == 0;
+}
+
 static inline bool hk_is_digit(char c) { return c >= '0' && c <= '9'; }
 static inline bool hk_is_blank(char c) { return c == ' ' || c == '\t'; }
 

@@ -2,6 +2,7 @@
 
 #include "cli/number.h"
 #include "cli/tell.h"
+#include <stdio.h>
 
 #define OR_AS_TEXT "; to keep the column as text, use --text"
 
@@ -102,6 +103,26 @@ static hk_status check_for_totals(const hk_column *key) {
     return HK_OK;
 }
 
+typedef struct {
+    const hk_column *column;
+    bool has_told;
+} decimal_keys;
+
+/* Two numbers that only rounding makes one key would cost a row. 1.1 and 1.10 are one number, but may be two codes. */
+static hk_status check_repeat(void *context, hk_cell earlier, hk_cell later) {
+    decimal_keys *keys = context;
+    bool is_rounded = !hk_same_significant_digits(earlier.text, later.text);
+    if (!is_rounded && (keys->has_told || hk_text_equal(earlier.text, later.text))) return HK_OK;
+    char problem[160];
+    (void)snprintf(problem, sizeof problem, "%s the same key as \"%.*s\" on line %zu",
+                   is_rounded ? "would round to" : "is", HK_SHOW(earlier.text), earlier.line);
+    hk_status status = refuse_cell(keys->column, later, problem, OR_AS_TEXT);
+    if (is_rounded) return status;
+    hk_tell("%s", hk_last_error());
+    keys->has_told = true;
+    return HK_OK;
+}
+
 hk_status hk_choose_types(hk_column *columns, size_t key_count, size_t count) {
     if (columns->type != HK_AS_TEXT) HK_TRY(check_for_totals(columns));
     bool has_floats = false, has_commas = false;
@@ -118,6 +139,8 @@ hk_status hk_choose_types(hk_column *columns, size_t key_count, size_t count) {
         if (column->type == HK_AS_FLOAT64)
             HK_TRY(forbid(column, HK_NUMBER_INEXACT, "would lose digits in this column's float64",
                           column->is_key || count - key_count == 1 ? OR_AS_TEXT : ""));
+        if (column->type == HK_AS_FLOAT64 && column->is_key)
+            HK_TRY(hk_visit_repeats(column, check_repeat, &(decimal_keys){.column = column}));
         HK_TRY(hk_settle(column));
     }
     return HK_OK;

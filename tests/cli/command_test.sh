@@ -145,6 +145,12 @@ test_key_types() {
     refuses 'line 3, column 1 (k): "" is an empty key' load 'k,v\na,1\n,2\n' k v
     refuses 'is a missing key' load 'k,v\n1,1\nNA,2\n' k v
     refuses 'would lose digits' load 'k,v\n18446744073709551617,1\n' k v
+    refuses 'line 4, column 1 (k): "1700000000.123456789" would round to the same key as "1700000000.123456788" on line 2' \
+        load 'k,v\n1700000000.123456788,1\n5,2\n1700000000.123456789,3\n' k v
+    refuses 'would round to the same key as "0"' load 'k,v\n0,1\n1e-400,2\n' k v
+    loads '"1.10" is the same key as "1.1" on line 2' load 'k,v\n1.1,1\n1.10,2\n0.011e2,3\n' k v
+    loads '1 key (float64)' load 'k,v\n1700000000.123456789,1\n1700000000.123456789,2\n' k v
+    [ "$(wc -l <err)" = 1 ] || report 'a plain repeat' 'only the summary'
 }
 
 test_values() {
