@@ -92,6 +92,7 @@ static hk_status read_options(loader *l) {
 }
 
 static hk_status check_output(const char *input, const char *output) {
+    if (strcmp(output, "-") == 0) return hk_fail(HK_EINVAL, "-o needs a file; a table cannot go to standard output");
     struct stat in, out;
     bool both_exist =
         (strcmp(input, "-") == 0 ? fstat(STDIN_FILENO, &in) : stat(input, &in)) == 0 && stat(output, &out) == 0;

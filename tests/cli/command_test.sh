@@ -113,6 +113,7 @@ test_arguments() {
     refuses 'only hash tables' load 'k,v\n1,2\n' k v --index ordered
     refuses 'asked for twice' load 'k,v\n1,2\n' k K
     refuses 'would replace' hotkeel load t.csv --key k --value v -o ./t.csv
+    refuses 'cannot go to standard output' hotkeel load t.csv --key k --value v -o -
     refuses 'cannot read absent.csv' hotkeel load absent.csv --key k --value v -o t.hk
     refuses 'not a hotkeel snapshot' hotkeel get t.csv 1
 }
