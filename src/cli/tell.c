@@ -15,8 +15,11 @@ static struct {
 } progress;
 
 void hk_disarm(char *text, size_t size, const char *allowed) {
-    for (size_t i = 0; i < size; i++)
+    for (size_t i = 0; i < size; i++) {
         if (iscntrl((unsigned char)text[i]) && !(text[i] && strchr(allowed, text[i]))) text[i] = '?';
+        /* U+0080 to U+009F, of which some start escape sequences too. */
+        if (i && (uint8_t)text[i - 1] == 0xc2 && (uint8_t)text[i] >> 5 == 4) text[i - 1] = text[i] = '?';
+    }
 }
 
 void hk_tell(const char *format, ...) {

@@ -203,6 +203,7 @@ test_files_that_are_unclear() {
 }
 
 test_text_stays_text() {
+    refuses '"?[2J??2J°" is not a number' load 'k,a,b\n1,2,\033[2J\0302\02332J°\n' k a,b
     loads '4 keys' load 'k,@v\n=1+1,"-2,3"\nq,"say ""hi""\nagain"\nr,a;=b\n-x,\033\\\n' k @v
     prints 0 "k,'@v\n'=1+1,\"'-2,3\"\nq,\"say \"\"hi\"\"\nagain\"\nr,\"a;=b\"" get =1+1 q r
     prints 1 '{"k":"=1+1","@v":"-2,3"}\n{"k":"-x","@v":"\\u001b\\\\"}\n{"k":"\\udcff","@v":null}' \
