@@ -68,6 +68,9 @@ static const hk_table_case gpu_cases[] = {
     {"host/get-64K", hk_time_host_gets, &served, .n = 64 * K},
     {"host/get-1M", hk_time_host_gets, &served, .n = M},
     {"host/get-16M", hk_time_host_gets, &served, .n = 16 * M},
+    {"host/pinned-get-8192", hk_time_host_gets, &served, .n = 8192, .pinned = true},
+    {"host/pinned-get-16M", hk_time_host_gets, &served, .n = 16 * M, .pinned = true},
+    {"host/pinned-put-1M", hk_time_host_puts, &served, .n = M, .pinned = true},
     {"host/put-64K", hk_time_host_puts, &served, .n = 64 * K},
     {"host/put-1M", hk_time_host_puts, &served, .n = M},
 };

@@ -24,6 +24,7 @@ typedef struct {
     hk_draw draw;
     unsigned threads; /* Clients; on the CPU, the back end's threads (0: all). */
     bool fresh;       /* Each call gets other keys, so that the cache holds none of their rows. */
+    bool pinned;      /* The host arrays of the timed call. */
     bool persistent;  /* The kind of a concurrent compute kernel. */
 } hk_table_case;
 

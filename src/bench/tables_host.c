@@ -141,7 +141,7 @@ static hk_status time_with_baseline(hk_rig_batch *host, hk_rig_batch *pinned, co
 static hk_status time_method(hk_rig *rig, const host_method *method) {
     hk_rig_batch host, pinned = {0};
     HK_TRY(hk_rig_need_table(rig));
-    hk_status status = hk_rig_open_batch(rig, HK_ON_HOST, rig->current->n, &host);
+    hk_status status = hk_rig_open_batch(rig, rig->current->pinned ? HK_PINNED : HK_ON_HOST, rig->current->n, &host);
     if (status == HK_OK) status = hk_rig_open_batch(rig, HK_PINNED, rig->current->n, &pinned);
     if (status == HK_OK) status = time_with_baseline(&host, &pinned, method);
     hk_rig_close_batch(&host);

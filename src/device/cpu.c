@@ -58,6 +58,11 @@ static void release(void *memory, size_t bytes) {
         munmap(memory, hk_round_up(bytes, HUGE_PAGE));
 }
 
+static bool is_mapped(const void *array, size_t bytes) {
+    (void)array, (void)bytes;
+    return true;
+}
+
 static hk_status alloc_scratch(hk_queue queue, size_t bytes, void *out) {
     (void)queue;
     return give(aligned(bytes), bytes, out);
@@ -125,6 +130,7 @@ const hk_runtime hk_runtime_cpu = {
     .free = release,
     .alloc_mapped = alloc,
     .free_mapped = release,
+    .is_mapped = is_mapped,
     .alloc_scratch = alloc_scratch,
     .free_scratch = free_scratch,
     .copy = copy,

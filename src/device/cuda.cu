@@ -1,6 +1,8 @@
 /* A GPU as a device, on the CUDA runtime. */
 #include "device/cuda.cuh"
 
+#include <cuda.h>
+#include <dlfcn.h>
 #include <link.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -18,6 +20,8 @@ static pthread_mutex_t setup_lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_once_t started = PTHREAD_ONCE_INIT;
 static cudaError_t start_error;
 static int gpu_count;
+/* The runtime cannot tell where an allocation ends. */
+static decltype(cuPointerGetAttributes) *driver_pointer_attributes;
 static bool forked;
 
 hk_status hk_cuda_status(cudaError_t error) {
@@ -33,8 +37,11 @@ static void note_fork(void) { forked = true; }
 
 static void start(void) {
     start_error = cudaGetDeviceCount(&gpu_count);
-    if (start_error == cudaSuccess) pthread_atfork(NULL, NULL, note_fork);
     cudaGetLastError();
+    if (start_error != cudaSuccess) return;
+    pthread_atfork(NULL, NULL, note_fork);
+    void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    if (driver) driver_pointer_attributes = (decltype(cuPointerGetAttributes) *)dlsym(driver, "cuPointerGetAttributes");
 }
 
 static const char *why_unusable(void) {
@@ -172,6 +179,19 @@ static void free_mapped(void *memory, size_t) {
     if (memory) cudaFreeHost(memory);
 }
 
+static bool is_mapped(const void *array, size_t bytes) {
+    CUpointer_attribute questions[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
+                                       CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+    unsigned type = 0;
+    CUdeviceptr address = (CUdeviceptr)array, on_gpu = 0, start = 0;
+    size_t size = 0;
+    void *answers[] = {&type, &on_gpu, &start, &size};
+    if (!driver_pointer_attributes ||
+        driver_pointer_attributes(HK_COUNT(questions), questions, answers, address) != CUDA_SUCCESS)
+        return false;
+    return type == CU_MEMORYTYPE_HOST && on_gpu == address && address >= start && address + bytes <= start + size;
+}
+
 static hk_status alloc_scratch(hk_queue queue, size_t bytes, void *out) {
     void *memory = NULL;
     cudaError_t error =
@@ -242,6 +262,7 @@ const hk_runtime hk_runtime_cuda = {
     .free = release,
     .alloc_mapped = alloc_mapped,
     .free_mapped = free_mapped,
+    .is_mapped = is_mapped,
     .alloc_scratch = alloc_scratch,
     .free_scratch = free_scratch,
     .copy = copy,

@@ -41,6 +41,8 @@ typedef struct {
     /* The same for host memory that kernels can reach at the same address. */
     hk_status (*alloc_mapped)(size_t bytes, void *out);
     void (*free_mapped)(void *memory, size_t bytes);
+    /* Whether all of a host array is such memory, whoever pinned it. It needs no scope. */
+    bool (*is_mapped)(const void *array, size_t bytes);
     /* Memory for one call, not zeroed, in stream order. Never waits, and can be captured in a graph. */
     hk_status (*alloc_scratch)(hk_queue queue, size_t bytes, void *out);
     void (*free_scratch)(hk_queue queue, void *memory);

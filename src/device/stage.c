@@ -34,8 +34,8 @@ void hk_stage_give(hk_stage *stage) {
 
 hk_status hk_stage_upload(hk_stage *stage, hk_queue queue, void *to, const void *host, size_t bytes) {
     const hk_runtime *runtime = hk_runtime_of(queue.device);
-    /* The driver has its own buffer for these. */
-    if (bytes <= SMALL_COPY_BYTES) return runtime->copy(queue, to, host, bytes);
+    /* The driver has its own buffer for small copies. */
+    if (bytes <= SMALL_COPY_BYTES || runtime->is_mapped(host, bytes)) return runtime->copy(queue, to, host, bytes);
     for (size_t done = 0; done < bytes; done += HK_STAGE_HALF_BYTES) {
         size_t piece = hk_min(bytes - done, HK_STAGE_HALF_BYTES), half = stage->uploads++ % 2;
         HK_TRY(runtime->event_wait(stage->used[half]));
@@ -48,6 +48,10 @@ hk_status hk_stage_upload(hk_stage *stage, hk_queue queue, void *to, const void 
 
 hk_status hk_stage_download(hk_stage *stage, hk_queue queue, void *host, const void *from, size_t bytes) {
     const hk_runtime *runtime = hk_runtime_of(queue.device);
+    if (bytes > SMALL_COPY_BYTES && runtime->is_mapped(host, bytes)) {
+        HK_TRY(runtime->copy(queue, host, from, bytes));
+        return runtime->stream_wait(queue.stream);
+    }
     size_t pieces = hk_ceil_div(bytes, HK_STAGE_HALF_BYTES);
     for (size_t piece = 0; piece <= pieces; piece++) {
         size_t first = piece * HK_STAGE_HALF_BYTES, half = piece % 2;

@@ -19,7 +19,7 @@ typedef struct {
 HK_EXTERN hk_status hk_stage_take(int gpu, hk_stage **stage);
 HK_EXTERN void hk_stage_give(hk_stage *stage);
 
-/* Pipelined copies on `queue`. An upload may return with its last pieces still queued; a download has finished. */
+/* Pipelined copies on `queue`. An upload has read `host` only when the queue has run; a download has finished. */
 HK_EXTERN hk_status hk_stage_upload(hk_stage *stage, hk_queue queue, void *to, const void *host, size_t bytes);
 HK_EXTERN hk_status hk_stage_download(hk_stage *stage, hk_queue queue, void *host, const void *from, size_t bytes);
 

@@ -1,9 +1,14 @@
 #include "rows/batch.h"
 
-hk_shape hk_shape_of(hk_key_type key, hk_dtype dtype, size_t dim) {
-    hk_shape shape = {.key = key, .dtype = dtype, .numbers = (uint32_t)hk_max(dim, 1)};
-    shape.key_bytes = key == HK_KEY_BYTES ? 0 : key == HK_KEY_PAIR ? 16 : 8;
-    shape.row_bytes = shape.numbers * (uint32_t)hk_dtype_bytes(dtype);
+#include "base/shape.h"
+
+hk_shape hk_shape_of(const hk_table_options *options) {
+    hk_key_type key = options->key;
+    hk_shape shape = {.key = key,
+                      .dtype = options->dtype,
+                      .numbers = (uint32_t)hk_column_count(options),
+                      .key_bytes = (uint32_t)hk_key_bytes(options),
+                      .row_bytes = (uint32_t)hk_row_bytes(options)};
     if (!shape.key_bytes || !shape.row_bytes) {
         shape.storage = HK_HEAP;
     } else if (key == HK_KEY_PAIR || shape.row_bytes > 8) {

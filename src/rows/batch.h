@@ -21,7 +21,7 @@ typedef struct {
     uint32_t record_bytes;         /* 0 unless the storage is HK_RECORDS */
 } hk_shape;
 
-HK_EXTERN hk_shape hk_shape_of(hk_key_type key, hk_dtype dtype, size_t dim);
+HK_EXTERN hk_shape hk_shape_of(const hk_table_options *options);
 
 typedef enum { HK_PUT, HK_ADD, HK_DELETE } hk_write_op;
 

@@ -163,14 +163,7 @@ static hk_status reserve_strings(reader *in, uint64_t n) {
     uint64_t left = in->header.keys - in->loaded, bytes = in->header.file_bytes - in->batch_offset;
     for (size_t i = 0; i < section.arrays; i++) bytes -= hk_min(bytes, left * hk_item_bytes(section.widths[i]));
     bytes = hk_min(hk_size_mul(hk_ceil_div(bytes, left), n), STRIDE * in->offset);
-    hk_hash_index *index = &in->table->index;
-    hk_batch strings = {.keys.size = hk_heap_bound(&index->table.shape, n, bytes)};
-    if (!strings.keys.size) return HK_OK;
-    hk_scope scope;
-    HK_TRY(hk_table_lock(in->table, &scope));
-    hk_status status = hk_table_settle(in->table);
-    if (status == HK_OK) status = hk_hash_make_room(index, in->table->queue, &strings);
-    return hk_table_unlock(in->table, &scope, status);
+    return hk_table_reserve_strings(in->table, n, bytes);
 }
 
 static hk_status take_items(reader *in, const void *const *arrays, size_t n) {

@@ -59,7 +59,7 @@ hk_status hk_table_name_entities(hk_table *table, const hk_bytes *texts, size_t 
     if (!n) return HK_OK;
     if (!texts || !texts->offsets || (texts->size && !texts->data) || !ids)
         return hk_fail(HK_EINVAL, "texts or ids is NULL");
-    hk_shape shape = hk_shape_of(HK_KEY_BYTES, HK_BYTES, 0);
+    hk_shape shape = hk_shape_of(&(hk_table_options){.key = HK_KEY_BYTES});
     HK_TRY(hk_batch_check(&shape, &(hk_batch){.keys = *texts, .n = n}, true, false));
     for (size_t i = 0; i < n; i++)
         ids[i] = hk_entity_id((const char *)text_at(texts, i).data, text_at(texts, i).length);

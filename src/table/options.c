@@ -1,11 +1,7 @@
 /* Checks a table's options, and copies the names that they point to. */
 #include "table/table.h"
 
-static size_t key_column_count(const hk_table_options *options) {
-    return !options->key_columns ? 0 : options->key == HK_KEY_PAIR ? 2 : 1;
-}
-
-static size_t column_count(const hk_table_options *options) { return options->columns ? hk_max(options->dim, 1) : 0; }
+#include "base/shape.h"
 
 static hk_status check_shape(const hk_table_options *options) {
     if (!hk_key_type_name(options->key)) return hk_fail(HK_EINVAL, "key is %d, which is no key type", options->key);
@@ -47,7 +43,8 @@ hk_status hk_table_keep_options(hk_table *table, const hk_table_options *given) 
     if (options->dtype == HK_DTYPE_DEFAULT) options->dtype = HK_FLOAT32;
     HK_TRY(check_shape(options));
 
-    size_t key_count = key_column_count(options), count = column_count(options);
+    size_t key_count = options->key_columns ? hk_key_column_count(options) : 0;
+    size_t count = options->columns ? hk_column_count(options) : 0;
     size_t bytes = key_count * sizeof(hk_key_column) + count * sizeof(char *);
     for (size_t i = 0; i < key_count; i++) {
         HK_TRY(check_kind(options->key, i, options->key_columns[i].kind));

@@ -11,9 +11,7 @@ static hk_status open_on_device(hk_table *table) {
     hk_status status = table->runtime->stream_create(&table->queue.stream);
     if (status == HK_OK && table->queue.device != HK_CPU)
         status = hk_resident_acquire(table->queue.device, &table->resident);
-    if (status == HK_OK)
-        status = hk_hash_create(&table->index, table->queue, hk_shape_of(options->key, options->dtype, options->dim),
-                                options->dense);
+    if (status == HK_OK) status = hk_hash_create(&table->index, table->queue, hk_shape_of(options), options->dense);
     hk_device_leave(&scope);
     return status;
 }
@@ -79,6 +77,16 @@ hk_status hk_table_reserve(hk_table *table, size_t n) {
     HK_TRY(hk_table_lock(table, &scope));
     hk_status status = hk_table_settle(table);
     if (status == HK_OK) status = hk_hash_reserve(&table->index, table->queue, n);
+    return hk_table_unlock(table, &scope, status);
+}
+
+hk_status hk_table_reserve_strings(hk_table *table, size_t n, size_t bytes) {
+    hk_batch strings = {.keys.size = hk_heap_bound(&table->index.table.shape, n, bytes)};
+    if (!strings.keys.size) return HK_OK;
+    hk_scope scope;
+    HK_TRY(hk_table_lock(table, &scope));
+    hk_status status = hk_table_settle(table);
+    if (status == HK_OK) status = hk_hash_make_room(&table->index, table->queue, &strings);
     return hk_table_unlock(table, &scope, status);
 }
 

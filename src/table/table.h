@@ -63,6 +63,9 @@ HK_EXTERN hk_status hk_table_take_fault(hk_table *table);
 typedef hk_status hk_table_visitor(void *context, const void *keys, const void *rows, size_t n);
 HK_EXTERN hk_status hk_table_visit(hk_table *table, hk_table_visitor *visit, void *context);
 
+/* Makes room for n more entries whose strings have `bytes` in all. */
+HK_EXTERN hk_status hk_table_reserve_strings(hk_table *table, size_t n, size_t bytes);
+
 /* The CPU table, from int64 to bytes, behind hk_table_name_entities; NULL or empty while no text is kept. */
 HK_EXTERN hk_table *hk_table_entities(hk_table *table);
 

@@ -72,6 +72,46 @@ static void large_batches_of_wide_rows(void **state) {
     model_close(m);
 }
 
+/* Deletes and exact adds go in slices of 2^20 keys; a key's duplicates lie in several. */
+static void duplicates_across_slices(void **state) {
+    model *m = open_kind(0, 300000);
+    model_draw(m, scaled((2 << 20) + 77, 5000), 0, m->config.universe);
+    model_add(m, ALL_DEVICE);
+    model_compare(m, 0);
+    model_draw(m, scaled((2 << 20) + 77, 5000), 1000, m->config.universe - 1000);
+    model_delete(m, ALL_DEVICE);
+    model_close(m);
+}
+
+/* Bit i of `pinned` pins the keys, the rows or the mask. */
+static void call_with_pinned_arrays(hk_table *table, size_t n, unsigned pinned) {
+    const hk_runtime *runtime = hk_runtime_of(test_queue.device);
+    int64_t *arrays[3], fill = -1;
+    for (unsigned i = 0; i < 3; i++)
+        assert_ok(pinned >> i & 1 ? runtime->alloc_mapped(n * 8, &arrays[i]) : hk_malloc(n, 8, &arrays[i]));
+    int64_t *keys = arrays[0], *rows = arrays[1];
+    uint8_t *mask = (uint8_t *)arrays[2];
+    for (size_t i = 0; i < n; i++) rows[i] = (keys[i] = (int64_t)i) + pinned;
+    assert_ok(hk_table_put(table, keys, n, rows, HK_HOST));
+    assert_ok(hk_table_delete(table, keys, n / 2, mask, HK_HOST));
+    for (size_t i = 0; i < n / 2; i++) assert_int_equal(mask[i], 1);
+    memset(rows, POISON, n * 8);
+    assert_ok(hk_table_get(table, keys, n, rows, mask, &fill, HK_HOST));
+    for (size_t i = 0; i < n; i++)
+        if (mask[i] != (i >= n / 2) || rows[i] != (mask[i] ? keys[i] + pinned : fill))
+            fail_msg("key %zu of %zu, with pinned arrays %u", i, n, pinned);
+    for (unsigned i = 0; i < 3; i++) pinned >> i & 1 ? runtime->free_mapped(arrays[i], n * 8) : free(arrays[i]);
+}
+
+static void pinned_arrays_in_any_mix(void **state) {
+    hk_table *table = table_open(HK_KEY_INT64, HK_INT64, 0);
+    for (unsigned pinned = 0; pinned < 8; pinned++) {
+        call_with_pinned_arrays(table, 6001, pinned);
+        call_with_pinned_arrays(table, scaled(600001, 20001), pinned);
+    }
+    hk_table_close(table);
+}
+
 static void growth_from_nothing(void **state) {
     for (size_t kind = 0; kind < HK_COUNT(kinds); kind++) {
         model *m = open_kind(kind, scaled(100000, 5000));
@@ -90,6 +130,7 @@ int main(void) {
         cmocka_unit_test(every_small_size),           cmocka_unit_test(around_powers_of_two),
         cmocka_unit_test(reads_of_any_size),          cmocka_unit_test(large_host_batches),
         cmocka_unit_test(large_batches_of_wide_rows), cmocka_unit_test(growth_from_nothing),
+        cmocka_unit_test(duplicates_across_slices),   cmocka_unit_test(pinned_arrays_in_any_mix),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

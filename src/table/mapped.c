@@ -1,0 +1,76 @@
+#include "table/mapped.h"
+
+enum { CHUNKS_TO_OVERLAP = 4, SMALLEST_CHUNK_BYTES = 256 << 10, WORTH_ASKING_BYTES = 80 << 10 };
+enum { ARRAY_ALIGNMENT = 256, USABLE_HALF_BYTES = HK_STAGE_HALF_BYTES - 2 * ARRAY_ALIGNMENT };
+
+/* In those of the call's arrays that are in the set. */
+static size_t bytes_a_key(const hk_call *call, unsigned arrays) {
+    const hk_shape *shape = &call->table->index.table.shape;
+    arrays &= call->on_host;
+    return (arrays & HK_KEYS ? shape->key_bytes : 0) + (arrays & HK_ROWS ? shape->row_bytes : 0) +
+           (arrays & HK_MASK ? 1 : 0);
+}
+
+bool hk_can_read_mapped(const hk_call *call) {
+    return !call->on_gpu && !call->batch.keys.offsets && !call->batch.rows.offsets &&
+           bytes_a_key(call, ~0u) <= USABLE_HALF_BYTES;
+}
+
+unsigned hk_pinned_arrays(const hk_call *call) {
+    const hk_batch *batch = &call->batch;
+    if (batch->n * bytes_a_key(call, ~0u) < WORTH_ASKING_BYTES || !hk_can_read_mapped(call)) return 0;
+    const void *arrays[] = {batch->keys.data, batch->rows.data, batch->mask};
+    unsigned pinned = 0;
+    for (unsigned i = 0; i < HK_COUNT(arrays); i++)
+        if (arrays[i] && call->table->runtime->is_mapped(arrays[i], batch->n * bytes_a_key(call, 1u << i)))
+            pinned |= 1u << i;
+    return pinned;
+}
+
+/* A chunk with its `staged` arrays moved to half of a stage. */
+static hk_batch place_in_half(const hk_call *call, hk_batch chunk, unsigned staged, uint8_t *half) {
+    uint8_t *rows = half + hk_round_up(chunk.n * bytes_a_key(call, staged & HK_KEYS), ARRAY_ALIGNMENT);
+    if (staged & HK_KEYS) chunk.keys.data = half;
+    if (staged & HK_ROWS) chunk.rows.data = rows;
+    if (staged & HK_MASK)
+        chunk.mask = rows + hk_round_up(chunk.n * bytes_a_key(call, staged & HK_ROWS), ARRAY_ALIGNMENT);
+    return chunk;
+}
+
+/* While the kernel works on one chunk, the CPU copies the chunks before and after. */
+static hk_status pipeline(const hk_call *call, unsigned staged, hk_stage *stage) {
+    const hk_table *table = call->table;
+    const hk_shape *shape = &table->index.table.shape;
+    size_t n = call->batch.n, each = bytes_a_key(call, staged);
+    size_t step = !each ? n
+                        : hk_min(hk_max(hk_ceil_div(n, CHUNKS_TO_OVERLAP), SMALLEST_CHUNK_BYTES / each),
+                                 USABLE_HALF_BYTES / each);
+    hk_batch chunks[2], mapped[2];
+    for (size_t i = 0, count = hk_ceil_div(n, step); i <= count; i++) {
+        size_t half = i % 2, other = half ^ 1;
+        if (i < count) {
+            chunks[half] = hk_batch_slice(shape, &call->batch, i * step, hk_min(step, n - i * step));
+            mapped[half] = place_in_half(call, chunks[half], staged, stage->halves[half]);
+            hk_parallel_copy(mapped[half].keys.data, chunks[half].keys.data,
+                             chunks[half].n * bytes_a_key(call, staged & HK_KEYS));
+            HK_TRY(table->index.backend->read(&table->index, stage->queue, &mapped[half]));
+            if (i + 1 < count) HK_TRY(table->runtime->event_record(stage->used[half], stage->queue.stream));
+        }
+        if (i == 0) continue;
+        HK_TRY(i < count ? table->runtime->event_wait(stage->used[other])
+                         : table->runtime->stream_wait(stage->queue.stream));
+        hk_parallel_copy(chunks[other].rows.data, mapped[other].rows.data,
+                         chunks[other].n * bytes_a_key(call, staged & HK_ROWS));
+        hk_parallel_copy(chunks[other].mask, mapped[other].mask, chunks[other].n * bytes_a_key(call, staged & HK_MASK));
+    }
+    return HK_OK;
+}
+
+hk_status hk_read_mapped(const hk_call *call, unsigned pinned) {
+    hk_stage *stage;
+    HK_TRY(hk_stage_take(call->table->queue.device, &stage));
+    hk_status status = pipeline(call, call->on_host & ~pinned, stage);
+    if (status != HK_OK) call->table->runtime->stream_wait(stage->queue.stream);
+    hk_stage_give(stage);
+    return status;
+}
