@@ -13,6 +13,7 @@ static const uint64_t KEPT_SCRATCH_BYTES = (uint64_t)1 << 30;
 
 static struct gpu_state {
     hk_cuda_limits limits;
+    CUcontext context; /* The primary one, which the application's runtime uses too. */
     cudaStream_t zeroing;
     cudaMemPool_t pool; /* Stored last, with release: whoever sees it sees the rest. */
 } gpus[HK_MAX_GPUS];
@@ -20,8 +21,17 @@ static pthread_mutex_t setup_lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_once_t started = PTHREAD_ONCE_INIT;
 static cudaError_t start_error;
 static int gpu_count;
-/* The runtime cannot tell where an allocation ends. */
-static decltype(cuPointerGetAttributes) *driver_pointer_attributes;
+
+/* What the runtime lacks: the end of an allocation, and a change of device that starts no context on the old one.
+ * They are looked up, so that a machine with no driver can load the library. */
+static struct {
+    decltype(cuPointerGetAttributes) *pointer_attributes;
+    decltype(cuDeviceGet) *device_get;
+    decltype(cuDevicePrimaryCtxRetain) *context_retain;
+    decltype(cuCtxGetCurrent) *context_current;
+    decltype(cuCtxPushCurrent) *context_push;
+    decltype(cuCtxPopCurrent) *context_pop;
+} driver;
 static bool forked;
 
 hk_status hk_cuda_status(cudaError_t error) {
@@ -35,13 +45,25 @@ const hk_cuda_limits *hk_cuda_limits_of(int gpu) { return &gpus[gpu].limits; }
 
 static void note_fork(void) { forked = true; }
 
+template <typename Function> static bool find(void *library, const char *name, Function **function) {
+    return (*function = (Function *)dlsym(library, name));
+}
+
+static bool find_driver(void) {
+    void *library = dlopen("libcuda.so.1", RTLD_LAZY);
+    return library && find(library, "cuPointerGetAttributes", &driver.pointer_attributes) &&
+           find(library, "cuDeviceGet", &driver.device_get) &&
+           find(library, "cuDevicePrimaryCtxRetain", &driver.context_retain) &&
+           find(library, "cuCtxGetCurrent", &driver.context_current) &&
+           find(library, "cuCtxPushCurrent_v2", &driver.context_push) &&
+           find(library, "cuCtxPopCurrent_v2", &driver.context_pop);
+}
+
 static void start(void) {
     start_error = cudaGetDeviceCount(&gpu_count);
     cudaGetLastError();
-    if (start_error != cudaSuccess) return;
-    pthread_atfork(NULL, NULL, note_fork);
-    void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
-    if (driver) driver_pointer_attributes = (decltype(cuPointerGetAttributes) *)dlsym(driver, "cuPointerGetAttributes");
+    if (start_error == cudaSuccess && !find_driver()) start_error = cudaErrorInsufficientDriver;
+    if (start_error == cudaSuccess) pthread_atfork(NULL, NULL, note_fork);
 }
 
 static const char *why_unusable(void) {
@@ -118,14 +140,30 @@ static hk_status set_up(int gpu) {
 static void leave(const hk_scope *scope) {
     cudaStreamCaptureMode mode = (cudaStreamCaptureMode)scope->outer_capture_mode;
     cudaThreadExchangeStreamCaptureMode(&mode);
-    if (scope->outer_device != scope->device) cudaSetDevice(scope->outer_device);
+    CUcontext ours;
+    if (scope->pushed_context) driver.context_pop(&ours);
+}
+
+/* The two interfaces number their errors alike. */
+static hk_status driver_status(CUresult result) { return hk_cuda_status((cudaError_t)result); }
+
+static hk_status use_context(hk_scope *scope) {
+    CUcontext ours = __atomic_load_n(&gpus[scope->device].context, __ATOMIC_ACQUIRE), current;
+    if (!ours) {
+        CUdevice device;
+        HK_TRY(driver_status(driver.device_get(&device, scope->device)));
+        HK_TRY(driver_status(driver.context_retain(&ours, device)));
+        __atomic_store_n(&gpus[scope->device].context, ours, __ATOMIC_RELEASE);
+    }
+    HK_TRY(driver_status(driver.context_current(&current)));
+    scope->pushed_context = current != ours;
+    return scope->pushed_context ? driver_status(driver.context_push(ours)) : HK_OK;
 }
 
 static hk_status enter(hk_scope *scope) {
     if (why_unusable()) return unavailable(scope->device, why_unusable());
+    HK_TRY(use_context(scope));
     cudaGetLastError(); /* An application that shares our runtime may have left one, and it is not our launch's. */
-    HK_TRY(hk_cuda_status(cudaGetDevice(&scope->outer_device)));
-    if (scope->outer_device != scope->device) HK_TRY(hk_cuda_status(cudaSetDevice(scope->device)));
     cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
     cudaThreadExchangeStreamCaptureMode(&mode);
     scope->outer_capture_mode = mode;
@@ -186,9 +224,7 @@ static bool is_mapped(const void *array, size_t bytes) {
     CUdeviceptr address = (CUdeviceptr)array, on_gpu = 0, start = 0;
     size_t size = 0;
     void *answers[] = {&type, &on_gpu, &start, &size};
-    if (!driver_pointer_attributes ||
-        driver_pointer_attributes(HK_COUNT(questions), questions, answers, address) != CUDA_SUCCESS)
-        return false;
+    if (driver.pointer_attributes(HK_COUNT(questions), questions, answers, address) != CUDA_SUCCESS) return false;
     return type == CU_MEMORYTYPE_HOST && on_gpu == address && address >= start && address + bytes <= start + size;
 }
 

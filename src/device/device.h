@@ -23,7 +23,8 @@ typedef void *hk_event;
 
 /* What hk_device_enter changed in the calling thread. */
 typedef struct {
-    int device, outer_device, outer_capture_mode;
+    int device, outer_capture_mode;
+    bool pushed_context;
 } hk_scope;
 
 /* One device's runtime. Apart from the first four, call these between hk_device_enter and hk_device_leave. */
@@ -41,7 +42,7 @@ typedef struct {
     /* The same for host memory that kernels can reach at the same address. */
     hk_status (*alloc_mapped)(size_t bytes, void *out);
     void (*free_mapped)(void *memory, size_t bytes);
-    /* Whether all of a host array is such memory, whoever pinned it. It needs no scope. */
+    /* Whether all of a host array is such memory, whoever pinned it. */
     bool (*is_mapped)(const void *array, size_t bytes);
     /* Memory for one call, not zeroed, in stream order. Never waits, and can be captured in a graph. */
     hk_status (*alloc_scratch)(hk_queue queue, size_t bytes, void *out);

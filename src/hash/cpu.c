@@ -79,16 +79,15 @@ static hk_status rebuild(const hk_hash_index *index, hk_queue queue, const hk_ha
     return HK_OK;
 }
 
-/* Appends an item to a column if it fits, and counts a string's bytes either way. */
-static void append(hk_bytes *column, size_t each, size_t n, bool has_place, size_t *used, hk_span item) {
-    if (!hk_column_is_used(column)) return;
-    size_t start = each ? n * each : *used;
-    if (!each) *used += item.length;
-    if (!has_place) return;
-    if (!each) column->offsets[n + 1] = (int64_t)*used;
-    if (each && each <= 8)
-        hk_store_word((uint8_t *)column->data + start, each, *(const uint64_t *)item.data);
-    else if (item.length && *used <= column->size)
+/* Appends item n to a column if it fits, and counts a string's bytes either way. */
+static void append(hk_bytes *column, size_t n, bool has_place, size_t *used, hk_span item) {
+    size_t start = column->offsets ? *used : n * item.length;
+    if (column->offsets) *used += item.length;
+    if (column->offsets && has_place) column->offsets[n + 1] = (int64_t)*used;
+    if (!has_place || !column->data || !item.data || *used > column->size) return;
+    if (item.length == sizeof(uint64_t)) /* a fixed size needs no call */
+        memcpy((uint8_t *)column->data + start, item.data, sizeof(uint64_t));
+    else
         memcpy((uint8_t *)column->data + start, item.data, item.length);
 }
 
@@ -115,8 +114,8 @@ static hk_status copy_out(const hk_hash_index *index, hk_queue queue, size_t fir
             if (table.shape.storage != HK_INLINE)
                 entry = hk_store_entry(&table.shape, &table.layout.store, slot.payload);
             if (!hk_store_keeps_key(&table.shape)) entry.key = (hk_span){(uint8_t *)&word_key, sizeof word_key};
-            append(&out->keys, table.shape.key_bytes, n, n < out->n, &key_bytes, entry.key);
-            append(&out->rows, table.shape.row_bytes, n, n < out->n, &row_bytes, entry.row);
+            append(&out->keys, n, n < out->n, &key_bytes, entry.key);
+            append(&out->rows, n, n < out->n, &row_bytes, entry.row);
         }
     }
     bool fits = n <= out->n && key_bytes <= out->keys.size && row_bytes <= out->rows.size;

@@ -46,6 +46,13 @@ hk_status hk_lease_renew(hk_resident *service) {
     return status;
 }
 
+hk_status hk_resident_drain(hk_resident *service) {
+    if (!service->abandoned) return HK_OK;
+    pthread_mutex_lock(&service->lease_lock); /* After this, no lease begins. */
+    pthread_mutex_unlock(&service->lease_lock);
+    return hk_runtime_of(service->queue.device)->stream_wait(service->queue.stream);
+}
+
 static void sleep_unlocked(hk_resident *service, uint64_t ns) {
     pthread_mutex_unlock(&service->lease_lock);
     nanosleep(&(struct timespec){.tv_nsec = (long)ns}, NULL);

@@ -90,10 +90,19 @@ static hk_status check_health(hk_resident *service, uint64_t waited_ns) {
     return hk_fail(HK_ETIMEOUT, "the resident kernel did not answer in %d s", PATIENCE_S);
 }
 
+/* A caller that stalled after taking its packet may find that the leases have narrowed since. */
+static void want_again(hk_resident *service, unsigned packet) {
+    if (packet < HK_SOLO_PACKETS)
+        hk_width_want(&service->solo, packet + 1);
+    else if (packet < HK_READ_PACKETS)
+        hk_width_want(&service->pool, packet - HK_SOLO_PACKETS + 1);
+}
+
 hk_status hk_packet_await(hk_resident *service, const hk_ticket *ticket, size_t words) {
     hk_status status = HK_OK;
     uint64_t since = 0;
     for (unsigned looks = 1, steps = 0; status == HK_OK && !has_arrived(service, ticket, words); looks++) {
+        if (looks >= STEPS_A_LOOK) want_again(service, ticket->packet);
         if (!hk_lease_is_running(service)) status = hk_lease_renew(service);
         if (status == HK_OK && looks % STEPS_A_LOOK == 0 && looks > 8 * STEPS_A_LOOK) {
             if (!since) since = hk_now_ns();

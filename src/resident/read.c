@@ -31,11 +31,6 @@ static unsigned usable(hk_resident *service, hk_width *width, unsigned all) {
     return hk_lease_is_running(service) ? atomic_load_explicit(&width->served, memory_order_relaxed) : all;
 }
 
-static void want(hk_width *width, unsigned packets) {
-    unsigned wanted = atomic_load_explicit(&width->wanted, memory_order_relaxed);
-    while (wanted < packets && !atomic_compare_exchange_weak(&width->wanted, &wanted, packets)) continue;
-}
-
 /* A thread keeps to the packet that it had last, so that no cache line moves between cores. */
 static unsigned take_solo(hk_resident *service) {
     static _Thread_local unsigned last;
@@ -43,11 +38,11 @@ static unsigned take_solo(hk_resident *service) {
         unsigned count = usable(service, &service->solo, HK_SOLO_PACKETS);
         if (packet >= count) packet = 0;
         if (!service->packets[packet].held && !atomic_exchange(&service->packets[packet].held, true)) {
-            want(&service->solo, packet + 1);
+            hk_width_want(&service->solo, packet + 1);
             return last = packet;
         }
         /* Threads that collide need more packets than there are, or will soon settle. */
-        if (tried == 1) want(&service->solo, (unsigned)hk_min(service->solo.served + 4, HK_SOLO_PACKETS));
+        if (tried == 1) hk_width_want(&service->solo, (unsigned)hk_min(service->solo.served + 4, HK_SOLO_PACKETS));
         if (tried >= count) hk_back_off(&steps);
     }
 }
@@ -59,7 +54,7 @@ static uint64_t take_from_pool(hk_resident *service, size_t count) {
         for (size_t i = 0; i < count; i++) rest &= rest - 1;
         uint64_t wanted = ~held ^ rest,
                  taken = wanted & UINT64_MAX >> (64 - usable(service, &service->pool, HK_POOL_PACKETS));
-        want(&service->pool, wanted ? 64 - (unsigned)__builtin_clzll(wanted) : HK_POOL_PACKETS);
+        hk_width_want(&service->pool, wanted ? 64 - (unsigned)__builtin_clzll(wanted) : HK_POOL_PACKETS);
         if (taken && atomic_compare_exchange_strong(&service->pool_held, &held, held | taken)) return taken;
     }
 }
@@ -149,11 +144,11 @@ static size_t plan_packets(const read_call *call) {
     if (!call->shape->key_bytes) {
         for (size_t i = 0; i < batch->n; i++)
             if (batch->keys.offsets[i + 1] - batch->keys.offsets[i] > LONGEST_KEY) return 0;
-        keys = hk_max(HK_PACKET_ROOM * 8 / (hk_pad_to_word(batch->keys.size / batch->n + 1)), 1);
+        keys = hk_max(HK_PACKET_ROOM / (batch->keys.size / batch->n / 8 + 1), 1);
     }
     if (batch->rows.offsets) return batch->n > MOST_KEYS / 2 ? 0 : hk_min(keys, STRING_ROWS_A_PACKET);
     if (hk_words_for(row_bytes) > HK_LONG_REPLY_WORDS - HK_LEAD_WORDS) return 0;
-    return row_bytes * keys <= REPLY_BYTES_A_WARP ? keys : hk_max(REPLY_BYTES_A_WARP / row_bytes, 1);
+    return row_bytes ? hk_min(keys, hk_max(REPLY_BYTES_A_WARP / row_bytes, 1)) : keys;
 }
 
 hk_status hk_resident_read(hk_resident *service, const hk_hash_index *index, hk_batch *batch, bool *served) {

@@ -51,7 +51,7 @@ typedef struct {
 
 /* A header is the table's hk_hash_state, which is aligned to 256 bytes, and three small fields. */
 HK_HD uint64_t hk_header(const hk_hash_state *state, unsigned words, unsigned keys, bool with_rows) {
-    return (uint64_t)(uintptr_t)state << 4 | (uint64_t)with_rows << 11 | keys << 6 | words;
+    return (uint64_t)(uintptr_t)state << 4 | (with_rows ? 1u << 11 : 0) | keys << 6 | words;
 }
 HK_HD hk_hash_state *hk_header_state(uint64_t header) { return (hk_hash_state *)(uintptr_t)(header >> 12 << 8); }
 HK_HD unsigned hk_header_words(uint64_t header) { return header & 63; }

@@ -15,13 +15,18 @@ typedef struct {
     unsigned wanted_before; /* under the lease lock */
 } hk_width;
 
+static inline void hk_width_want(hk_width *width, unsigned packets) {
+    unsigned wanted = atomic_load_explicit(&width->wanted, memory_order_relaxed);
+    while (wanted < packets && !atomic_compare_exchange_weak(&width->wanted, &wanted, packets)) continue;
+}
+
 /* Taking a packet acquires its sequence number from whoever gave it back. */
 typedef struct {
     alignas(64) uint64_t sequence;
     atomic_bool held; /* for a solo packet */
 } hk_packet_state;
 
-struct hk_resident {
+struct hk_resident { // NOLINT(clang-analyzer-optin.performance.Padding): it keeps busy words apart
     hk_queue queue;
     hk_ring *ring;
     hk_ring_state *state;

@@ -101,8 +101,8 @@ hk_status hk_table_visit(hk_table *table, hk_table_visitor *visit, void *context
 
 static void append_column(const hk_bytes *to, size_t held, const hk_bytes *from, size_t n, size_t each) {
     if (!hk_column_is_used(to)) return;
-    size_t start = each ? held * each : (size_t)to->offsets[held];
-    for (size_t i = 1; !each && i <= n; i++) to->offsets[held + i] = (int64_t)start + from->offsets[i];
+    size_t start = to->offsets ? (size_t)to->offsets[held] : held * each;
+    for (size_t i = 1; to->offsets && i <= n; i++) to->offsets[held + i] = (int64_t)start + from->offsets[i];
     hk_parallel_copy((uint8_t *)to->data + start, from->data, each ? n * each : from->size);
 }
 

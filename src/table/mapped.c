@@ -19,11 +19,14 @@ bool hk_can_read_mapped(const hk_call *call) {
 unsigned hk_pinned_arrays(const hk_call *call) {
     const hk_batch *batch = &call->batch;
     if (batch->n * bytes_a_key(call, ~0u) < WORTH_ASKING_BYTES || !hk_can_read_mapped(call)) return 0;
+    hk_scope scope;
+    if (hk_device_enter(call->table->queue.device, &scope) != HK_OK) return 0;
     const void *arrays[] = {batch->keys.data, batch->rows.data, batch->mask};
     unsigned pinned = 0;
     for (unsigned i = 0; i < HK_COUNT(arrays); i++)
         if (arrays[i] && call->table->runtime->is_mapped(arrays[i], batch->n * bytes_a_key(call, 1u << i)))
             pinned |= 1u << i;
+    hk_device_leave(&scope);
     return pinned;
 }
 

@@ -12,7 +12,8 @@ hk_status hk_table_lock(hk_table *table, hk_scope *scope) {
     if (!table) return hk_fail(HK_EINVAL, "table is NULL");
     HK_TRY(hk_device_enter(table->queue.device, scope));
     hk_lock_take(&table->write_lock);
-    return HK_OK;
+    hk_status status = table->resident ? hk_resident_drain(table->resident) : HK_OK;
+    return status == HK_OK ? HK_OK : hk_table_unlock(table, scope, status);
 }
 
 hk_status hk_table_unlock(hk_table *table, const hk_scope *scope, hk_status status) {

@@ -69,8 +69,8 @@ static hk_status write_batch(hk_table *table, hk_write_op op, const void *keys, 
                              uint8_t *removed, hk_stream stream) {
     hk_call call;
     hk_scope scope;
-    if (table && op == HK_ADD && table->options.dtype == HK_BYTES)
-        return hk_fail(HK_EINVAL, "bytes rows cannot be added");
+    if (!table) return hk_fail(HK_EINVAL, "table is NULL");
+    if (op == HK_ADD && table->options.dtype == HK_BYTES) return hk_fail(HK_EINVAL, "bytes rows cannot be added");
     HK_TRY(hk_call_parse(&call, table, keys, rows, removed, n, op == HK_DELETE ? HK_KEYS : HK_KEYS | HK_ROWS, stream));
     if (!n) return hk_call_refuse_capture(&call);
     HK_TRY(hk_table_lock(table, &scope));

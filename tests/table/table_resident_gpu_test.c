@@ -2,6 +2,9 @@
 #include "crew.h"
 #include "model.h"
 
+#include <signal.h>
+#include <sys/mman.h>
+
 enum { TABLES = 12 };
 
 static void small_host_calls_are_served(void **state) {
@@ -125,9 +128,33 @@ static void an_unread_cuda_error_is_not_ours(void **state) {
     hk_table_close(table);
 }
 
+enum { STALLED_KEYS = 1024, PAGE_BYTES = 4096, STALL_MS = 60 };
+static alignas(PAGE_BYTES) int64_t stalled_keys[STALLED_KEYS];
+
+static void resume_late(int signal) {
+    sleep_ms(STALL_MS);
+    mprotect(stalled_keys, sizeof stalled_keys, PROT_READ | PROT_WRITE);
+}
+
+/* A page fault holds the caller up, with half its packets sent, until the leases have forgotten the rest. */
+static void a_stalled_caller_is_served(void **state) {
+    hk_table *table = table_open(HK_KEY_INT64, HK_INT64, 0);
+    put_counted(table, 0, STALLED_KEYS, 7);
+    for (int i = 0; i < 300; i++) expect_counted(table, 0, STALLED_KEYS, 7);
+    for (int64_t i = 0; i < STALLED_KEYS; i++) stalled_keys[i] = i;
+    array rows = array_make(ON_HOST, NULL, sizeof stalled_keys, 0, HK_HOST);
+    void (*outer)(int) = signal(SIGSEGV, resume_late);
+    assert_int_equal(mprotect((char *)stalled_keys + PAGE_BYTES, PAGE_BYTES, PROT_NONE), 0);
+    assert_ok(hk_table_get(table, stalled_keys, STALLED_KEYS, rows.data, NULL, NULL, HK_HOST));
+    signal(SIGSEGV, outer);
+    expect_array_counts_from(&rows, 7);
+    hk_table_close(table);
+}
+
 int main(void) {
     test_start_on_gpu();
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_stalled_caller_is_served),
         cmocka_unit_test(small_host_calls_are_served),
         cmocka_unit_test(requests_apply_once_across_pauses),
         cmocka_unit_test(the_device_can_be_synchronised_under_traffic),
