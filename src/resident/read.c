@@ -144,7 +144,7 @@ static size_t plan_packets(const read_call *call) {
     if (!call->shape->key_bytes) {
         for (size_t i = 0; i < batch->n; i++)
             if (batch->keys.offsets[i + 1] - batch->keys.offsets[i] > LONGEST_KEY) return 0;
-        keys = hk_max(HK_PACKET_ROOM / (batch->keys.size / batch->n / 8 + 1), 1);
+        keys = hk_max(HK_PACKET_ROOM * batch->n / (batch->keys.size / 8 + batch->n), 1);
     }
     if (batch->rows.offsets) return batch->n > MOST_KEYS / 2 ? 0 : hk_min(keys, STRING_ROWS_A_PACKET);
     if (hk_words_for(row_bytes) > HK_LONG_REPLY_WORDS - HK_LEAD_WORDS) return 0;

@@ -143,10 +143,11 @@ static void a_stalled_caller_is_served(void **state) {
     for (int i = 0; i < 300; i++) expect_counted(table, 0, STALLED_KEYS, 7);
     for (int64_t i = 0; i < STALLED_KEYS; i++) stalled_keys[i] = i;
     array rows = array_make(ON_HOST, NULL, sizeof stalled_keys, 0, HK_HOST);
-    void (*outer)(int) = signal(SIGSEGV, resume_late);
+    struct sigaction outer;
+    sigaction(SIGSEGV, &(struct sigaction){.sa_handler = resume_late}, &outer);
     assert_int_equal(mprotect((char *)stalled_keys + PAGE_BYTES, PAGE_BYTES, PROT_NONE), 0);
     assert_ok(hk_table_get(table, stalled_keys, STALLED_KEYS, rows.data, NULL, NULL, HK_HOST));
-    signal(SIGSEGV, outer);
+    sigaction(SIGSEGV, &outer, NULL);
     expect_array_counts_from(&rows, 7);
     hk_table_close(table);
 }
