@@ -274,7 +274,9 @@ static hk_status offsets_from_heads(const hk_segments *segments, int64_t *offset
     hk_scan_options exclusive = {sizeof exclusive};
     exclusive.exclusive = true;
     cuts_kernel<<<grid_for(strips), THREADS, 0, stream>>>(*segments, false, cuts, ranks);
-    hk_status status = hk_scan(ranks, HK_UINT64, strips, ranks, &exclusive, queue.stream);
+    hk_scan_job ranking;
+    hk_status status = hk_scan_plan(ranks, HK_UINT64, strips, ranks, &exclusive, false, &ranking);
+    if (status == HK_OK) status = hk_scan_tiles(&ranking, queue);
     if (status == HK_OK) {
         offsets_kernel<<<grid_for(strips), THREADS, 0, stream>>>(*segments, cuts, ranks, offsets);
         status = hk_cuda_launched();

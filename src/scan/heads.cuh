@@ -2,16 +2,14 @@
 #ifndef HK_SCAN_HEADS_CUH
 #define HK_SCAN_HEADS_CUH
 
-#include "scan/tile.cuh"
+#include "scan/search.cuh"
 
 template <typename T> constexpr unsigned WORD_ITEMS = ROW_ITEMS<T> < 32 ? ROW_ITEMS<T> : 32;
 template <typename T> constexpr unsigned ROW_WORDS = ROW_ITEMS<T> / WORD_ITEMS<T>;
 
+/* By word, then by row, which is free of bank conflicts. */
 template <typename T> struct tile_heads {
-    /* By word, then by row, which is free of bank conflicts. Bit 0 of the extra row tells a reduction whether a
-     * segment ends with the tile. */
-    unsigned words[ROW_WORDS<T>][THREADS + 1];
-    size_t first_offset, end_offset; /* These offsets include all that touch the tile. */
+    unsigned words[ROW_WORDS<T>][THREADS];
 };
 
 /* `pattern` has a bit at each multiple of the length. */
@@ -26,7 +24,6 @@ HK_DEVICE void mark_length(const hk_scan_job &job, unsigned pattern, size_t star
         heads->words[w][threadIdx.x] = word;
         ahead += (word ? 31 - __clz(word) - ahead + length : 0) - WORD_ITEMS<T>;
     }
-    if (threadIdx.x == THREADS - 1) heads->words[0][THREADS] = ahead == 0;
 }
 
 /* A bit for each byte that is not 0. */
@@ -66,64 +63,41 @@ template <typename T> HK_DEVICE void mark_flags(const hk_scan_job &job, size_t s
     }
 }
 
-/* By a whole warp: a few offsets before which all are below `row`, and after which none is. The answer rises with
- * `row` even if the offsets are wrong, so the tiles between them check every offset, and few twice. */
-HK_DEVICE void bracket_offsets(const hk_segments &segments, size_t row, size_t *low, size_t *high) {
-    enum { FEW = 128 };
-    *low = 0;
-    *high = segments.count + 1;
-    while (*high - *low > FEW) {
-        size_t step = (*high - *low + 31) / 32, probe = *low + (threadIdx.x % 32 + 1) * step - 1;
-        unsigned below = __popc(__ballot_sync(HK_ALL_LANES, probe < *high && hk_stored_offset(&segments, probe) < row));
-        *low += below * step;
-        *high = hk_min(*high, *low + step);
-    }
-}
-
 /* A thread takes a run of offsets, and merges those that share a word, since atomics on one word take turns. */
 template <typename T, typename Offset>
-HK_DEVICE bool mark_offset_runs(const hk_scan_job &job, size_t start, tile_heads<T> *heads) {
+HK_DEVICE bool mark_offset_runs(const hk_scan_job &job, index_range range, size_t start, tile_heads<T> *heads) {
     enum { RUN = 4 };
+    const size_t origin = start + job.reverse; /* In reverse a segment starts at the element before an offset. */
+    const unsigned mirror = job.reverse ? TILE_ITEMS<T> - 1 : 0;
     bool falls = false;
 #pragma unroll 1
-    for (size_t i = heads->first_offset + threadIdx.x * RUN, end = heads->end_offset; i < end; i += THREADS * RUN) {
+    for (size_t i = range.first + threadIdx.x * RUN; i < range.end; i += THREADS * RUN) {
         const Offset *stored = (const Offset *)job.segments.offsets + i;
-        unsigned last = (unsigned)hk_min(RUN, job.segments.count - i), word = 0, bits = 0;
+        unsigned last = (unsigned)hk_min(RUN, job.segments.count - i), bits = 0;
         Offset offsets[RUN + 1];
 #pragma unroll
-        for (unsigned k = 0; k <= RUN; k++) offsets[k] = __ldg(stored + min(k, last));
+        for (unsigned k = 0; k <= RUN; k++) offsets[k] = k <= last ? __ldg(stored + k) : (Offset)job.segments.rows;
 #pragma unroll
         for (unsigned k = 0; k < RUN; k++) {
             falls |= offsets[k] > offsets[k + 1];
-            size_t at = job.reverse ? start + TILE_ITEMS<T> - (size_t)offsets[k] : (size_t)offsets[k] - start;
-            if (at > TILE_ITEMS<T>) continue;
-            unsigned next = (unsigned)at / WORD_ITEMS<T>;
-            if (bits && next != word) atomicOr(&heads->words[word % ROW_WORDS<T>][word / ROW_WORDS<T>], bits);
-            bits = (next == word ? bits : 0) | 1u << (unsigned)at % WORD_ITEMS<T>;
-            word = next;
+            size_t here = (size_t)offsets[k] - origin, next = (size_t)offsets[k + 1] - origin;
+            unsigned at = (unsigned)here ^ mirror, word = at / WORD_ITEMS<T>;
+            bits |= 1u << at % WORD_ITEMS<T>;
+            if (k + 1 < RUN && (here ^ next) < WORD_ITEMS<T>) continue;
+            if (here < TILE_ITEMS<T>) atomicOr(&heads->words[word % ROW_WORDS<T>][word / ROW_WORDS<T>], bits);
+            bits = 0;
         }
-        if (bits) atomicOr(&heads->words[word % ROW_WORDS<T>][word / ROW_WORDS<T>], bits);
     }
     return falls;
 }
 
 template <typename T>
 HK_DEVICE void mark_offsets(const hk_scan_job &job, size_t start, tile_heads<T> *heads, uint32_t *fault) {
-    const hk_segments &segments = job.segments;
-    unsigned warp = threadIdx.x / 32;
     for (unsigned w = 0; w < ROW_WORDS<T>; w++) heads->words[w][threadIdx.x] = 0;
-    if (threadIdx.x == THREADS - 1) heads->words[0][THREADS] = 0;
-    if (warp < 2) {
-        size_t low, high;
-        bracket_offsets(segments, warp ? start + TILE_ITEMS<T> + 1 : start, &low, &high);
-        if (threadIdx.x == 0) heads->first_offset = low;
-        if (threadIdx.x == 32) heads->end_offset = start + TILE_ITEMS<T> < segments.rows ? high : segments.count + 1;
-    }
-    bool wrong = blockIdx.x == 0 && threadIdx.x == THREADS - 1 && !hk_offsets_span_input(&segments);
-    __syncthreads();
-    wrong |= segments.int32_offsets ? mark_offset_runs<T, int32_t>(job, start, heads)
-                                    : mark_offset_runs<T, int64_t>(job, start, heads);
-    if (wrong) *fault = HK_FAULT_OFFSETS;
+    index_range range = find_offsets(job.segments, start, start + TILE_ITEMS<T>, fault);
+    if (job.segments.int32_offsets ? mark_offset_runs<T, int32_t>(job, range, start, heads)
+                                   : mark_offset_runs<T, int64_t>(job, range, start, heads))
+        *fault = HK_FAULT_OFFSETS;
     __syncthreads();
 }
 
