@@ -7,6 +7,7 @@ from hotkeel import _core
 from hotkeel._arrays import sync
 from hotkeel._core import Error
 from hotkeel._pairs import pairs
+from hotkeel._scan import reduce, scan
 from hotkeel._table import Table, load
 from hotkeel._topk import topk
 
@@ -17,6 +18,8 @@ __all__ = [
     "Table",
     "load",
     "pairs",
+    "reduce",
+    "scan",
     "sync",
     "topk",
 ]
