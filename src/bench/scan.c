@@ -187,12 +187,19 @@ static hk_status copy(void *context) {
     return transfer(work, work->out, work->in, work->moved_bytes / 2);
 }
 
+/* Keeps a GPU busy while the next call is issued, so that the events time the device alone, not the host's launch. */
+static hk_status occupy(void *context) {
+    const workspace *work = context;
+    if (work->bench->queue.device == HK_CPU) return HK_OK;
+    return work->bench->runtime->fill(work->bench->queue, work->marks + work->array_bytes - 64 * M, 0, 64 * M);
+}
+
 static hk_status check_and_time(workspace *work, hk_bench_step *step, size_t repeats, hk_timing *timing) {
     HK_TRY(
         work->bench->runtime->fill(work->bench->queue, work->out, 0xff, hk_min(work->moved_bytes, work->array_bytes)));
     HK_TRY(step(work));
     HK_TRY(check(work));
-    return hk_bench_time(work->bench, NULL, step, work, repeats, timing);
+    return hk_bench_time(work->bench, occupy, step, work, repeats, timing);
 }
 
 static hk_status measure(workspace *work, hk_bench_result *result) {
@@ -201,7 +208,7 @@ static hk_status measure(workspace *work, hk_bench_result *result) {
     size_t repeats = work->moved_bytes > 32 * M ? 25 : 301;
     hk_timing floor, general;
     HK_TRY(check_and_time(work, call, repeats, &result->timing));
-    HK_TRY(hk_bench_time(work->bench, NULL, copy, work, repeats, &floor));
+    HK_TRY(hk_bench_time(work->bench, occupy, copy, work, repeats, &floor));
     result->floor_us = floor.median_us;
     if (!work->now.against_general_path) return HK_OK;
     HK_TRY(check_and_time(work, call_general_path, repeats, &general));

@@ -50,16 +50,17 @@ static __global__ void cuts_kernel(hk_segments segments, bool reverse, uint64_t 
     }
 }
 
-/* Checks the offsets, and for a reduction writes the results of empty segments, which no strip meets. */
-static __global__ void segments_kernel(const __grid_constant__ hk_scan_job job, size_t columns, uint32_t *fault) {
+/* Checks the offsets, and for a reduction writes the results of empty segments, which no strip meets. That many
+ * threads share a segment. */
+static __global__ void segments_kernel(const __grid_constant__ hk_scan_job job, size_t sharers, uint32_t *fault) {
     const hk_segments *segments = &job.segments;
     if (segments->offsets && blockIdx.x == 0 && threadIdx.x == 0 && !hk_offsets_span_input(segments))
         *fault = HK_FAULT_OFFSETS;
-    FOR_EACH_THREAD(i, segments->count * columns) {
-        size_t begin = hk_offset(segments, i / columns), end = hk_offset(segments, i / columns + 1);
+    FOR_EACH_THREAD(i, segments->count * sharers) {
+        size_t segment = i / sharers, begin = hk_offset(segments, segment), end = hk_offset(segments, segment + 1);
         if (begin > end) *fault = HK_FAULT_OFFSETS;
-        if (begin == end && job.reduce)
-            hk_store_decoded(job.encoding, job.out_dtype, job.out, i, hk_empty_result(&job));
+        for (size_t column = i % sharers; begin == end && job.reduce && column < job.dim; column += sharers)
+            hk_store_decoded(job.encoding, job.out_dtype, job.out, segment * job.dim + column, hk_empty_result(&job));
     }
 }
 
@@ -229,10 +230,10 @@ static hk_status scan_columns(const hk_scan_job *job, hk_queue queue) {
     cudaStream_t stream = hk_cuda_stream(queue);
     column_job work = {*job};
     size_t strips = hk_ceil_div(job->segments.rows, STRIP), words = strips,
-           checked_columns = job->reduce ? job->dim : 1;
+           sharers = job->reduce ? hk_ceil_div(job->dim, BATCH) : 1;
     if (job->segments.offsets || !strips)
-        segments_kernel<<<grid_for(job->segments.count * checked_columns), THREADS, 0, stream>>>(
-            *job, checked_columns, hk_device_fault_word(queue.device));
+        segments_kernel<<<grid_for(job->segments.count * sharers), THREADS, 0, stream>>>(
+            *job, sharers, hk_device_fault_word(queue.device));
     if (!strips) return hk_cuda_launched();
     for (work.levels[0].nodes = strips; work.levels[work.depth].nodes > 1; work.depth++)
         work.levels[work.depth + 1].nodes = hk_ceil_div(work.levels[work.depth].nodes, STRIP);

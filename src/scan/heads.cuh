@@ -8,9 +8,7 @@ template <typename T> constexpr unsigned WORD_ITEMS = ROW_ITEMS<T> < 32 ? ROW_IT
 template <typename T> constexpr unsigned ROW_WORDS = ROW_ITEMS<T> / WORD_ITEMS<T>;
 
 /* By word, then by row, which is free of bank conflicts. */
-template <typename T> struct tile_heads {
-    unsigned words[ROW_WORDS<T>][THREADS];
-};
+template <typename T> struct tile_heads { unsigned words[ROW_WORDS<T>][THREADS]; };
 
 /* `pattern` has a bit at each multiple of the length. */
 template <typename T>

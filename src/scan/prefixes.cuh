@@ -12,7 +12,8 @@
 enum {
     WARP_STEPS = 5,
     LEVELS = 4, /* The top one has any number of nodes. */
-    PREFIXES = WARP_STEPS + 1 + LEVELS,
+    TILE_PREFIXES = WARP_STEPS + 1,
+    PREFIXES = TILE_PREFIXES + LEVELS,
     MOST_POLLS = 1 << 25, /* Some ten seconds. */
 };
 
@@ -137,14 +138,14 @@ HK_DEVICE void find_prefixes(const total_tree &tree, partial<A> row, bool wants_
     if (looks_back) __syncthreads();
 #pragma unroll
     for (int level = 0; level < LEVELS; level++) {
-        prefixes[WARP_STEPS + 1 + level] = open ? carries[level].total : identity<A, C>();
+        prefixes[TILE_PREFIXES + level] = open ? carries[level].total : identity<A, C>();
         open = open && !carries[level].closed;
     }
 }
 
-template <hk_combiner C, typename A> HK_DEVICE A apply_prefixes(const A *prefixes, A local) {
+template <hk_combiner C, int COUNT = PREFIXES, typename A> HK_DEVICE A apply_prefixes(const A *prefixes, A local) {
 #pragma unroll
-    for (int p = 0; p < PREFIXES; p++) local = combine<C>(prefixes[p], local);
+    for (int p = 0; p < COUNT; p++) local = combine<C>(prefixes[p], local);
     return local;
 }
 

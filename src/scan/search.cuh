@@ -4,13 +4,6 @@
 
 #include "scan/tile.cuh"
 
-#ifndef SEARCH_PROBES
-#define SEARCH_PROBES 1
-#endif
-#ifndef SEARCH_FEW
-#define SEARCH_FEW 128
-#endif
-
 typedef struct {
     size_t first, end;
 } index_range;
@@ -18,18 +11,11 @@ typedef struct {
 /* By a whole warp: a few offsets before which all are below `row`, and after which none is. The answer rises with
  * `row` even if the offsets are wrong, so the tiles between them check every offset, and few twice. */
 HK_DEVICE index_range bracket_offsets(const hk_segments &segments, size_t row) {
-    enum { FEW = SEARCH_FEW, PROBES = SEARCH_PROBES };
+    enum { FEW = 128 };
     index_range range = {0, segments.count + 1};
     while (range.end - range.first > FEW) {
-        size_t step = (range.end - range.first + 32 * PROBES - 1) / (32 * PROBES), offsets[PROBES];
-        unsigned below = 0;
-#pragma unroll
-        for (unsigned k = 0; k < PROBES; k++) {
-            size_t probe = range.first + (32 * k + lane_index() + 1) * step - 1;
-            offsets[k] = probe < range.end ? hk_stored_offset(&segments, probe) : SIZE_MAX;
-        }
-#pragma unroll
-        for (unsigned k = 0; k < PROBES; k++) below += __popc(__ballot_sync(HK_ALL_LANES, offsets[k] < row));
+        size_t step = (range.end - range.first + 31) / 32, probe = range.first + (lane_index() + 1) * step - 1;
+        unsigned below = __popc(__ballot_sync(HK_ALL_LANES, probe < range.end && hk_stored_offset(&segments, probe) < row));
         range.first += below * step;
         range.end = hk_min(range.end, range.first + step);
     }

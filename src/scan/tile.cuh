@@ -15,6 +15,7 @@
 
 #include "scan/combine.cuh"
 
+#include <cuda.h>
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
@@ -29,8 +30,7 @@ template <typename T> constexpr unsigned SPAN_ITEMS = 32 * ROW_ITEMS<T>;
 template <typename T> constexpr unsigned TILE_ITEMS = (THREADS * ROW_ITEMS<T>);
 
 typedef struct {
-    alignas(128) uint4 chunks[THREADS * ROW_CHUNKS];
-    uint64_t arrivals[WARPS]; /* An mbarrier for each span's copy. */
+    alignas(1024) uint4 chunks[THREADS * ROW_CHUNKS];
 } shared_tile;
 
 /* The shuffle shows the compiler that a warp's lanes agree, which spares the code for their parting. */
@@ -39,9 +39,7 @@ HK_DEVICE unsigned lane_index(void) { return threadIdx.x % 32; }
 
 /* ---- Rows ---- */
 
-template <typename T> struct alignas(16) chunk {
-    T items[CHUNK_ITEMS<T>];
-};
+template <typename T> struct alignas(16) chunk { T items[CHUNK_ITEMS<T>]; };
 
 /* Byte `at` of a row. */
 HK_DEVICE char *row_byte(shared_tile *tile, unsigned row, unsigned at) {
@@ -75,9 +73,15 @@ template <typename To, typename From> HK_DEVICE To convert(From value) {
 
 /* ---- Spans ---- */
 
+/* From sm_90 on the tensor memory accelerator moves whole spans, and swizzles them just so. It takes no instructions,
+ * and bypasses the L1 cache, where the small loads of searches and polls would queue behind the data. */
+typedef struct {
+    CUtensorMap in, out;
+    bool loads, stores;
+} tensor_maps;
+
 typedef struct {
     uint4 *chunks;
-    uint64_t *arrival;
     size_t first;   /* element of the array */
     unsigned count; /* elements that the array has there. The rest hold anything, and lie in no segment. */
 } span;
@@ -85,109 +89,118 @@ typedef struct {
 template <typename T> HK_DEVICE span span_of(const hk_scan_job &job, shared_tile *tile, size_t tile_start) {
     unsigned warp = warp_index();
     size_t first = tile_start + (job.reverse ? WARPS - 1 - warp : warp) * SPAN_ITEMS<T>, rows = job.segments.rows;
-    return {tile->chunks + warp * SPAN_CHUNKS, tile->arrivals + warp, first,
-            (unsigned)hk_min(rows - hk_min(rows, first), SPAN_ITEMS<T>)};
+    return {tile->chunks + warp * SPAN_CHUNKS, first, (unsigned)hk_min(rows - hk_min(rows, first), SPAN_ITEMS<T>)};
+}
+
+/* Chunk 32 * step + lane of a span. */
+HK_DEVICE uint4 *span_chunk(span own, unsigned step, unsigned lane) {
+    return own.chunks + 32 * step + (lane ^ (lane / ROW_CHUNKS + step % 2 * 4));
+}
+
+template <typename T> HK_DEVICE T *span_item(span own, unsigned i) {
+    unsigned at = i * sizeof(T);
+    return (T *)((char *)own.chunks + (at ^ (at >> 3 & 0x70)));
 }
 
 HK_DEVICE unsigned shared_address(const void *pointer) { return (unsigned)__cvta_generic_to_shared(pointer); }
 
-#ifndef BULK_LOAD
-#define BULK_LOAD 1
-#endif
-#ifndef BULK_STORE
-#define BULK_STORE 1
-#endif
-/* These copies pass through no register, so a multiprocessor can have all of its shared memory in flight. From sm_90
- * on they bypass the L1 cache too, where the small loads of searches and polls would queue behind them. */
-HK_DEVICE void start_copy_in(span own, const uint4 *from, unsigned chunks) {
-#if __CUDA_ARCH__ >= 900 && BULK_LOAD
-    unsigned arrival = shared_address(own.arrival), bytes = chunks * sizeof(uint4);
-    if (lane_index() != 0) return;
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1; fence.proxy.async.shared::cta;"
-                 "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(arrival),
-                 "r"(bytes)
-                 : "memory");
-    if (bytes)
-        asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
-                         shared_address(own.chunks)),
-                     "l"(from), "r"(bytes), "r"(arrival)
-                     : "memory");
+template <typename T> HK_DEVICE bool moves_whole(bool mapped, span own) {
+#if __CUDA_ARCH__ >= 900
+    return mapped && own.count == SPAN_ITEMS<T>;
 #else
-#pragma unroll
-    for (unsigned k = 0, i = lane_index(); k < ROW_CHUNKS; k++, i += 32)
-        if (i < chunks)
-            asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(own.chunks + i)), "l"(from + i)
-                         : "memory");
+    return false;
 #endif
 }
 
-HK_DEVICE void finish_copy_in(span own) {
-#if __CUDA_ARCH__ >= 900 && BULK_LOAD
+/* The mbarrier on which the warp's span arrives. */
+HK_DEVICE unsigned arrival_address(void) {
+    __shared__ uint64_t arrivals[WARPS];
+    return shared_address(arrivals + threadIdx.x / 32);
+}
+
+template <typename T> HK_DEVICE void start_whole_load(const CUtensorMap *map, span own) {
+#if __CUDA_ARCH__ >= 900
+    if (lane_index() != 0) return;
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1; fence.proxy.async.shared::cta;"
+                 "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+                 "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%2], [%3, {0, %4}], [%0];"
+                 ::"r"(arrival_address()), "n"(SPAN_CHUNKS * sizeof(uint4)), "r"(shared_address(own.chunks)), "l"(map),
+                 "r"((unsigned)(own.first / ROW_ITEMS<T>))
+                 : "memory");
+#endif
+}
+
+HK_DEVICE void finish_whole_load(void) {
+#if __CUDA_ARCH__ >= 900
     __syncwarp();
     for (unsigned arrived = 0; !arrived;)
         asm volatile("{.reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], 0; selp.u32 %0, 1, 0, p;}"
                      : "=r"(arrived)
-                     : "r"(shared_address(own.arrival))
+                     : "r"(arrival_address())
                      : "memory");
-#else
-    asm volatile("cp.async.wait_all;" ::: "memory");
 #endif
-    __syncwarp();
 }
 
-HK_DEVICE void copy_out(span own, uint4 *to, unsigned chunks) {
-#if __CUDA_ARCH__ >= 900 && BULK_STORE
+template <typename T> HK_DEVICE void store_whole(const CUtensorMap *map, span own) {
+#if __CUDA_ARCH__ >= 900
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
     __syncwarp();
-    if (lane_index() == 0 && chunks)
-        asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;"
-                     "cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::"l"(to),
-                     "r"(shared_address(own.chunks)), "r"(chunks * (unsigned)sizeof(uint4))
-                     : "memory");
-#else
-    __syncwarp();
-#pragma unroll
-    for (unsigned k = 0, i = lane_index(); k < ROW_CHUNKS; k++, i += 32)
-        if (i < chunks) to[i] = own.chunks[i];
+    if (lane_index() != 0) return;
+    asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {0, %1}], [%2];"
+                 "cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::"l"(map),
+                 "r"((unsigned)(own.first / ROW_ITEMS<T>)), "r"(shared_address(own.chunks))
+                 : "memory");
 #endif
 }
 
-template <typename T, typename From> HK_DEVICE void load_items(const void *array, span own, unsigned first) {
+/* Items past the array's end repeat its last, up to the end of a batch, which the span always has room for. */
+template <typename T, typename From> HK_DEVICE void load_converted(const void *array, span own) {
     enum { BATCH = sizeof(From) == 8 ? 8 : 16 };
     const From *in = (const From *)array + own.first;
 #pragma unroll 1
-    for (unsigned i = first + lane_index(); i < own.count; i += 32 * BATCH) {
-        From items[BATCH] = {};
+    for (unsigned i = lane_index(); i < own.count; i += 32 * BATCH) {
+        From items[BATCH];
 #pragma unroll
-        for (int k = 0; k < BATCH; k++)
-            if (32 * k < (int)(own.count - i)) items[k] = (in + i)[32 * k];
+        for (unsigned k = 0; k < BATCH; k++) items[k] = in[min(i + 32 * k, own.count - 1)];
 #pragma unroll
-        for (int k = 0; k < BATCH; k++)
-            if (32 * k < (int)(own.count - i)) ((T *)own.chunks + i)[32 * k] = convert<T>(items[k]);
+        for (unsigned k = 0; k < BATCH; k++) *span_item<T>(own, i + 32 * k) = convert<T>(items[k]);
     }
 }
 
-/* Whole chunks of the tile's own dtype, if they are aligned, are copied; the rest is loaded item by item. */
-template <typename T, typename A> HK_DEVICE void start_load(const hk_scan_job &job, span own) {
-    bool same_dtype = job.in_dtype == job.out_dtype;
-    unsigned chunks = same_dtype && (uintptr_t)job.in % sizeof(uint4) == 0 ? own.count / CHUNK_ITEMS<T> : 0;
-    start_copy_in(own, (const uint4 *)((const char *)job.in + own.first * job.in_bytes), chunks);
-    if (chunks * CHUNK_ITEMS<T> == own.count) return;
-    if (same_dtype) return load_items<T, T>(job.in, own, chunks * CHUNK_ITEMS<T>);
+/* For input that is of a narrower dtype, or not aligned to a chunk. */
+template <typename T, typename A> HK_DEVICE void load_items(const hk_scan_job &job, span own) {
+    if (job.in_dtype == job.out_dtype) return load_converted<T, T>(job.in, own);
     if constexpr (sizeof(T) == 8) {
-        if (job.in_dtype == HK_INT32) return load_items<T, int32_t>(job.in, own, 0);
-        if (job.in_dtype == HK_UINT32) return load_items<T, uint32_t>(job.in, own, 0);
+        if (job.in_dtype == HK_INT32) return load_converted<T, int32_t>(job.in, own);
+        if (job.in_dtype == HK_UINT32) return load_converted<T, uint32_t>(job.in, own);
     }
     if constexpr (is_real<A> && sizeof(T) == 8) {
-        if (job.in_dtype == HK_INT64) return load_items<T, int64_t>(job.in, own, 0);
-        if (job.in_dtype == HK_UINT64) return load_items<T, uint64_t>(job.in, own, 0);
-        if (job.in_dtype == HK_FLOAT32) return load_items<T, float>(job.in, own, 0);
+        if (job.in_dtype == HK_INT64) return load_converted<T, int64_t>(job.in, own);
+        if (job.in_dtype == HK_UINT64) return load_converted<T, uint64_t>(job.in, own);
+        if (job.in_dtype == HK_FLOAT32) return load_converted<T, float>(job.in, own);
     }
     if constexpr (is_real<A> && sizeof(T) >= 4) {
-        if (job.in_dtype == HK_FLOAT16) return load_items<T, __half>(job.in, own, 0);
-        if (job.in_dtype == HK_BFLOAT16) return load_items<T, __nv_bfloat16>(job.in, own, 0);
+        if (job.in_dtype == HK_FLOAT16) return load_converted<T, __half>(job.in, own);
+        if (job.in_dtype == HK_BFLOAT16) return load_converted<T, __nv_bfloat16>(job.in, own);
     }
-    if constexpr (sizeof(T) > 1) load_items<T, uint8_t>(job.in, own, 0);
+    if constexpr (sizeof(T) > 1) load_converted<T, uint8_t>(job.in, own);
+}
+
+HK_HD bool is_chunk_aligned(const void *array) { return (uintptr_t)array % sizeof(uint4) == 0; }
+HK_HD bool can_copy_input(const hk_scan_job &job) { return job.in_dtype == job.out_dtype && is_chunk_aligned(job.in); }
+
+/* A copy passes through no register, so a multiprocessor can have all of its shared memory in flight. */
+template <typename T, typename A> HK_DEVICE void start_load(const hk_scan_job &job, const tensor_maps &maps, span own) {
+    if (moves_whole<T>(maps.loads, own)) return start_whole_load<T>(&maps.in, own);
+    if (!can_copy_input(job)) return load_items<T, A>(job, own);
+    const uint4 *in = (const uint4 *)((const T *)job.in + own.first) + lane_index();
+    int left = (int)(own.count * sizeof(T) - lane_index() * sizeof(uint4));
+#pragma unroll
+    for (unsigned step = 0; step < ROW_CHUNKS; step++, in += 32, left -= 32 * sizeof(uint4))
+        asm volatile("{.reg .pred p; setp.gt.s32 p, %2, 0; @p cp.async.cg.shared.global [%0], [%1], 16, %2;}" ::"r"(
+                         shared_address(span_chunk(own, step, lane_index()))),
+                     "l"(in), "r"(min(left, (int)sizeof(uint4)))
+                     : "memory");
 }
 
 template <typename T> HK_DEVICE uint4 twist(uint4 v, uint64_t flip, bool reverse) {
@@ -200,51 +213,58 @@ template <typename T> HK_DEVICE uint4 twist(uint4 v, uint64_t flip, bool reverse
     return {v.x ^ low, v.y ^ high, v.z ^ low, v.w ^ high};
 }
 
-/* Goes from the array's order to rows, or back. On the way it flips bits and mirrors a reverse scan, so that the loops
- * over rows know of neither. A step moves four rows from each end, which only trade places among themselves. */
-template <typename T> HK_DEVICE void arrange_as(span own, bool into_rows, uint64_t flip, bool reverse) {
+/* Goes between the array's form and the combiner's, either way: flips bits, and mirrors a reverse scan. So the loops
+ * over rows know of neither. `flip` is repeated to fill 64 bits. */
+template <typename T> HK_DEVICE void twist_span(span own, uint64_t flip, bool reverse) {
+    __syncwarp();
+    if (!flip && !reverse) return;
 #pragma unroll
-    for (unsigned k = 0; k < ROW_CHUNKS / 2; k++) {
-        uint4 *from[2], *to[2], moved[2];
-#pragma unroll
-        for (unsigned end = 0; end < 2; end++) {
-            unsigned step = end ? ROW_CHUNKS - 1 - k : k, lane = lane_index();
-            uint4 *in_row = own.chunks + 32 * step + (lane ^ (lane / ROW_CHUNKS + step % 2 * 4));
-            uint4 *in_order = own.chunks + (reverse ? SPAN_CHUNKS - 1 - 32 * step - lane : 32 * step + lane);
-            from[end] = into_rows ? in_order : in_row;
-            to[end] = into_rows ? in_row : in_order;
-            moved[end] = twist<T>(*from[end], flip, reverse);
-        }
-        __syncwarp();
-        *to[0] = moved[0];
-        *to[1] = moved[1];
+    for (unsigned step = 0; step < ROW_CHUNKS / 2; step++) {
+        uint4 *low = span_chunk(own, step, lane_index()), *high = span_chunk(own, ROW_CHUNKS - 1 - step, 31 - lane_index());
+        uint4 first = twist<T>(*low, flip, reverse), second = twist<T>(*high, flip, reverse);
+        *(reverse ? high : low) = first;
+        *(reverse ? low : high) = second;
     }
     __syncwarp();
 }
 
-/* `flip` is repeated to fill 64 bits. */
-template <typename T> HK_DEVICE void arrange(span own, bool into_rows, uint64_t flip, bool reverse) {
-    if (reverse)
-        arrange_as<T>(own, into_rows, flip, true);
-    else if (flip)
-        arrange_as<T>(own, into_rows, flip, false);
+template <typename T> HK_DEVICE void finish_load(const hk_scan_job &job, const tensor_maps &maps, span own, uint64_t flip) {
+    if (moves_whole<T>(maps.loads, own))
+        finish_whole_load();
     else
-        arrange_as<T>(own, into_rows, 0, false);
+        asm volatile("cp.async.wait_all;" ::: "memory");
+    twist_span<T>(own, flip, job.reverse);
 }
 
-template <typename T> HK_DEVICE void finish_load(span own, uint64_t flip, bool reverse) {
-    finish_copy_in(own);
-    arrange<T>(own, true, flip, reverse);
-}
-
-template <typename T> HK_DEVICE void store_span(const hk_scan_job &job, span own, uint64_t flip) {
+template <typename T> HK_DEVICE void store_span(const hk_scan_job &job, const tensor_maps &maps, span own, uint64_t flip) {
     T *out = (T *)job.out + own.first;
-    unsigned chunks = (uintptr_t)job.out % sizeof(uint4) ? 0 : own.count / CHUNK_ITEMS<T>;
-    __syncwarp();
-    arrange<T>(own, false, flip, job.reverse);
-#pragma unroll 2
-    for (unsigned i = chunks * CHUNK_ITEMS<T> + lane_index(); i < own.count; i += 32) out[i] = ((T *)own.chunks)[i];
-    copy_out(own, (uint4 *)out, chunks);
+    twist_span<T>(own, flip, job.reverse);
+    if (moves_whole<T>(maps.stores, own)) return store_whole<T>(&maps.out, own);
+    if (own.count == SPAN_ITEMS<T> && is_chunk_aligned(out)) {
+#pragma unroll
+        for (unsigned step = 0; step < ROW_CHUNKS; step++)
+            ((uint4 *)out + lane_index())[32 * step] = *span_chunk(own, step, lane_index());
+    } else {
+#pragma unroll 4
+        for (unsigned i = lane_index(); i < own.count; i += 32) out[i] = *span_item<T>(own, i);
+    }
+}
+
+/* Describes an array to the accelerator as rows of a tile. False if it cannot take the array. */
+static bool map_rows(const void *array, size_t bytes, CUtensorMap *map) {
+    static decltype(cuTensorMapEncodeTiled) *found;
+    auto encode = __atomic_load_n(&found, __ATOMIC_RELAXED);
+    if (!encode) {
+        if (hk_cuda_status(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", (void **)&encode, 12000, 0)) != HK_OK)
+            return false;
+        __atomic_store_n(&found, encode, __ATOMIC_RELAXED);
+    }
+    const cuuint64_t row_bytes = ROW_CHUNKS * sizeof(uint4), shape[] = {row_bytes, bytes / row_bytes};
+    const cuuint32_t box[] = {row_bytes, 32}, steps[] = {1, 1};
+    return encode && shape[1] <= INT32_MAX && is_chunk_aligned(array) &&
+           encode(map, CU_TENSOR_MAP_DATA_TYPE_UINT8, 2, (void *)array, shape, &row_bytes, box, steps,
+                  CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_NONE,
+                  CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
 }
 
 #endif

@@ -7,24 +7,27 @@
 #include "scan/heads.cuh"
 #include "scan/prefixes.cuh"
 
+#include <type_traits>
+
 #ifndef TILE_BLOCKS
 #define TILE_BLOCKS 6
 #endif
-#ifndef REDUCE_BATCH
-#define REDUCE_BATCH 2
+#ifndef MAP_LOADS
+#define MAP_LOADS 1
 #endif
-#ifndef ROW_UNROLL
-#define ROW_UNROLL 8
+#ifndef MAP_STORES
+#define MAP_STORES 1
 #endif
 /* Blocks to a multiprocessor: as many as shared memory holds, unless their registers would spill. */
 template <typename A> constexpr int RESIDENT = sizeof(A) == 8 ? TILE_BLOCKS * 5 / 6 : TILE_BLOCKS;
-template <typename T> constexpr int UNROLL = WORD_ITEMS<T> / CHUNK_ITEMS<T> * ROW_UNROLL / 8;
+template <typename T> constexpr int UNROLL = sizeof(T) == 8 ? 2 : WORD_ITEMS<T> / CHUNK_ITEMS<T>;
 
 typedef struct {
     hk_scan_job job;
     total_tree tree;
     uint64_t flip;
     unsigned length_pattern;
+    tensor_maps maps;
 } tile_job;
 
 /* ---- Scans ---- */
@@ -36,7 +39,7 @@ template <typename T> HK_DEVICE unsigned heads_from(const tile_heads<T> *heads, 
 template <typename T, typename A, hk_combiner C>
 HK_DEVICE A total_row(shared_tile *tile, const tile_heads<T> *heads, bool has_heads) {
     A total = identity<A, C>();
-#pragma unroll UNROLL<T>
+#pragma unroll UNROLL < T>
     for (unsigned i = 0; i < ROW_ITEMS<T>; i += CHUNK_ITEMS<T>) {
         chunk<T> in = read_chunk<T>(tile, threadIdx.x, i);
         unsigned bits = has_heads ? heads_from(heads, i) : 0;
@@ -48,10 +51,11 @@ HK_DEVICE A total_row(shared_tile *tile, const tile_heads<T> *heads, bool has_he
 }
 
 template <typename T, typename A, hk_combiner C>
-HK_DEVICE void scan_row(shared_tile *tile, const tile_heads<T> *heads, bool has_heads, bool exclusive, const A *prefixes) {
+HK_DEVICE void scan_row(shared_tile *tile, const tile_heads<T> *heads, bool has_heads, bool exclusive,
+                        const A *prefixes) {
     A running = is_nested<A, C> ? identity<A, C>() : apply_prefixes<C>(prefixes, identity<A, C>());
     bool open = is_nested<A, C>;
-#pragma unroll UNROLL<T>
+#pragma unroll UNROLL < T>
     for (unsigned i = 0; i < ROW_ITEMS<T>; i += CHUNK_ITEMS<T>) {
         chunk<T> in = read_chunk<T>(tile, threadIdx.x, i), out;
         unsigned bits = has_heads ? heads_from(heads, i) : 0;
@@ -75,7 +79,7 @@ static __global__ void __launch_bounds__(THREADS, RESIDENT<A>) scan_kernel(const
     const hk_scan_job &job = work.job;
     const size_t start = (size_t)(job.reverse ? gridDim.x - 1 - blockIdx.x : blockIdx.x) * TILE_ITEMS<T>;
     const span own = span_of<T>(job, &tile, start);
-    start_load<T, A>(job, own);
+    start_load<T, A>(job, work.maps, own);
     if (job.segments.offsets)
         mark_offsets(job, start, &heads, work.tree.fault);
     else if (job.segments.heads)
@@ -87,7 +91,7 @@ static __global__ void __launch_bounds__(THREADS, RESIDENT<A>) scan_kernel(const
     const bool has_heads = __any_sync(HK_ALL_LANES, row.closed || job.general_path);
     const bool wants_carry = threadIdx.x == 0 && (job.general_path || !(heads_from(&heads, 0) & 1));
     if (own.count) {
-        finish_load<T>(own, work.flip, job.reverse);
+        finish_load<T>(job, work.maps, own, work.flip);
         row.total = has_heads ? total_row<T, A, C>(&tile, &heads, true) : total_row<T, A, C>(&tile, &heads, false);
     }
     A prefixes[PREFIXES];
@@ -97,15 +101,65 @@ static __global__ void __launch_bounds__(THREADS, RESIDENT<A>) scan_kernel(const
         scan_row<T, A, C>(&tile, &heads, true, job.exclusive, prefixes);
     else
         scan_row<T, A, C>(&tile, &heads, false, job.exclusive, prefixes);
-    store_span<T>(job, own, work.flip);
+    store_span<T>(job, work.maps, own, work.flip);
+}
+
+/* A whole array that fits in one block's registers. Its time is that of the longest chain of instructions, so it skips
+ * shared memory and the search for heads. */
+enum { SHORT_CHUNKS = 4, SHORT_BYTES = THREADS * SHORT_CHUNKS * sizeof(uint4) };
+
+template <hk_combiner C> HK_DEVICE void flip_chunks(uint4 *bits, uint64_t flip) {
+    if (C != HK_COMBINE_MIN && C != HK_COMBINE_AND) flip = 0;
+#pragma unroll
+    for (unsigned k = 0; k < SHORT_CHUNKS; k++) bits[k] = twist<uint32_t>(bits[k], flip, false);
+}
+
+template <typename T, typename A, hk_combiner C>
+static __global__ void __launch_bounds__(THREADS) short_scan_kernel(const T *in, T *out, unsigned n, uint64_t flip, bool exclusive) {
+    constexpr unsigned ITEMS = SHORT_CHUNKS * CHUNK_ITEMS<T>;
+    const unsigned first = threadIdx.x * ITEMS;
+    const bool by_chunks = first + ITEMS <= n && is_chunk_aligned(in) && is_chunk_aligned(out);
+    uint4 bits[SHORT_CHUNKS];
+    T items[ITEMS];
+    if (by_chunks) {
+#pragma unroll
+        for (unsigned k = 0; k < SHORT_CHUNKS; k++) bits[k] = ((const uint4 *)(in + first))[k];
+    } else {
+#pragma unroll
+        for (unsigned i = 0; i < ITEMS; i++) items[i] = first + i < n ? (in + first)[i] : T{};
+        memcpy(bits, items, sizeof bits);
+    }
+    flip_chunks<C>(bits, flip);
+    memcpy((void *)items, bits, sizeof bits);
+    A locals[ITEMS + 1] = {identity<A, C>()}, prefixes[PREFIXES];
+#pragma unroll
+    for (unsigned i = 0; i < ITEMS; i++) locals[i + 1] = combine<C>(locals[i], convert<A>(items[i]));
+    find_prefixes<C>(total_tree{}, partial<A>{locals[ITEMS], false}, false, prefixes);
+    const A merged = apply_prefixes<C, TILE_PREFIXES>(prefixes, identity<A, C>());
+#pragma unroll
+    for (unsigned i = 0; i < ITEMS; i++) {
+        A local = exclusive ? locals[i] : locals[i + 1];
+        items[i] = convert<T>(is_nested<A, C> ? apply_prefixes<C, TILE_PREFIXES>(prefixes, local) : combine<C>(merged, local));
+    }
+    memcpy(bits, items, sizeof bits);
+    flip_chunks<C>(bits, flip);
+    if (by_chunks) {
+#pragma unroll
+        for (unsigned k = 0; k < SHORT_CHUNKS; k++) ((uint4 *)(out + first))[k] = bits[k];
+    } else {
+        memcpy((void *)items, bits, sizeof bits);
+#pragma unroll
+        for (unsigned i = 0; i < ITEMS; i++)
+            if (first + i < n) (out + first)[i] = items[i];
+    }
 }
 
 /* ---- Reductions ---- */
 
 /* What the segments tell each row. */
 template <typename A> struct row_notes {
-    size_t segments[THREADS];    /* The one that reaches back to the row's start and ends in it, or NO_SEGMENT. */
-    A totals[THREADS];           /* That segment's part in the row. */
+    size_t segments[THREADS];     /* The one that reaches back to the row's start and ends in it, or NO_SEGMENT. */
+    A totals[THREADS];            /* That segment's part in the row. */
     uint8_t tail_starts[THREADS]; /* The item after the row's last cut. */
 };
 #define NO_SEGMENT SIZE_MAX
@@ -113,8 +167,10 @@ template <typename A> struct row_notes {
 template <typename T, typename A, hk_combiner C>
 HK_DEVICE A total_items(shared_tile *tile, unsigned row, unsigned i, unsigned end) {
     A total = identity<A, C>();
+    unsigned boundary = min(end, (i + CHUNK_ITEMS<T> - 1) & -CHUNK_ITEMS<T>);
 #pragma unroll 1
-    for (; i < end && i % CHUNK_ITEMS<T>; i++) total = combine<C>(total, convert<A>(read_item<T>(tile, row, i)));
+    for (; i < boundary; i++) total = combine<C>(total, convert<A>(read_item<T>(tile, row, i)));
+    if (i == end) return total;
 #pragma unroll 1
     for (; i + CHUNK_ITEMS<T> <= end; i += CHUNK_ITEMS<T>) {
         chunk<T> in = read_chunk<T>(tile, row, i);
@@ -126,73 +182,82 @@ HK_DEVICE A total_items(shared_tile *tile, unsigned row, unsigned i, unsigned en
     return total;
 }
 
-template <typename T, typename A, hk_combiner C> HK_DEVICE void write_total(const tile_job &work, size_t segment, A total, size_t rows) {
+template <typename T, typename A, hk_combiner C>
+HK_DEVICE void write_total(const tile_job &work, size_t segment, A total, size_t rows) {
     if constexpr (!is_real<A>) total ^= (A)work.flip;
     if constexpr (is_real<A> && C == HK_COMBINE_MIN) total = work.flip ? -total : total;
-    if constexpr (is_real<A> && C == HK_COMBINE_ADD) if (work.job.op == HK_OP_MEAN) total /= (A)rows;
+    if constexpr (is_real<A> && C == HK_COMBINE_ADD)
+        if (work.job.op == HK_OP_MEAN) total /= (A)rows;
     ((T *)work.job.out)[segment] = convert<T>(total);
 }
 
-/* Settles a segment that ends in the tile, unless it needs its last row's prefixes. Gives whether it needs the carry. */
+/* A segment that does not lie within one row of the tile, after the row's first cut. Gives whether it needs the carry. */
 template <typename T, typename A, hk_combiner C>
-HK_DEVICE bool visit_segment(const tile_job &work, shared_tile *tile, row_notes<A> *notes, size_t start, size_t segment,
-                             size_t begin, size_t end) {
-    if (begin > end) {
-        *work.tree.fault = HK_FAULT_OFFSETS;
-        return false;
-    }
+HK_DEVICE bool note_segment(const tile_job &work, shared_tile *tile, row_notes<A> *notes, size_t start, size_t segment,
+                            size_t begin, size_t end) {
+    if (begin > end) *work.tree.fault = HK_FAULT_OFFSETS;
+    if (end == 0 && start == 0) write_total<T, A, C>(work, segment, identity<A, C>(), 0);
+    if (begin >= end) return false;
     /* In items from the tile's start. Just outside the tile is as good as far outside. */
     unsigned from = (unsigned)hk_min(begin - hk_min(begin, start), TILE_ITEMS<T> + 1);
     unsigned to = (unsigned)hk_min(end - hk_min(end, start), TILE_ITEMS<T> + 1);
-    unsigned cut_row = (from - 1) / ROW_ITEMS<T>, row = (to - 1) / ROW_ITEMS<T>, row_start = row * ROW_ITEMS<T>;
-    if (cut_row < THREADS && cut_row != row) notes->tail_starts[cut_row] = from - cut_row * ROW_ITEMS<T>;
-    if (row >= THREADS && (end || start)) return false;
-    A total = total_items<T, A, C>(tile, row, max(from, row_start) - row_start, end ? to - row_start : 0);
-    if (cut_row == row) {
-        write_total<T, A, C>(work, segment, total, to - from);
-    } else {
-        notes->segments[row] = segment;
-        notes->totals[row] = total;
-    }
+    unsigned cut_row = (from - 1) / ROW_ITEMS<T>, row = (to - 1) / ROW_ITEMS<T>;
+    if (cut_row < THREADS) notes->tail_starts[cut_row] = from - cut_row * ROW_ITEMS<T>;
+    if (row >= THREADS) return false;
+    notes->segments[row] = segment;
+    notes->totals[row] = total_items<T, A, C>(tile, row, 0, to - row * ROW_ITEMS<T>);
     return begin < start;
+}
+
+/* Offset is the type of the offsets, or void for segments of one length. */
+template <typename T, typename A, hk_combiner C, typename Offset>
+HK_DEVICE bool visit_segments(const tile_job &work, shared_tile *tile, row_notes<A> *notes, size_t start, index_range range) {
+    const hk_segments &segments = work.job.segments;
+    enum { AHEAD = 4 };
+    bool wants_carry = work.job.general_path;
+#pragma unroll 1
+    for (size_t i = range.first + threadIdx.x; i < range.end; i += THREADS) {
+        size_t begin = i * segments.length, end = hk_min(begin + segments.length, segments.rows);
+        if constexpr (!std::is_void_v<Offset>) {
+            const Offset *offsets = (const Offset *)segments.offsets + i;
+            if (i + AHEAD * THREADS < range.end) asm volatile("prefetch.global.L2 [%0];" ::"l"(offsets + AHEAD * THREADS));
+            begin = __ldg(offsets);
+            end = __ldg(offsets + 1);
+        }
+        size_t before = begin - start - 1, last = end - start - 1;
+        if (last < TILE_ITEMS<T> && (before ^ last) < ROW_ITEMS<T> && (unsigned)before <= (unsigned)last) {
+            unsigned row = (unsigned)last / ROW_ITEMS<T>, from = before % ROW_ITEMS<T> + 1, to = last % ROW_ITEMS<T> + 1;
+            write_total<T, A, C>(work, i, total_items<T, A, C>(tile, row, from, to), to - from);
+        } else {
+            wants_carry |= note_segment<T, A, C>(work, tile, notes, start, i, begin, end);
+        }
+    }
+    return wants_carry;
 }
 
 template <typename T, typename A, hk_combiner C>
 static __global__ void __launch_bounds__(THREADS, RESIDENT<A>) reduce_kernel(const __grid_constant__ tile_job work) {
-    enum { BATCH = REDUCE_BATCH };
     __shared__ shared_tile tile;
     __shared__ row_notes<A> notes;
     const hk_segments &segments = work.job.segments;
     const size_t start = (size_t)blockIdx.x * TILE_ITEMS<T>, end = start + TILE_ITEMS<T>;
     const span own = span_of<T>(work.job, &tile, start);
-    start_load<T, A>(work.job, own);
+    start_load<T, A>(work.job, work.maps, own);
     notes.segments[threadIdx.x] = NO_SEGMENT;
     notes.tail_starts[threadIdx.x] = 0;
     index_range range = segments.offsets ? find_offsets(segments, start, end, work.tree.fault)
                                          : index_range{start / segments.length + 1, end / segments.length + 1};
     range = {hk_max(range.first, 1) - 1, hk_min(range.end, segments.count)};
-    finish_load<T>(own, work.flip, false);
+    finish_load<T>(work.job, work.maps, own, work.flip);
     __syncthreads();
-
-    bool wants_carry = work.job.general_path;
-#pragma unroll 1
-    for (size_t first = range.first + threadIdx.x; first < range.end; first += BATCH * THREADS) {
-        size_t begins[BATCH], ends[BATCH];
-#pragma unroll
-        for (unsigned k = 0; k < BATCH; k++) {
-            size_t i = hk_min(first + k * THREADS, range.end - 1);
-            begins[k] = hk_offset(&segments, i);
-            ends[k] = hk_offset(&segments, i + 1);
-        }
-#pragma unroll
-        for (unsigned k = 0; k < BATCH; k++)
-            if (first + k * THREADS < range.end)
-                wants_carry |= visit_segment<T, A, C>(work, &tile, &notes, start, first + k * THREADS, begins[k], ends[k]);
-    }
+    const bool wants_carry = !segments.offsets ? visit_segments<T, A, C, void>(work, &tile, &notes, start, range)
+        : segments.int32_offsets ? visit_segments<T, A, C, int32_t>(work, &tile, &notes, start, range)
+        : visit_segments<T, A, C, int64_t>(work, &tile, &notes, start, range);
     __syncthreads();
 
     const size_t segment = notes.segments[threadIdx.x];
-    partial<A> row = {total_items<T, A, C>(&tile, threadIdx.x, notes.tail_starts[threadIdx.x], ROW_ITEMS<T>), segment != NO_SEGMENT};
+    partial<A> row = {total_items<T, A, C>(&tile, threadIdx.x, notes.tail_starts[threadIdx.x], ROW_ITEMS<T>),
+                      segment != NO_SEGMENT};
     A prefixes[PREFIXES];
     find_prefixes<C>(work.tree, row, wants_carry, prefixes);
     if (row.closed)
@@ -225,12 +290,24 @@ template <typename T, typename A, hk_combiner C> static hk_status launch(const h
     size_t tiles = hk_max(hk_ceil_div(job->segments.rows, TILE_ITEMS<T>), 1), length = job->segments.length;
     tile_job work = {*job};
     work.flip = hk_flip_for(job->op, job->out_dtype, sizeof(T)) * (UINT64_MAX / hk_dtype_mask(sizeof(T)));
+    size_t bytes = job->segments.rows * sizeof(T);
+    if (bytes <= SHORT_BYTES && length == job->segments.rows && length && !job->reduce && !job->reverse && job->in_dtype == job->out_dtype) {
+        short_scan_kernel<T, A, C><<<1, THREADS, 0, hk_cuda_stream(queue)>>>((const T *)job->in, (T *)job->out, (unsigned)length, work.flip, job->exclusive);
+        return hk_cuda_launched();
+    }
+    /* Until blocks have to take turns, fetching a map costs more than it saves. */
+    const hk_cuda_limits *limits = hk_cuda_limits_of(queue.device);
+    if (limits->architecture >= 90 && tiles > (size_t)limits->multiprocessors * RESIDENT<A>) {
+        work.maps.loads = MAP_LOADS && can_copy_input(*job) && map_rows(job->in, bytes, &work.maps.in);
+        work.maps.stores = MAP_STORES && !job->reduce && map_rows(job->out, bytes, &work.maps.out);
+    }
     for (size_t i = 0; length && i < 32; i += length) work.length_pattern |= 1u << i;
     work.tree.fault = hk_device_fault_word(queue.device);
     bool independent = tiles == 1 || (length && TILE_ITEMS<T> % length == 0 && !job->general_path);
     hk_status status = independent ? HK_OK : plant_tree(tiles, queue, &work.tree);
     if (status == HK_OK) {
-        (job->reduce ? reduce_kernel<T, A, C> : scan_kernel<T, A, C>)<<<(unsigned)tiles, THREADS, 0, hk_cuda_stream(queue)>>>(work);
+        (job->reduce ? reduce_kernel<T, A, C>
+                     : scan_kernel<T, A, C>)<<<(unsigned)tiles, THREADS, 0, hk_cuda_stream(queue)>>>(work);
         status = hk_cuda_launched();
     }
     hk_runtime_cuda.free_scratch(queue, work.tree.levels[0]);

@@ -55,9 +55,11 @@ static void check_rising(hk_dtype dtype, size_t n, size_t length, hk_scan_option
     for (size_t s = 0; s < options.segments; s++)
         for (size_t i = (size_t)offsets[s] * dim; i < (size_t)offsets[s + 1] * dim; i++)
             set_real(dtype, in, i, s % 2 ? -uniform(&state) : awkward(&state));
-    options.offsets = offsets;
+    size_t segments = options.segments;
+    options.offsets = length ? offsets : NULL;
+    options.segments = length ? segments : 0;
     char *out = scanned(in, dtype, n, 0, &options);
-    for (size_t s = 0; s < options.segments; s += 2)
+    for (size_t s = 0; s < segments; s += 2)
         for (size_t i = (size_t)(offsets[s] + 1) * dim; i < (size_t)offsets[s + 1] * dim; i++) {
             size_t earlier = options.reverse ? i : i - dim, later = options.reverse ? i - dim : i;
             double step = get_real(dtype, out, later) - get_real(dtype, out, earlier);
@@ -79,6 +81,8 @@ static void sums_never_decrease(void **unused) {
                                        .reverse = variant % 3 == 1};
             check_rising(dtype, dtype >= HK_FLOAT32 ? 400000 : 70000, variant % 4 < 2 ? 0 : 10000, options);
         }
+    for (size_t n = 1000; n < 4000; n += 500)
+        check_rising(HK_FLOAT32, n, 0, (hk_scan_options){.size = sizeof(hk_scan_options), .dim = 1});
     size_t n = test_is_huge() ? 140000000 : test_is_light() ? 1000 : 9000000;
     check_rising(HK_FLOAT64, n, 0, (hk_scan_options){.size = sizeof(hk_scan_options), .dim = 1});
 }

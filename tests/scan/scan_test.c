@@ -57,6 +57,16 @@ static void random_shapes(void **unused) {
     }
 }
 
+static void short_flat_arrays(void **unused) {
+    uint64_t state = 6;
+    for (hk_dtype dtype = HK_UINT8; dtype <= HK_FLOAT64; dtype++)
+        for (hk_op op = HK_OP_SUM; op <= (is_float(dtype) ? HK_OP_MAX : HK_OP_XOR); op++) {
+            uint64_t r = test_random(&state);
+            check_case((scan_case){.seed = r, .n = 1 + r % 2048, .dtype = dtype, .op = op, .exclusive = r >> 16 & 1,
+                                   .in_place = r >> 17 & 1, .shift = r >> 18 & 1});
+        }
+}
+
 /* Every vector, row, span, tile, chunk and block has a power of two of elements. */
 static void sizes_around_every_boundary(void **unused) {
     static const hk_dtype widths[] = {HK_UINT8, HK_BFLOAT16, HK_FLOAT32, HK_INT64};
@@ -123,6 +133,13 @@ static void long_inputs(void **unused) {
     check_case((scan_case){.n = n / 8, .dim = 2, .dtype = HK_INT64});
 }
 
+/* So many tiles that a GPU's tensor memory accelerator moves them, if it has one. */
+static void inputs_that_fill_a_gpu(void **unused) {
+    check_case((scan_case){.n = 3400001, .dtype = HK_INT64, .op = HK_OP_MAX, .form = HEADS, .length = 9000, .reverse = true, .in_place = true});
+    check_case((scan_case){.n = 6600001, .dtype = HK_FLOAT32, .op = HK_OP_MAX, .form = OFFSETS32, .length = 50, .reduce = true, .shift = 4});
+    check_case((scan_case){.n = 6600001, .dtype = HK_BOOL, .out_dtype = HK_INT32});
+}
+
 static void expect_words(const uint64_t *array, size_t first, uint64_t value, int step) {
     uint64_t window[4096];
     test_download(window, array + first, sizeof window);
@@ -170,11 +187,13 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_pair_of_dtypes_and_operator),
         cmocka_unit_test(random_shapes),
+        cmocka_unit_test(short_flat_arrays),
         cmocka_unit_test(sizes_around_every_boundary),
         cmocka_unit_test(segments_that_end_around_every_boundary),
         cmocka_unit_test(empty_segments_first_last_and_in_runs),
         cmocka_unit_test(no_elements),
         cmocka_unit_test(long_inputs),
+        cmocka_unit_test(inputs_that_fill_a_gpu),
         cmocka_unit_test(more_than_four_billion_elements),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
