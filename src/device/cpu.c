@@ -18,8 +18,9 @@ static hk_status describe(int device, hk_device_info *info) {
     return HK_OK;
 }
 
-static int locate(const void *array) {
+static int locate(const void *array, hk_stream stream) {
     (void)array;
+    (void)stream;
     return HK_CPU;
 }
 

@@ -3,9 +3,11 @@
 
 #include <cuda.h>
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <link.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <unistd.h>
 
 enum { OLDEST_ARCHITECTURE = 80 };
 /* Scratch up to this size stays in the pool between calls; mapping it anew costs far more than most calls. */
@@ -103,10 +105,25 @@ static bool driver_is_loaded(void) {
     return true;
 }
 
-static int locate(const void *array) {
+static bool stream_is_capturing(hk_stream stream);
+
+/* Memory that was allocated in a capture has only an address until the graph runs, and CUDA takes it for the host's.
+ * But the host cannot read it, which a system call tells without a crash. */
+static bool is_graph_memory(const void *array, hk_stream stream) {
+    int ends[2];
+    if (!stream || !stream_is_capturing(stream) || pipe2(ends, O_CLOEXEC) != 0) return false;
+    bool unreadable = write(ends[1], array, 1) < 0;
+    close(ends[0]);
+    close(ends[1]);
+    return unreadable;
+}
+
+static int locate(const void *array, hk_stream stream) {
     cudaPointerAttributes where;
     if (!driver_is_loaded()) return HK_CPU;
     if (why_unusable() || hk_cuda_status(cudaPointerGetAttributes(&where, array)) != HK_OK) return HK_CPU;
+    if (where.type == cudaMemoryTypeUnregistered && is_graph_memory(array, stream))
+        return cudaGetDevice(&where.device) == cudaSuccess ? where.device : HK_CPU;
     return where.type == cudaMemoryTypeDevice || where.type == cudaMemoryTypeManaged ? where.device : HK_CPU;
 }
 

@@ -43,7 +43,7 @@ hk_status hk_device_describe(int device, hk_device_info *info) {
 }
 
 int hk_locate(const void *array, hk_stream stream) {
-    return !array || stream == HK_HOST ? HK_CPU : hk_runtime_of(0)->locate(array);
+    return !array || stream == HK_HOST ? HK_CPU : hk_runtime_of(0)->locate(array, stream);
 }
 
 uint32_t *hk_device_fault_word(int device) {

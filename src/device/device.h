@@ -30,7 +30,7 @@ typedef struct {
 /* One device's runtime. Apart from the first four, call these between hk_device_enter and hk_device_leave. */
 typedef struct {
     hk_status (*describe)(int device, hk_device_info *info);
-    int (*locate)(const void *array);
+    int (*locate)(const void *array, hk_stream stream);
     hk_status (*enter)(hk_scope *scope);
     void (*leave)(const hk_scope *scope);
 

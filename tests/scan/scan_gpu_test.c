@@ -78,6 +78,21 @@ static void a_reduction_by_heads_is_captured_too(void **unused) {
     test_release(out);
 }
 
+static void arrays_may_be_allocated_in_the_capture(void **unused) {
+    const hk_runtime *runtime = hk_runtime_of(test_queue.device);
+    uint32_t *array, *kept = test_upload(NULL, N * sizeof *kept);
+    test_gpu.capture_begin(test_queue.stream);
+    assert_ok(runtime->alloc_scratch(test_queue, N * sizeof *array, &array));
+    queue_sums(test_queue.stream, array, 1, 5);
+    assert_ok(runtime->copy(test_queue, kept, array, N * sizeof *array));
+    runtime->free_scratch(test_queue, array);
+    void *graph = test_gpu.capture_end(test_queue.stream);
+    test_gpu.graph_launch(graph, test_queue.stream);
+    expect_running_sums(kept, 1, 5);
+    test_gpu.graph_destroy(graph);
+    test_release(kept);
+}
+
 static void arrays_in_the_wrong_place(void **unused) {
     int64_t host[] = {0, 2}, *device = test_upload(host, sizeof host);
     hk_scan_options on_gpu = {.size = sizeof on_gpu, .offsets = device, .segments = 1}, on_host = on_gpu;
@@ -97,6 +112,7 @@ int main(void) {
         cmocka_unit_test(calls_do_not_wait_for_their_input), cmocka_unit_test(two_streams_at_once),
         cmocka_unit_test(graphs_replay_after_larger_calls),  cmocka_unit_test(a_reduction_by_heads_is_captured_too),
         cmocka_unit_test(arrays_in_the_wrong_place),
+        cmocka_unit_test(arrays_may_be_allocated_in_the_capture),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
