@@ -33,6 +33,8 @@ typedef struct {
     void (*reverse)(uint64_t *words, size_t rows, size_t columns);
     /* Turns values into results. */
     void (*work)(const hk_scan_job *job, hk_chunk *chunk);
+    /* Does all of that with no copy, if the job and the chunk allow. */
+    bool (*scan_directly)(const hk_scan_job *job, hk_chunk *chunk, size_t first, bool write);
     /* running = carry combined with running. */
     void (*add_carry)(const hk_scan_job *job, hk_chunk *chunk);
     /* Whether no offset from `first` to `last` is above the next. */

@@ -1,5 +1,9 @@
 #include "scan/chunk.h"
 
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
 #define INLINE static inline __attribute__((always_inline))
 
 /* ---- Vectors of wide words ---- */
@@ -40,13 +44,29 @@ typedef struct {
     bool real;
 } operation;
 
-INLINE lanes load(const uint64_t *words) {
+INLINE lanes load(const void *words) {
     lanes v;
     memcpy(&v, words, sizeof v);
     return v;
 }
 
-INLINE void store(uint64_t *words, lanes v) { memcpy(words, &v, sizeof v); }
+INLINE void store(void *words, lanes v) { memcpy(words, &v, sizeof v); }
+
+/* Lanes of 32 bits in memory. GCC's own conversions take several times as long as these. */
+#if defined(__AVX512F__)
+INLINE lanes load_halves(const void *at) { return (lanes)_mm512_cvtepu32_epi64(_mm256_loadu_si256(at)); }
+INLINE void store_halves(void *at, lanes v) { _mm256_storeu_si256(at, _mm512_cvtepi64_epi32((__m512i)v)); }
+#elif defined(__AVX2__)
+INLINE lanes load_halves(const void *at) { return (lanes)_mm256_cvtepu32_epi64(_mm_loadu_si128(at)); }
+INLINE void store_halves(void *at, lanes v) {
+    __m256i packed = _mm256_permutevar8x32_epi32((__m256i)v, _mm256_setr_epi32(0, 2, 4, 6, 0, 2, 4, 6));
+    _mm_storeu_si128(at, _mm256_castsi256_si128(packed));
+}
+#else
+INLINE lanes load_halves(const void *at) { return (lanes){((const uint32_t *)at)[0], ((const uint32_t *)at)[1]}; }
+INLINE void store_halves(void *at, lanes v) { memcpy(at, (uint32_t[]){v[0], v[1]}, sizeof(uint32_t[2])); }
+#endif
+
 INLINE lanes spread(uint64_t word) { return (lanes){0} + word; }
 INLINE lanes identity(operation op) { return spread(hk_identity(op.combiner, op.real)); }
 INLINE lanes choose(signed_lanes condition, lanes a, lanes b) { return b ^ ((a ^ b) & (lanes)condition); }
@@ -77,10 +97,26 @@ INLINE lanes scan_lanes(operation op, lanes v) {
 
 /* ---- One column ---- */
 
-INLINE lanes scan_step(operation op, bool exclusive, lanes carry, lanes running, lanes values, uint64_t *results) {
-    lanes local = scan_lanes(op, values), inclusive = combine(op, running, local);
-    store(results, combine(op, carry, exclusive ? SHUFFLE(inclusive, running, PREVIOUS) : inclusive));
-    return combine(op, running, SHUFFLE(local, local, LAST));
+INLINE lanes scan_step(operation op, bool exclusive, lanes carry, lanes *running, lanes values) {
+    lanes before = *running, local = scan_lanes(op, values), inclusive = combine(op, before, local);
+    *running = combine(op, before, SHUFFLE(local, local, LAST));
+    return combine(op, carry, exclusive ? SHUFFLE(inclusive, before, PREVIOUS) : inclusive);
+}
+
+/* Integers straight from array to array: their arithmetic is so quick that a chunk's two copies would double it. */
+INLINE void scan_integers(operation op, const hk_scan_job *job, size_t bytes, hk_chunk *chunk, const char *in,
+                          char *out) {
+    lanes carry = spread(chunk->carry.words[0]), running = spread(chunk->running.words[0]),
+          flip = spread(job->encoding.flip);
+    const bool exclusive = job->exclusive;
+    for (const char *end = in + chunk->rows * bytes; in < end; in += LANES * bytes, out += LANES * bytes) {
+        lanes results = scan_step(op, exclusive, carry, &running, (bytes == 4 ? load_halves(in) : load(in)) ^ flip);
+        if (bytes == 4)
+            store_halves(out, results ^ flip);
+        else
+            store(out, results ^ flip);
+    }
+    chunk->running.words[0] = running[0];
 }
 
 /* A piece's last vector spills into the next piece's results, which are written later. */
@@ -90,9 +126,9 @@ INLINE void scan_line(operation op, bool exclusive, hk_chunk *chunk) {
     for (size_t piece = 0, i = 0;; piece++) {
         size_t end = piece < end_count ? chunk->ends[piece] : rows;
         for (; i + LANES < end; i += LANES)
-            running = scan_step(op, exclusive, carry, running, load(chunk->values + i), chunk->results + i);
-        running =
-            scan_step(op, exclusive, carry, running, load_first(op, chunk->values + i, end - i), chunk->results + i);
+            store(chunk->results + i, scan_step(op, exclusive, carry, &running, load(chunk->values + i)));
+        store(chunk->results + i,
+              scan_step(op, exclusive, carry, &running, load_first(op, chunk->values + i, end - i)));
         if (piece == end_count) break;
         running = identity(op);
         i = end;
@@ -169,6 +205,19 @@ INLINE void work_as(operation op, const hk_scan_job *job, hk_chunk *chunk) {
 
 static void work(const hk_scan_job *job, hk_chunk *chunk){FOR_OPERATION(job, work_as, job, chunk)}
 
+INLINE void scan_directly_as(operation op, const hk_scan_job *job, hk_chunk *chunk, const void *in, void *out) {
+    if (!op.real && job->in_bytes == 4) scan_integers(op, job, 4, chunk, in, out);
+    if (!op.real && job->in_bytes == 8) scan_integers(op, job, 8, chunk, in, out);
+}
+
+static bool scan_directly(const hk_scan_job *job, hk_chunk *chunk, size_t first, bool write) {
+    bool plain = !job->reduce && !job->reverse && job->dim == 1 && !chunk->end_count && chunk->rows % LANES == 0;
+    if (!plain || job->encoding.real || job->in_dtype != job->out_dtype || job->in_bytes < 4) return false;
+    void *out = write ? (char *)job->out + first * job->in_bytes : (void *)chunk->results;
+    FOR_OPERATION(job, scan_directly_as, job, chunk, (const char *)job->in + first * job->in_bytes, out)
+    return true;
+}
+
 INLINE void add_carry_as(operation op, hk_chunk *chunk) {
     for (size_t i = 0; i < chunk->columns; i += LANES)
         store(chunk->running.words + i, combine(op, load(chunk->carry.words + i), load(chunk->running.words + i)));
@@ -234,4 +283,5 @@ static bool offsets_rise(const hk_segments *segments, size_t first, size_t last)
     return !falls;
 }
 
-const hk_chunk_loops HK_ISA_NAME(hk_chunk_loops) = {widen, narrow, reverse, work, add_carry, offsets_rise};
+const hk_chunk_loops HK_ISA_NAME(hk_chunk_loops) = {widen,         narrow,    reverse,     work,
+                                                    scan_directly, add_carry, offsets_rise};

@@ -78,11 +78,26 @@ static void write_totals(walker *walk, uint64_t *totals, size_t count) {
     walk->loops->narrow(job, walk->segment * job->dim + walk->column, count, columns, totals);
 }
 
+static void work_chunk(walker *walk, size_t row, bool write) {
+    const hk_scan_job *job = walk->job;
+    hk_chunk *chunk = &walk->chunk;
+    size_t first = (job->reverse ? job->segments.rows - row - chunk->rows : row) * job->dim + walk->column;
+    if (walk->loops->scan_directly(job, chunk, first, write)) return;
+    walk->loops->widen(job, first, chunk->rows, chunk->columns, chunk->values);
+    if (job->reverse) walk->loops->reverse(chunk->values, chunk->rows, chunk->columns);
+    walk->loops->work(job, chunk);
+    if (job->reduce) {
+        write_totals(walk, chunk->results, chunk->end_count);
+    } else if (write) {
+        if (job->reverse) walk->loops->reverse(chunk->results, chunk->rows, chunk->columns);
+        walk->loops->narrow(job, first, chunk->rows, chunk->columns, chunk->results);
+    }
+}
+
 typedef enum { TOTAL_ONLY, ONE_SEGMENT, ALL_SEGMENTS } pass;
 
 /* Works the rows from `row` up to `end`, starting from the identity. The last total stays in chunk.running. */
 static void work_rows(walker *walk, size_t row, size_t end, pass kind) {
-    const hk_scan_job *job = walk->job;
     hk_chunk *chunk = &walk->chunk;
     size_t most = HK_CHUNK_WORDS / chunk->columns;
     clear_row(walk, &chunk->running);
@@ -90,16 +105,7 @@ static void work_rows(walker *walk, size_t row, size_t end, pass kind) {
     do {
         chunk->rows = hk_min(most, end - row);
         if (kind == ALL_SEGMENTS) list_ends(walk, row);
-        size_t first = (job->reverse ? job->segments.rows - row - chunk->rows : row) * job->dim + walk->column;
-        walk->loops->widen(job, first, chunk->rows, chunk->columns, chunk->values);
-        if (job->reverse) walk->loops->reverse(chunk->values, chunk->rows, chunk->columns);
-        walk->loops->work(job, chunk);
-        if (job->reduce) {
-            write_totals(walk, chunk->results, chunk->end_count);
-        } else if (kind != TOTAL_ONLY) {
-            if (job->reverse) walk->loops->reverse(chunk->results, chunk->rows, chunk->columns);
-            walk->loops->narrow(job, first, chunk->rows, chunk->columns, chunk->results);
-        }
+        work_chunk(walk, row, kind != TOTAL_ONLY);
         walk->segment += chunk->end_count;
         row += chunk->rows;
     } while (row < end || chunk->end_count == most); /* A full list may have left empty segments behind. */

@@ -15,7 +15,8 @@ HK_DEVICE index_range bracket_offsets(const hk_segments &segments, size_t row) {
     index_range range = {0, segments.count + 1};
     while (range.end - range.first > FEW) {
         size_t step = (range.end - range.first + 31) / 32, probe = range.first + (lane_index() + 1) * step - 1;
-        unsigned below = __popc(__ballot_sync(HK_ALL_LANES, probe < range.end && hk_stored_offset(&segments, probe) < row));
+        unsigned below =
+            __popc(__ballot_sync(HK_ALL_LANES, probe < range.end && hk_stored_offset(&segments, probe) < row));
         range.first += below * step;
         range.end = hk_min(range.end, range.first + step);
     }

@@ -121,12 +121,14 @@ HK_DEVICE unsigned arrival_address(void) {
 template <typename T> HK_DEVICE void start_whole_load(const CUtensorMap *map, span own) {
 #if __CUDA_ARCH__ >= 900
     if (lane_index() != 0) return;
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1; fence.proxy.async.shared::cta;"
-                 "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
-                 "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%2], [%3, {0, %4}], [%0];"
-                 ::"r"(arrival_address()), "n"(SPAN_CHUNKS * sizeof(uint4)), "r"(shared_address(own.chunks)), "l"(map),
-                 "r"((unsigned)(own.first / ROW_ITEMS<T>))
-                 : "memory");
+    asm volatile(
+        "mbarrier.init.shared::cta.b64 [%0], 1; fence.proxy.async.shared::cta;"
+        "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%2], [%3, {0, %4}], [%0];" ::"r"(
+            arrival_address()),
+        "n"(SPAN_CHUNKS * sizeof(uint4)), "r"(shared_address(own.chunks)), "l"(map),
+        "r"((unsigned)(own.first / ROW_ITEMS<T>))
+        : "memory");
 #endif
 }
 
@@ -220,7 +222,8 @@ template <typename T> HK_DEVICE void twist_span(span own, uint64_t flip, bool re
     if (!flip && !reverse) return;
 #pragma unroll
     for (unsigned step = 0; step < ROW_CHUNKS / 2; step++) {
-        uint4 *low = span_chunk(own, step, lane_index()), *high = span_chunk(own, ROW_CHUNKS - 1 - step, 31 - lane_index());
+        uint4 *low = span_chunk(own, step, lane_index()),
+              *high = span_chunk(own, ROW_CHUNKS - 1 - step, 31 - lane_index());
         uint4 first = twist<T>(*low, flip, reverse), second = twist<T>(*high, flip, reverse);
         *(reverse ? high : low) = first;
         *(reverse ? low : high) = second;
@@ -228,7 +231,8 @@ template <typename T> HK_DEVICE void twist_span(span own, uint64_t flip, bool re
     __syncwarp();
 }
 
-template <typename T> HK_DEVICE void finish_load(const hk_scan_job &job, const tensor_maps &maps, span own, uint64_t flip) {
+template <typename T>
+HK_DEVICE void finish_load(const hk_scan_job &job, const tensor_maps &maps, span own, uint64_t flip) {
     if (moves_whole<T>(maps.loads, own))
         finish_whole_load();
     else
@@ -236,7 +240,8 @@ template <typename T> HK_DEVICE void finish_load(const hk_scan_job &job, const t
     twist_span<T>(own, flip, job.reverse);
 }
 
-template <typename T> HK_DEVICE void store_span(const hk_scan_job &job, const tensor_maps &maps, span own, uint64_t flip) {
+template <typename T>
+HK_DEVICE void store_span(const hk_scan_job &job, const tensor_maps &maps, span own, uint64_t flip) {
     T *out = (T *)job.out + own.first;
     twist_span<T>(own, flip, job.reverse);
     if (moves_whole<T>(maps.stores, own)) return store_whole<T>(&maps.out, own);
@@ -255,7 +260,8 @@ static bool map_rows(const void *array, size_t bytes, CUtensorMap *map) {
     static decltype(cuTensorMapEncodeTiled) *found;
     auto encode = __atomic_load_n(&found, __ATOMIC_RELAXED);
     if (!encode) {
-        if (hk_cuda_status(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", (void **)&encode, 12000, 0)) != HK_OK)
+        if (hk_cuda_status(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", (void **)&encode, 12000, 0)) !=
+            HK_OK)
             return false;
         __atomic_store_n(&found, encode, __ATOMIC_RELAXED);
     }

@@ -115,7 +115,8 @@ template <hk_combiner C> HK_DEVICE void flip_chunks(uint4 *bits, uint64_t flip) 
 }
 
 template <typename T, typename A, hk_combiner C>
-static __global__ void __launch_bounds__(THREADS) short_scan_kernel(const T *in, T *out, unsigned n, uint64_t flip, bool exclusive) {
+static __global__ void __launch_bounds__(THREADS)
+    short_scan_kernel(const T *in, T *out, unsigned n, uint64_t flip, bool exclusive) {
     constexpr unsigned ITEMS = SHORT_CHUNKS * CHUNK_ITEMS<T>;
     const unsigned first = threadIdx.x * ITEMS;
     const bool by_chunks = first + ITEMS <= n && is_chunk_aligned(in) && is_chunk_aligned(out);
@@ -139,7 +140,8 @@ static __global__ void __launch_bounds__(THREADS) short_scan_kernel(const T *in,
 #pragma unroll
     for (unsigned i = 0; i < ITEMS; i++) {
         A local = exclusive ? locals[i] : locals[i + 1];
-        items[i] = convert<T>(is_nested<A, C> ? apply_prefixes<C, TILE_PREFIXES>(prefixes, local) : combine<C>(merged, local));
+        items[i] =
+            convert<T>(is_nested<A, C> ? apply_prefixes<C, TILE_PREFIXES>(prefixes, local) : combine<C>(merged, local));
     }
     memcpy(bits, items, sizeof bits);
     flip_chunks<C>(bits, flip);
@@ -191,7 +193,8 @@ HK_DEVICE void write_total(const tile_job &work, size_t segment, A total, size_t
     ((T *)work.job.out)[segment] = convert<T>(total);
 }
 
-/* A segment that does not lie within one row of the tile, after the row's first cut. Gives whether it needs the carry. */
+/* A segment that does not lie within one row of the tile, after the row's first cut. Gives whether it needs the carry.
+ */
 template <typename T, typename A, hk_combiner C>
 HK_DEVICE bool note_segment(const tile_job &work, shared_tile *tile, row_notes<A> *notes, size_t start, size_t segment,
                             size_t begin, size_t end) {
@@ -211,7 +214,8 @@ HK_DEVICE bool note_segment(const tile_job &work, shared_tile *tile, row_notes<A
 
 /* Offset is the type of the offsets, or void for segments of one length. */
 template <typename T, typename A, hk_combiner C, typename Offset>
-HK_DEVICE bool visit_segments(const tile_job &work, shared_tile *tile, row_notes<A> *notes, size_t start, index_range range) {
+HK_DEVICE bool visit_segments(const tile_job &work, shared_tile *tile, row_notes<A> *notes, size_t start,
+                              index_range range) {
     const hk_segments &segments = work.job.segments;
     enum { AHEAD = 4 };
     bool wants_carry = work.job.general_path;
@@ -220,13 +224,15 @@ HK_DEVICE bool visit_segments(const tile_job &work, shared_tile *tile, row_notes
         size_t begin = i * segments.length, end = hk_min(begin + segments.length, segments.rows);
         if constexpr (!std::is_void_v<Offset>) {
             const Offset *offsets = (const Offset *)segments.offsets + i;
-            if (i + AHEAD * THREADS < range.end) asm volatile("prefetch.global.L2 [%0];" ::"l"(offsets + AHEAD * THREADS));
+            if (i + AHEAD * THREADS < range.end)
+                asm volatile("prefetch.global.L2 [%0];" ::"l"(offsets + AHEAD * THREADS));
             begin = __ldg(offsets);
             end = __ldg(offsets + 1);
         }
         size_t before = begin - start - 1, last = end - start - 1;
         if (last < TILE_ITEMS<T> && (before ^ last) < ROW_ITEMS<T> && (unsigned)before <= (unsigned)last) {
-            unsigned row = (unsigned)last / ROW_ITEMS<T>, from = before % ROW_ITEMS<T> + 1, to = last % ROW_ITEMS<T> + 1;
+            unsigned row = (unsigned)last / ROW_ITEMS<T>, from = before % ROW_ITEMS<T> + 1,
+                     to = last % ROW_ITEMS<T> + 1;
             write_total<T, A, C>(work, i, total_items<T, A, C>(tile, row, from, to), to - from);
         } else {
             wants_carry |= note_segment<T, A, C>(work, tile, notes, start, i, begin, end);
@@ -251,8 +257,9 @@ static __global__ void __launch_bounds__(THREADS, RESIDENT<A>) reduce_kernel(con
     finish_load<T>(work.job, work.maps, own, work.flip);
     __syncthreads();
     const bool wants_carry = !segments.offsets ? visit_segments<T, A, C, void>(work, &tile, &notes, start, range)
-        : segments.int32_offsets ? visit_segments<T, A, C, int32_t>(work, &tile, &notes, start, range)
-        : visit_segments<T, A, C, int64_t>(work, &tile, &notes, start, range);
+                             : segments.int32_offsets
+                                 ? visit_segments<T, A, C, int32_t>(work, &tile, &notes, start, range)
+                                 : visit_segments<T, A, C, int64_t>(work, &tile, &notes, start, range);
     __syncthreads();
 
     const size_t segment = notes.segments[threadIdx.x];
@@ -291,8 +298,10 @@ template <typename T, typename A, hk_combiner C> static hk_status launch(const h
     tile_job work = {*job};
     work.flip = hk_flip_for(job->op, job->out_dtype, sizeof(T)) * (UINT64_MAX / hk_dtype_mask(sizeof(T)));
     size_t bytes = job->segments.rows * sizeof(T);
-    if (bytes <= SHORT_BYTES && length == job->segments.rows && length && !job->reduce && !job->reverse && job->in_dtype == job->out_dtype) {
-        short_scan_kernel<T, A, C><<<1, THREADS, 0, hk_cuda_stream(queue)>>>((const T *)job->in, (T *)job->out, (unsigned)length, work.flip, job->exclusive);
+    if (bytes <= SHORT_BYTES && length == job->segments.rows && length && !job->reduce && !job->reverse &&
+        job->in_dtype == job->out_dtype) {
+        short_scan_kernel<T, A, C><<<1, THREADS, 0, hk_cuda_stream(queue)>>>(
+            (const T *)job->in, (T *)job->out, (unsigned)length, work.flip, job->exclusive);
         return hk_cuda_launched();
     }
     /* Until blocks have to take turns, fetching a map costs more than it saves. */

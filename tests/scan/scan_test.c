@@ -62,8 +62,13 @@ static void short_flat_arrays(void **unused) {
     for (hk_dtype dtype = HK_UINT8; dtype <= HK_FLOAT64; dtype++)
         for (hk_op op = HK_OP_SUM; op <= (is_float(dtype) ? HK_OP_MAX : HK_OP_XOR); op++) {
             uint64_t r = test_random(&state);
-            check_case((scan_case){.seed = r, .n = 1 + r % 2048, .dtype = dtype, .op = op, .exclusive = r >> 16 & 1,
-                                   .in_place = r >> 17 & 1, .shift = r >> 18 & 1});
+            check_case((scan_case){.seed = r,
+                                   .n = 1 + r % 2048,
+                                   .dtype = dtype,
+                                   .op = op,
+                                   .exclusive = r >> 16 & 1,
+                                   .in_place = r >> 17 & 1,
+                                   .shift = r >> 18 & 1});
         }
 }
 
@@ -135,8 +140,20 @@ static void long_inputs(void **unused) {
 
 /* So many tiles that a GPU's tensor memory accelerator moves them, if it has one. */
 static void inputs_that_fill_a_gpu(void **unused) {
-    check_case((scan_case){.n = 3400001, .dtype = HK_INT64, .op = HK_OP_MAX, .form = HEADS, .length = 9000, .reverse = true, .in_place = true});
-    check_case((scan_case){.n = 6600001, .dtype = HK_FLOAT32, .op = HK_OP_MAX, .form = OFFSETS32, .length = 50, .reduce = true, .shift = 4});
+    check_case((scan_case){.n = 3400001,
+                           .dtype = HK_INT64,
+                           .op = HK_OP_MAX,
+                           .form = HEADS,
+                           .length = 9000,
+                           .reverse = true,
+                           .in_place = true});
+    check_case((scan_case){.n = 6600001,
+                           .dtype = HK_FLOAT32,
+                           .op = HK_OP_MAX,
+                           .form = OFFSETS32,
+                           .length = 50,
+                           .reduce = true,
+                           .shift = 4});
     check_case((scan_case){.n = 6600001, .dtype = HK_BOOL, .out_dtype = HK_INT32});
 }
 
