@@ -1,21 +1,34 @@
 /* How a row learns the total of everything before it in its segment, within one kernel and in a fixed order.
  *
- * Rows are scanned across the warp, then warps across the block. The tiles' totals form a tree with 32 children to a
- * node: a tile publishes its own total, and the last tile under a node that node's. A tile's carry is one prefix for
- * each level, its ancestor's elder siblings folded from left to right. No total depends on a carry, so no chain of
- * waits is longer than the tree is deep. A tile waits only for tiles of lower number, which the GPU starts earlier. */
+ * Rows are scanned across the warp, then warps across the block. The tiles' totals form a tree: a tile publishes its
+ * own total, and the last tile under a node that node's. A tile's carry is one prefix for each level, its ancestor's
+ * elder siblings folded from left to right. No total depends on a carry, so no chain of waits is longer than the tree
+ * is deep. A tile waits only for tiles of lower number, which the GPU starts earlier.
+ *
+ * A warp folds a window of 32 nodes. Tiles come in groups of several windows, which every tile of the group folds for
+ * itself: that spares the most recent totals a second trip through memory. */
 #ifndef HK_SCAN_PREFIXES_CUH
 #define HK_SCAN_PREFIXES_CUH
 
 #include "scan/tile.cuh"
 
+#ifndef GROUP_BITS
+#define GROUP_BITS 7
+#endif
+#ifndef WARM_TREE
+#define WARM_TREE 1
+#endif
 enum {
     WARP_STEPS = 5,
+    GROUP_TILES = 1 << GROUP_BITS,
+    WINDOWS = GROUP_TILES / 32,
     LEVELS = 4, /* The top one has any number of nodes. */
-    TILE_PREFIXES = WARP_STEPS + 1,
-    PREFIXES = TILE_PREFIXES + LEVELS,
+    PREFIXES = WARP_STEPS + 2 + LEVELS,
     MOST_POLLS = 1 << 25, /* Some ten seconds. */
 };
+static_assert(WINDOWS + LEVELS <= WARPS, "a warp for each window and each upper level, and one to publish");
+
+HK_HD size_t ancestor(size_t tile, unsigned level) { return level ? tile / GROUP_TILES >> 5 * (level - 1) : tile; }
 
 /*  0             8                    16   Written once and read whole, relaxed at device scope: it refers to no
  *  | total, wide | call's tag + closed |   other memory. The tag is random, so scratch needs no clearing first. */
@@ -66,20 +79,33 @@ HK_DEVICE tree_node load_node(const tree_node *node) {
     return seen;
 }
 
-/* By a whole warp: the tile's prefix at one level. It waits for no node to the left of a closed one. */
-template <typename A, hk_combiner C> HK_DEVICE partial<A> fold_siblings(const total_tree &tree, unsigned level) {
-    unsigned own = blockIdx.x >> 5 * level;
+/* Fetches the nodes that this tile and one of the next wave will use. A poll that went to DRAM would stall every
+ * later tile for as long as a tile's load takes. */
+HK_DEVICE void warm_tree(const total_tree &tree) {
+    enum { WAVE = 1024 };
+    unsigned level = threadIdx.x % LEVELS, tile = blockIdx.x + threadIdx.x / LEVELS * WAVE;
+    if (WARM_TREE && tree.levels[0] && threadIdx.x < 2 * LEVELS && tile < gridDim.x)
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(tree.levels[level] + ancestor(tile, level)));
+}
+
+/* By a whole warp: the total of a level's nodes from `first` up to `end`. It waits for no node to the left of a closed
+ * one in the same window. */
+template <typename A, hk_combiner C>
+HK_DEVICE partial<A> fold_nodes(const total_tree &tree, unsigned level, unsigned first, unsigned end) {
     partial<A> prefix = {identity<A, C>(), false};
 #pragma unroll 1
-    for (unsigned first = level == LEVELS - 1 ? 0 : own & ~31u; first < own; first += 32) {
+    for (; first < end; first += 32) {
         const tree_node *sibling = tree.levels[level] + first + lane_index();
-        tree_node node = {hk_identity(C, is_real<A>), first + lane_index() < own ? 0 : tree.tag};
+        tree_node node = {hk_identity(C, is_real<A>), first + lane_index() < end ? 0 : tree.tag};
         unsigned closed, missing, polls = 0;
 #pragma unroll 1
         do {
             if ((node.tag ^ tree.tag) > 1) node = load_node(sibling);
             closed = __ballot_sync(HK_ALL_LANES, (node.tag ^ tree.tag) == 1);
             missing = __ballot_sync(HK_ALL_LANES, (node.tag ^ tree.tag) > 1);
+#ifdef POLL_SLEEP
+            if (missing > closed) __nanosleep(POLL_SLEEP);
+#endif
         } while (missing > closed && ++polls < MOST_POLLS);
         if (polls == MOST_POLLS) *tree.fault = HK_FAULT_STALLED;
         prefix = fold_lanes<C, 32>(prefix, from_wide<A>(node.total), closed);
@@ -87,13 +113,33 @@ template <typename A, hk_combiner C> HK_DEVICE partial<A> fold_siblings(const to
     return prefix;
 }
 
-/* By a whole warp: publishes the tile's total, and that of each node under which it is the last tile. */
-template <hk_combiner C, typename A> HK_DEVICE void publish(const total_tree &tree, partial<A> own) {
+/* Folds one of the group's windows as far as this tile, or past those the elder siblings at an upper level. */
+template <typename A, hk_combiner C> HK_DEVICE partial<A> fold_part(const total_tree &tree, unsigned part) {
+    unsigned level = part < WINDOWS ? 0 : part - WINDOWS + 1, own = ancestor(blockIdx.x, level);
+    unsigned first = level == 0 ? own - own % GROUP_TILES + 32 * part : level == LEVELS - 1 ? 0 : own - own % 32;
+    return fold_nodes<A, C>(tree, level, first, level ? own : min(own, first + 32));
+}
+
+template <hk_combiner C, typename A> HK_DEVICE partial<A> fold_windows(const partial<A> *parts, unsigned count) {
+    partial<A> prefix = {identity<A, C>(), false};
+#pragma unroll
+    for (unsigned i = 0; i + 1 < WINDOWS; i++)
+        if (i < count) prefix = append<C>(prefix, parts[i]);
+    return prefix;
+}
+
+template <typename A> HK_DEVICE void publish(const total_tree &tree, unsigned level, partial<A> own) {
+    if (lane_index() == 0) store_node(tree.levels[level] + ancestor(blockIdx.x, level), to_wide(own.total), tree.tag + own.closed);
+}
+
+/* By a whole warp of a group's last tile: publishes the total of each node under which it is the last. */
+template <hk_combiner C, typename A> HK_DEVICE void publish_ancestors(const total_tree &tree, const partial<A> *parts, partial<A> own) {
+    own = append<C>(fold_windows<C>(parts, WINDOWS - 1), append<C>(parts[WINDOWS - 1], own));
 #pragma unroll 1
-    for (unsigned level = 0, node = blockIdx.x;; level++, node /= 32) {
-        if (lane_index() == 0) store_node(tree.levels[level] + node, to_wide(own.total), tree.tag + own.closed);
-        if (level == LEVELS - 1 || node % 32 != 31) return;
-        if (__all_sync(HK_ALL_LANES, !own.closed)) own = append<C>(fold_siblings<A, C>(tree, level), own);
+    for (unsigned level = 1;; level++) {
+        publish(tree, level, own);
+        if (level == LEVELS - 1 || ancestor(blockIdx.x, level) % 32 != 31) return;
+        if (__all_sync(HK_ALL_LANES, !own.closed)) own = append<C>(fold_part<A, C>(tree, WINDOWS + level - 1), own);
     }
 }
 
@@ -121,25 +167,40 @@ template <hk_combiner C, typename A> HK_DEVICE partial<A> fold_warps(const parti
  * thread wants the carry. */
 template <hk_combiner C, typename A>
 HK_DEVICE void find_prefixes(const total_tree &tree, partial<A> row, bool wants_carry, A *prefixes) {
-    __shared__ partial<A> warp_totals[WARPS], carries[LEVELS];
+    __shared__ partial<A> warp_totals[WARPS], parts[WINDOWS + LEVELS - 1];
     const unsigned warp = warp_index(), closed_lanes = __ballot_sync(HK_ALL_LANES, row.closed);
     A total = scan_warp<C>(row, closed_lanes, prefixes);
     if (lane_index() == 31) warp_totals[warp] = {total, closed_lanes != 0};
     const bool looks_back = __syncthreads_or(wants_carry) && tree.levels[0];
-    if (tree.levels[0] && warp == WARPS - 1) publish<C>(tree, fold_warps<C>(warp_totals, WARPS));
-    if (looks_back && warp < LEVELS) {
-        partial<A> carry = fold_siblings<A, C>(tree, warp);
-        if (lane_index() == 0) carries[warp] = carry;
+    const bool ends_group = tree.levels[0] && blockIdx.x % GROUP_TILES == GROUP_TILES - 1;
+    /* Barrier 1 hands the windows to the publishing warp, which must not wait for the upper levels. */
+    if (tree.levels[0] && warp == WARPS - 1) {
+        partial<A> own = fold_warps<C>(warp_totals, WARPS);
+        publish(tree, 0, own);
+        if (ends_group) {
+            asm volatile("bar.sync 1, %0;" ::"n"(32 * (WINDOWS + 1)) : "memory");
+            publish_ancestors<C>(tree, parts, own);
+        }
+    } else if (looks_back ? warp < WINDOWS + LEVELS - 1 : ends_group && warp < WINDOWS) {
+        partial<A> part = fold_part<A, C>(tree, warp);
+        if (lane_index() == 0) parts[warp] = part;
+        __syncwarp();
+        if (ends_group && warp < WINDOWS) asm volatile("bar.arrive 1, %0;" ::"n"(32 * (WINDOWS + 1)) : "memory");
     }
     partial<A> before = fold_warps<C>(warp_totals, warp);
     bool open = !(closed_lanes & ((1u << lane_index()) - 1));
     prefixes[WARP_STEPS] = open ? before.total : identity<A, C>();
-    open &= looks_back && !before.closed;
-    if (looks_back) __syncthreads();
+    open &= !before.closed;
 #pragma unroll
-    for (int level = 0; level < LEVELS; level++) {
-        prefixes[TILE_PREFIXES + level] = open ? carries[level].total : identity<A, C>();
-        open = open && !carries[level].closed;
+    for (int p = WARP_STEPS + 1; p < PREFIXES; p++) prefixes[p] = identity<A, C>();
+    if (!looks_back) return;
+    __syncthreads();
+    const unsigned window = blockIdx.x % GROUP_TILES / 32;
+#pragma unroll
+    for (int i = 0; i <= LEVELS; i++) {
+        partial<A> carry = i == 0 ? parts[window] : i == 1 ? fold_windows<C>(parts, window) : parts[WINDOWS + i - 2];
+        if (open) prefixes[WARP_STEPS + 1 + i] = carry.total;
+        open &= !carry.closed;
     }
 }
 

@@ -50,18 +50,25 @@ template <typename T> HK_DEVICE T read_item(shared_tile *tile, unsigned row, uns
     return *(const T *)row_byte(tile, row, i * sizeof(T));
 }
 
-/* The chunk that starts at item i. */
-template <typename T> HK_DEVICE chunk<T> read_chunk(shared_tile *tile, unsigned row, unsigned i) {
-    uint4 bits = *(const uint4 *)row_byte(tile, row, i * sizeof(T));
+template <typename T> HK_DEVICE chunk<T> as_items(uint4 bits) {
     chunk<T> items;
     memcpy((void *)&items, &bits, sizeof bits);
     return items;
 }
 
-template <typename T> HK_DEVICE void write_chunk(shared_tile *tile, unsigned row, unsigned i, chunk<T> items) {
+template <typename T> HK_DEVICE uint4 as_bits(chunk<T> items) {
     uint4 bits;
     memcpy(&bits, &items, sizeof bits);
-    *(uint4 *)row_byte(tile, row, i * sizeof(T)) = bits;
+    return bits;
+}
+
+/* The chunk that starts at item i. */
+template <typename T> HK_DEVICE chunk<T> read_chunk(shared_tile *tile, unsigned row, unsigned i) {
+    return as_items<T>(*(const uint4 *)row_byte(tile, row, i * sizeof(T)));
+}
+
+template <typename T> HK_DEVICE void write_chunk(shared_tile *tile, unsigned row, unsigned i, chunk<T> items) {
+    *(uint4 *)row_byte(tile, row, i * sizeof(T)) = as_bits(items);
 }
 
 template <typename To, typename From> HK_DEVICE To convert(From value) {

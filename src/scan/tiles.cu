@@ -16,7 +16,7 @@
 #define MAP_LOADS 1
 #endif
 #ifndef MAP_STORES
-#define MAP_STORES 1
+#define MAP_STORES 0
 #endif
 /* Blocks to a multiprocessor: as many as shared memory holds, unless their registers would spill. */
 template <typename A> constexpr int RESIDENT = sizeof(A) == 8 ? TILE_BLOCKS * 5 / 6 : TILE_BLOCKS;
@@ -80,6 +80,7 @@ static __global__ void __launch_bounds__(THREADS, RESIDENT<A>) scan_kernel(const
     const size_t start = (size_t)(job.reverse ? gridDim.x - 1 - blockIdx.x : blockIdx.x) * TILE_ITEMS<T>;
     const span own = span_of<T>(job, &tile, start);
     start_load<T, A>(job, work.maps, own);
+    warm_tree(work.tree);
     if (job.segments.offsets)
         mark_offsets(job, start, &heads, work.tree.fault);
     else if (job.segments.heads)
@@ -105,66 +106,67 @@ static __global__ void __launch_bounds__(THREADS, RESIDENT<A>) scan_kernel(const
 }
 
 /* A whole array that fits in one block's registers. Its time is that of the longest chain of instructions, so it skips
- * shared memory and the search for heads. */
-enum { SHORT_CHUNKS = 4, SHORT_BYTES = THREADS * SHORT_CHUNKS * sizeof(uint4) };
+ * the tile and the heads. A warp takes a few consecutive pieces, each of one chunk to a lane. */
+enum { PIECES = 4, SHORT_BYTES = THREADS * PIECES * sizeof(uint4) };
 
-template <hk_combiner C> HK_DEVICE void flip_chunks(uint4 *bits, uint64_t flip) {
-    if (C != HK_COMBINE_MIN && C != HK_COMBINE_AND) flip = 0;
-#pragma unroll
-    for (unsigned k = 0; k < SHORT_CHUNKS; k++) bits[k] = twist<uint32_t>(bits[k], flip, false);
+template <typename T, hk_combiner C> HK_DEVICE chunk<T> flip_chunk(chunk<T> items, uint64_t flip) {
+    return C == HK_COMBINE_MIN || C == HK_COMBINE_AND ? as_items<T>(twist<T>(as_bits(items), flip, false)) : items;
 }
 
 template <typename T, typename A, hk_combiner C>
-static __global__ void __launch_bounds__(THREADS)
-    short_scan_kernel(const T *in, T *out, unsigned n, uint64_t flip, bool exclusive) {
-    constexpr unsigned ITEMS = SHORT_CHUNKS * CHUNK_ITEMS<T>;
-    const unsigned first = threadIdx.x * ITEMS;
-    const bool by_chunks = first + ITEMS <= n && is_chunk_aligned(in) && is_chunk_aligned(out);
-    uint4 bits[SHORT_CHUNKS];
-    T items[ITEMS];
+static __global__ void __launch_bounds__(THREADS) short_scan_kernel(const T *in, T *out, unsigned n, uint64_t flip, bool exclusive) {
+    constexpr unsigned ITEMS = CHUNK_ITEMS<T>, STRIDE = 32 * ITEMS;
+    __shared__ partial<A> warp_totals[WARPS];
+    const unsigned warp = warp_index(), first = warp * PIECES * STRIDE + lane_index() * ITEMS;
+    const bool by_chunks = (warp + 1) * PIECES * STRIDE <= n && is_chunk_aligned(in) && is_chunk_aligned(out);
+    chunk<T> pieces[PIECES] = {};
     if (by_chunks) {
 #pragma unroll
-        for (unsigned k = 0; k < SHORT_CHUNKS; k++) bits[k] = ((const uint4 *)(in + first))[k];
+        for (unsigned p = 0; p < PIECES; p++) pieces[p] = as_items<T>(*(const uint4 *)(in + first + p * STRIDE));
     } else {
 #pragma unroll
-        for (unsigned i = 0; i < ITEMS; i++) items[i] = first + i < n ? (in + first)[i] : T{};
-        memcpy(bits, items, sizeof bits);
+        for (unsigned i = 0; i < PIECES * ITEMS; i++)
+            if (first + i / ITEMS * STRIDE + i % ITEMS < n) pieces[i / ITEMS].items[i % ITEMS] = (in + first)[i / ITEMS * STRIDE + i % ITEMS];
     }
-    flip_chunks<C>(bits, flip);
-    memcpy((void *)items, bits, sizeof bits);
-    A locals[ITEMS + 1] = {identity<A, C>()}, prefixes[PREFIXES];
+    A locals[PIECES][ITEMS + 1], prefixes[PIECES][WARP_STEPS + 1], total = identity<A, C>();
 #pragma unroll
-    for (unsigned i = 0; i < ITEMS; i++) locals[i + 1] = combine<C>(locals[i], convert<A>(items[i]));
-    find_prefixes<C>(total_tree{}, partial<A>{locals[ITEMS], false}, false, prefixes);
-    const A merged = apply_prefixes<C, TILE_PREFIXES>(prefixes, identity<A, C>());
+    for (unsigned p = 0; p < PIECES; p++) {
+        chunk<T> piece = flip_chunk<T, C>(pieces[p], flip);
+        locals[p][0] = identity<A, C>();
 #pragma unroll
-    for (unsigned i = 0; i < ITEMS; i++) {
-        A local = exclusive ? locals[i] : locals[i + 1];
-        items[i] =
-            convert<T>(is_nested<A, C> ? apply_prefixes<C, TILE_PREFIXES>(prefixes, local) : combine<C>(merged, local));
+        for (unsigned i = 0; i < ITEMS; i++) locals[p][i + 1] = combine<C>(locals[p][i], convert<A>(piece.items[i]));
+        A scanned = scan_warp<C>(partial<A>{locals[p][ITEMS], false}, 0, prefixes[p]);
+        prefixes[p][WARP_STEPS] = total;
+        total = combine<C>(total, __shfl_sync(HK_ALL_LANES, scanned, 31));
     }
-    memcpy(bits, items, sizeof bits);
-    flip_chunks<C>(bits, flip);
-    if (by_chunks) {
+    if (lane_index() == 0) warp_totals[warp] = {total, false};
+    __syncthreads();
+    const A before = fold_warps<C>(warp_totals, warp).total;
 #pragma unroll
-        for (unsigned k = 0; k < SHORT_CHUNKS; k++) ((uint4 *)(out + first))[k] = bits[k];
-    } else {
-        memcpy((void *)items, bits, sizeof bits);
+    for (unsigned p = 0; p < PIECES; p++) {
 #pragma unroll
-        for (unsigned i = 0; i < ITEMS; i++)
-            if (first + i < n) (out + first)[i] = items[i];
+        for (unsigned i = 0; i < ITEMS; i++) {
+            A local = apply_prefixes<C, WARP_STEPS + 1>(prefixes[p], exclusive ? locals[p][i] : locals[p][i + 1]);
+            pieces[p].items[i] = convert<T>(combine<C>(before, local));
+        }
+        pieces[p] = flip_chunk<T, C>(pieces[p], flip);
+        if (by_chunks) *(uint4 *)(out + first + p * STRIDE) = as_bits(pieces[p]);
     }
+    if (by_chunks) return;
+#pragma unroll
+    for (unsigned i = 0; i < PIECES * ITEMS; i++)
+        if (first + i / ITEMS * STRIDE + i % ITEMS < n) (out + first)[i / ITEMS * STRIDE + i % ITEMS] = pieces[i / ITEMS].items[i % ITEMS];
 }
 
 /* ---- Reductions ---- */
 
 /* What the segments tell each row. */
 template <typename A> struct row_notes {
-    size_t segments[THREADS];     /* The one that reaches back to the row's start and ends in it, or NO_SEGMENT. */
+    size_t segments[THREADS];     /* The one that comes from an earlier row and ends in this, or one of the next two. */
     A totals[THREADS];            /* That segment's part in the row. */
     uint8_t tail_starts[THREADS]; /* The item after the row's last cut. */
 };
-#define NO_SEGMENT SIZE_MAX
+constexpr size_t NONE_ENDS = SIZE_MAX, NONE_WAITS = SIZE_MAX - 1;
 
 template <typename T, typename A, hk_combiner C>
 HK_DEVICE A total_items(shared_tile *tile, unsigned row, unsigned i, unsigned end) {
@@ -207,8 +209,12 @@ HK_DEVICE bool note_segment(const tile_job &work, shared_tile *tile, row_notes<A
     unsigned cut_row = (from - 1) / ROW_ITEMS<T>, row = (to - 1) / ROW_ITEMS<T>;
     if (cut_row < THREADS) notes->tail_starts[cut_row] = from - cut_row * ROW_ITEMS<T>;
     if (row >= THREADS) return false;
-    notes->segments[row] = segment;
-    notes->totals[row] = total_items<T, A, C>(tile, row, 0, to - row * ROW_ITEMS<T>);
+    A total = total_items<T, A, C>(tile, row, 0, to - row * ROW_ITEMS<T>);
+    /* A result that comes long after its neighbours can cost DRAM a read, to complete their sector. */
+    bool waits = begin < start + row * ROW_ITEMS<T>;
+    if (!waits) write_total<T, A, C>(work, segment, total, to - from);
+    notes->segments[row] = waits ? segment : NONE_WAITS;
+    notes->totals[row] = total;
     return begin < start;
 }
 
@@ -249,7 +255,8 @@ static __global__ void __launch_bounds__(THREADS, RESIDENT<A>) reduce_kernel(con
     const size_t start = (size_t)blockIdx.x * TILE_ITEMS<T>, end = start + TILE_ITEMS<T>;
     const span own = span_of<T>(work.job, &tile, start);
     start_load<T, A>(work.job, work.maps, own);
-    notes.segments[threadIdx.x] = NO_SEGMENT;
+    warm_tree(work.tree);
+    notes.segments[threadIdx.x] = NONE_ENDS;
     notes.tail_starts[threadIdx.x] = 0;
     index_range range = segments.offsets ? find_offsets(segments, start, end, work.tree.fault)
                                          : index_range{start / segments.length + 1, end / segments.length + 1};
@@ -264,10 +271,10 @@ static __global__ void __launch_bounds__(THREADS, RESIDENT<A>) reduce_kernel(con
 
     const size_t segment = notes.segments[threadIdx.x];
     partial<A> row = {total_items<T, A, C>(&tile, threadIdx.x, notes.tail_starts[threadIdx.x], ROW_ITEMS<T>),
-                      segment != NO_SEGMENT};
+                      segment != NONE_ENDS};
     A prefixes[PREFIXES];
     find_prefixes<C>(work.tree, row, wants_carry, prefixes);
-    if (row.closed)
+    if (segment < NONE_WAITS)
         write_total<T, A, C>(work, segment, apply_prefixes<C>(prefixes, notes.totals[threadIdx.x]),
                              work.job.op == HK_OP_MEAN ? hk_segment_rows(&segments, segment) : 0);
 }
@@ -283,7 +290,7 @@ static uint64_t new_tag(void) {
 static hk_status plant_tree(size_t tiles, hk_queue queue, total_tree *tree) {
     size_t starts[LEVELS + 1] = {0};
     for (int level = 0; level < LEVELS; level++)
-        starts[level + 1] = starts[level] + hk_round_up((tiles >> 5 * level) + 1, 32);
+        starts[level + 1] = starts[level] + hk_round_up(ancestor(tiles, level) + 1, 32);
     size_t bytes = starts[LEVELS] * sizeof(tree_node);
     HK_TRY(hk_runtime_cuda.alloc_scratch(queue, bytes, &tree->levels[0]));
     for (int level = 1; level < LEVELS; level++) tree->levels[level] = tree->levels[0] + starts[level];
