@@ -1,10 +1,13 @@
 /* Times CUB on the scan/ cases, and prints rows of bench/results/peers-scan.csv.
  *
- *     nvcc -O3 -arch=native bench/scan_cub.cu -o build/scan_cub && build/scan_cub
+ *     pip install --target cccl nvidia-cuda-cccl
+ *     nvcc -O3 -arch=sm_90 -I cccl/nvidia/cu13/include/cccl bench/scan_cub.cu -o scan_cub
  *
- * Segments go through the scan by key, with the keys made beforehand; from CUB 3.2 on also through the segmented scan.
- */
-#include <cub/cub.cuh>
+ * CUB has its scratch ready beforehand, and for the scan by key a key for each element. */
+#include <cub/device/device_scan.cuh>
+#include <cub/device/device_segmented_reduce.cuh>
+#include <cub/device/device_segmented_scan.cuh>
+#include <cub/thread/thread_search.cuh>
 
 #include <algorithm>
 #include <cstdio>
@@ -75,11 +78,9 @@ static void run(const std::string &name, int n, int length, bool reduce = false)
                       [&](size_t bytes) { return cub::DeviceScan::InclusiveSum(scratch, bytes, in, out, n); });
     report(name, "CUB scan by key", out + n - 1, total,
            [&](size_t bytes) { return cub::DeviceScan::InclusiveSumByKey(scratch, bytes, keys, in, out, n); });
-#if __has_include(<cub/device/device_segmented_scan.cuh>)
     report(name, "CUB segmented scan", out + n - 1, total, [&](size_t bytes) {
         return cub::DeviceSegmentedScan::InclusiveSegmentedSum(scratch, bytes, in, out, offsets, offsets + 1, segments);
     });
-#endif
 }
 
 int main() {

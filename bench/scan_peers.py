@@ -40,7 +40,7 @@ def run_numpy() -> None:
         x = (random.random(32768) < 0.005).astype(dtype)
         out = np.empty_like(x)
         times = time_on_cpu(partial(np.cumsum, x, dtype=dtype, out=out))
-        report(f"cpu-cached-{dtype}", "numpy.cumsum", times, out[-1], np.count_nonzero(x))
+        report(f"cpu-cached-{dtype}", "numpy.cumsum", times, out[-1], int(np.count_nonzero(x)))
     x = random.random(M, "float32")
     for length in (1, 2, *(4**power for power in range(1, 11))):
         starts, out = np.arange(0, M, length), np.empty(M // length, "float32")
@@ -52,7 +52,7 @@ def run_torch() -> None:
     import torch
 
     occupied = torch.empty(64 * M, dtype=torch.uint8, device="cuda")
-    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     for case, shape in GPU_SHAPES.items():
         x = torch.rand(shape, device="cuda").squeeze(0)
         out, times = torch.empty_like(x), []

@@ -37,6 +37,7 @@ typedef struct {
     hk_dtype out_dtype;
     size_t segments, moved_bytes;
     size_t window_first, window_end; /* The results that `window` holds. */
+    char note[48];
 } workspace;
 
 /* ---- Inputs ---- */
@@ -187,7 +188,8 @@ static hk_status copy(void *context) {
     return transfer(work, work->out, work->in, work->moved_bytes / 2);
 }
 
-/* Keeps a GPU busy while the next call is issued, so that the events time the device alone, not the host's launch. */
+/* Keeps a GPU busy while the next call is issued, so that the events time the device alone, not the host's launch.
+ * It also empties the L2 cache. */
 static hk_status occupy(void *context) {
     const workspace *work = context;
     if (work->bench->queue.device == HK_CPU) return HK_OK;
@@ -202,6 +204,15 @@ static hk_status check_and_time(workspace *work, hk_bench_step *step, size_t rep
     return hk_bench_time(work->bench, occupy, step, work, repeats, timing);
 }
 
+/* What a caller sees who waits for each result: the launch too, and a cache that the last call left warm. */
+static hk_status note_idle_time(workspace *work, size_t repeats, hk_bench_result *result) {
+    hk_timing idle;
+    HK_TRY(hk_bench_time(work->bench, NULL, call, work, repeats, &idle));
+    (void)snprintf(work->note, sizeof work->note, "%.1f on an idle stream", idle.median_us);
+    result->note = work->note;
+    return HK_OK;
+}
+
 static hk_status measure(workspace *work, hk_bench_result *result) {
     HK_TRY(make_input(work));
     HK_TRY(make_segments(work));
@@ -210,6 +221,7 @@ static hk_status measure(workspace *work, hk_bench_result *result) {
     HK_TRY(check_and_time(work, call, repeats, &result->timing));
     HK_TRY(hk_bench_time(work->bench, occupy, copy, work, repeats, &floor));
     result->floor_us = floor.median_us;
+    if (work->bench->queue.device != HK_CPU) HK_TRY(note_idle_time(work, repeats, result));
     if (!work->now.against_general_path) return HK_OK;
     HK_TRY(check_and_time(work, call_general_path, repeats, &general));
     result->baseline = "one path for all segments";

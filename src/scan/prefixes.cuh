@@ -12,15 +12,9 @@
 
 #include "scan/tile.cuh"
 
-#ifndef GROUP_BITS
-#define GROUP_BITS 7
-#endif
-#ifndef WARM_TREE
-#define WARM_TREE 1
-#endif
 enum {
     WARP_STEPS = 5,
-    GROUP_TILES = 1 << GROUP_BITS,
+    GROUP_TILES = 128,
     WINDOWS = GROUP_TILES / 32,
     LEVELS = 4, /* The top one has any number of nodes. */
     PREFIXES = WARP_STEPS + 2 + LEVELS,
@@ -84,14 +78,15 @@ HK_DEVICE tree_node load_node(const tree_node *node) {
 HK_DEVICE void warm_tree(const total_tree &tree) {
     enum { WAVE = 1024 };
     unsigned level = threadIdx.x % LEVELS, tile = blockIdx.x + threadIdx.x / LEVELS * WAVE;
-    if (WARM_TREE && tree.levels[0] && threadIdx.x < 2 * LEVELS && tile < gridDim.x)
+    if (tree.levels[0] && threadIdx.x < 2 * LEVELS && tile < gridDim.x)
         asm volatile("prefetch.global.L2 [%0];" ::"l"(tree.levels[level] + ancestor(tile, level)));
 }
 
 /* By a whole warp: the total of a level's nodes from `first` up to `end`. It waits for no node to the left of a closed
- * one in the same window. */
+ * one in the same window, and for none at all once another warp says that the answer is `needless`. */
 template <typename A, hk_combiner C>
-HK_DEVICE partial<A> fold_nodes(const total_tree &tree, unsigned level, unsigned first, unsigned end) {
+HK_DEVICE partial<A> fold_nodes(const total_tree &tree, unsigned level, unsigned first, unsigned end,
+                                const volatile bool *needless = NULL) {
     partial<A> prefix = {identity<A, C>(), false};
 #pragma unroll 1
     for (; first < end; first += 32) {
@@ -103,10 +98,7 @@ HK_DEVICE partial<A> fold_nodes(const total_tree &tree, unsigned level, unsigned
             if ((node.tag ^ tree.tag) > 1) node = load_node(sibling);
             closed = __ballot_sync(HK_ALL_LANES, (node.tag ^ tree.tag) == 1);
             missing = __ballot_sync(HK_ALL_LANES, (node.tag ^ tree.tag) > 1);
-#ifdef POLL_SLEEP
-            if (missing > closed) __nanosleep(POLL_SLEEP);
-#endif
-        } while (missing > closed && ++polls < MOST_POLLS);
+        } while (missing > closed && !(needless && __any_sync(HK_ALL_LANES, *needless)) && ++polls < MOST_POLLS);
         if (polls == MOST_POLLS) *tree.fault = HK_FAULT_STALLED;
         prefix = fold_lanes<C, 32>(prefix, from_wide<A>(node.total), closed);
     }
@@ -114,10 +106,11 @@ HK_DEVICE partial<A> fold_nodes(const total_tree &tree, unsigned level, unsigned
 }
 
 /* Folds one of the group's windows as far as this tile, or past those the elder siblings at an upper level. */
-template <typename A, hk_combiner C> HK_DEVICE partial<A> fold_part(const total_tree &tree, unsigned part) {
+template <typename A, hk_combiner C>
+HK_DEVICE partial<A> fold_part(const total_tree &tree, unsigned part, const volatile bool *needless = NULL) {
     unsigned level = part < WINDOWS ? 0 : part - WINDOWS + 1, own = ancestor(blockIdx.x, level);
     unsigned first = level == 0 ? own - own % GROUP_TILES + 32 * part : level == LEVELS - 1 ? 0 : own - own % 32;
-    return fold_nodes<A, C>(tree, level, first, level ? own : min(own, first + 32));
+    return fold_nodes<A, C>(tree, level, first, level ? own : min(own, first + 32), needless);
 }
 
 template <hk_combiner C, typename A> HK_DEVICE partial<A> fold_windows(const partial<A> *parts, unsigned count) {
@@ -129,11 +122,13 @@ template <hk_combiner C, typename A> HK_DEVICE partial<A> fold_windows(const par
 }
 
 template <typename A> HK_DEVICE void publish(const total_tree &tree, unsigned level, partial<A> own) {
-    if (lane_index() == 0) store_node(tree.levels[level] + ancestor(blockIdx.x, level), to_wide(own.total), tree.tag + own.closed);
+    if (lane_index() == 0)
+        store_node(tree.levels[level] + ancestor(blockIdx.x, level), to_wide(own.total), tree.tag + own.closed);
 }
 
 /* By a whole warp of a group's last tile: publishes the total of each node under which it is the last. */
-template <hk_combiner C, typename A> HK_DEVICE void publish_ancestors(const total_tree &tree, const partial<A> *parts, partial<A> own) {
+template <hk_combiner C, typename A>
+HK_DEVICE void publish_ancestors(const total_tree &tree, const partial<A> *parts, partial<A> own) {
     own = append<C>(fold_windows<C>(parts, WINDOWS - 1), append<C>(parts[WINDOWS - 1], own));
 #pragma unroll 1
     for (unsigned level = 1;; level++) {
@@ -168,6 +163,10 @@ template <hk_combiner C, typename A> HK_DEVICE partial<A> fold_warps(const parti
 template <hk_combiner C, typename A>
 HK_DEVICE void find_prefixes(const total_tree &tree, partial<A> row, bool wants_carry, A *prefixes) {
     __shared__ partial<A> warp_totals[WARPS], parts[WINDOWS + LEVELS - 1];
+    /* Set by the warp of the tile's own window if that is closed, and polled by the others. It is only a hint. */
+    __shared__ volatile bool settled;
+    if (threadIdx.x == 0) settled = false;
+    const unsigned window = blockIdx.x % GROUP_TILES / 32;
     const unsigned warp = warp_index(), closed_lanes = __ballot_sync(HK_ALL_LANES, row.closed);
     A total = scan_warp<C>(row, closed_lanes, prefixes);
     if (lane_index() == 31) warp_totals[warp] = {total, closed_lanes != 0};
@@ -182,7 +181,8 @@ HK_DEVICE void find_prefixes(const total_tree &tree, partial<A> row, bool wants_
             publish_ancestors<C>(tree, parts, own);
         }
     } else if (looks_back ? warp < WINDOWS + LEVELS - 1 : ends_group && warp < WINDOWS) {
-        partial<A> part = fold_part<A, C>(tree, warp);
+        partial<A> part = fold_part<A, C>(tree, warp, &settled);
+        if (lane_index() == 0 && warp == window && part.closed) settled = true;
         if (lane_index() == 0) parts[warp] = part;
         __syncwarp();
         if (ends_group && warp < WINDOWS) asm volatile("bar.arrive 1, %0;" ::"n"(32 * (WINDOWS + 1)) : "memory");
@@ -195,7 +195,6 @@ HK_DEVICE void find_prefixes(const total_tree &tree, partial<A> row, bool wants_
     for (int p = WARP_STEPS + 1; p < PREFIXES; p++) prefixes[p] = identity<A, C>();
     if (!looks_back) return;
     __syncthreads();
-    const unsigned window = blockIdx.x % GROUP_TILES / 32;
 #pragma unroll
     for (int i = 0; i <= LEVELS; i++) {
         partial<A> carry = i == 0 ? parts[window] : i == 1 ? fold_windows<C>(parts, window) : parts[WINDOWS + i - 2];

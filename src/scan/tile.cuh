@@ -19,10 +19,7 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
-#ifndef TILE_THREADS
-#define TILE_THREADS 256
-#endif
-enum { THREADS = TILE_THREADS, WARPS = THREADS / 32, ROW_CHUNKS = 8, SPAN_CHUNKS = 32 * ROW_CHUNKS };
+enum { THREADS = 256, WARPS = THREADS / 32, ROW_CHUNKS = 8, SPAN_CHUNKS = 32 * ROW_CHUNKS };
 
 template <typename T> constexpr unsigned CHUNK_ITEMS = sizeof(uint4) / sizeof(T);
 template <typename T> constexpr unsigned ROW_ITEMS = (ROW_CHUNKS * CHUNK_ITEMS<T>);

@@ -9,17 +9,8 @@
 
 #include <type_traits>
 
-#ifndef TILE_BLOCKS
-#define TILE_BLOCKS 6
-#endif
-#ifndef MAP_LOADS
-#define MAP_LOADS 1
-#endif
-#ifndef MAP_STORES
-#define MAP_STORES 0
-#endif
 /* Blocks to a multiprocessor: as many as shared memory holds, unless their registers would spill. */
-template <typename A> constexpr int RESIDENT = sizeof(A) == 8 ? TILE_BLOCKS * 5 / 6 : TILE_BLOCKS;
+template <typename A> constexpr int RESIDENT = sizeof(A) == 8 ? 5 : 6;
 template <typename T> constexpr int UNROLL = sizeof(T) == 8 ? 2 : WORD_ITEMS<T> / CHUNK_ITEMS<T>;
 
 typedef struct {
@@ -105,20 +96,24 @@ static __global__ void __launch_bounds__(THREADS, RESIDENT<A>) scan_kernel(const
     store_span<T>(job, work.maps, own, work.flip);
 }
 
-/* A whole array that fits in one block's registers. Its time is that of the longest chain of instructions, so it skips
- * the tile and the heads. A warp takes a few consecutive pieces, each of one chunk to a lane. */
-enum { PIECES = 4, SHORT_BYTES = THREADS * PIECES * sizeof(uint4) };
+/* A flat array so short that all its blocks run at once. Its time is that of the longest chain of instructions, so it
+ * stays in registers, and a block's warps fold every earlier total in one go. A warp takes a few consecutive pieces,
+ * each of one chunk to a lane. */
+enum { PIECES = 4, SHORT_TILE_BYTES = THREADS * PIECES * sizeof(uint4), SHORT_TILES = 32 * WARPS };
 
 template <typename T, hk_combiner C> HK_DEVICE chunk<T> flip_chunk(chunk<T> items, uint64_t flip) {
     return C == HK_COMBINE_MIN || C == HK_COMBINE_AND ? as_items<T>(twist<T>(as_bits(items), flip, false)) : items;
 }
 
 template <typename T, typename A, hk_combiner C>
-static __global__ void __launch_bounds__(THREADS) short_scan_kernel(const T *in, T *out, unsigned n, uint64_t flip, bool exclusive) {
+static __global__ void __launch_bounds__(THREADS)
+    short_scan_kernel(const T *in, T *out, unsigned n, uint64_t flip, bool exclusive,
+                      const __grid_constant__ total_tree tree) {
     constexpr unsigned ITEMS = CHUNK_ITEMS<T>, STRIDE = 32 * ITEMS;
-    __shared__ partial<A> warp_totals[WARPS];
-    const unsigned warp = warp_index(), first = warp * PIECES * STRIDE + lane_index() * ITEMS;
-    const bool by_chunks = (warp + 1) * PIECES * STRIDE <= n && is_chunk_aligned(in) && is_chunk_aligned(out);
+    __shared__ partial<A> warp_totals[WARPS], windows[WARPS];
+    const unsigned warp = warp_index(), start = (blockIdx.x * WARPS + warp) * PIECES * STRIDE;
+    const unsigned first = start + lane_index() * ITEMS;
+    const bool by_chunks = start + PIECES * STRIDE <= n && is_chunk_aligned(in) && is_chunk_aligned(out);
     chunk<T> pieces[PIECES] = {};
     if (by_chunks) {
 #pragma unroll
@@ -126,8 +121,10 @@ static __global__ void __launch_bounds__(THREADS) short_scan_kernel(const T *in,
     } else {
 #pragma unroll
         for (unsigned i = 0; i < PIECES * ITEMS; i++)
-            if (first + i / ITEMS * STRIDE + i % ITEMS < n) pieces[i / ITEMS].items[i % ITEMS] = (in + first)[i / ITEMS * STRIDE + i % ITEMS];
+            if (first + i / ITEMS * STRIDE + i % ITEMS < n)
+                pieces[i / ITEMS].items[i % ITEMS] = (in + first)[i / ITEMS * STRIDE + i % ITEMS];
     }
+    if (gridDim.x > 1) warm_tree(tree);
     A locals[PIECES][ITEMS + 1], prefixes[PIECES][WARP_STEPS + 1], total = identity<A, C>();
 #pragma unroll
     for (unsigned p = 0; p < PIECES; p++) {
@@ -141,21 +138,35 @@ static __global__ void __launch_bounds__(THREADS) short_scan_kernel(const T *in,
     }
     if (lane_index() == 0) warp_totals[warp] = {total, false};
     __syncthreads();
+    if (blockIdx.x + 1 < gridDim.x && warp == WARPS - 1) publish(tree, 0, fold_warps<C>(warp_totals, WARPS));
     const A before = fold_warps<C>(warp_totals, warp).total;
+    A results[PIECES * ITEMS];
+#pragma unroll
+    for (unsigned i = 0; i < PIECES * ITEMS; i++) {
+        const A *local = &locals[i / ITEMS][i % ITEMS];
+        results[i] =
+            combine<C>(before, apply_prefixes<C, WARP_STEPS + 1>(prefixes[i / ITEMS], exclusive ? local[0] : local[1]));
+    }
+    if (blockIdx.x > 0) {
+        partial<A> window = fold_nodes<A, C>(tree, 0, 32 * warp, min(blockIdx.x, 32 * warp + 32));
+        if (lane_index() == 0) windows[warp] = window;
+        __syncthreads();
+        const A carries[] = {windows[blockIdx.x / 32].total, fold_warps<C>(windows, blockIdx.x / 32).total};
+#pragma unroll
+        for (unsigned i = 0; i < PIECES * ITEMS; i++) results[i] = apply_prefixes<C, 2>(carries, results[i]);
+    }
 #pragma unroll
     for (unsigned p = 0; p < PIECES; p++) {
 #pragma unroll
-        for (unsigned i = 0; i < ITEMS; i++) {
-            A local = apply_prefixes<C, WARP_STEPS + 1>(prefixes[p], exclusive ? locals[p][i] : locals[p][i + 1]);
-            pieces[p].items[i] = convert<T>(combine<C>(before, local));
-        }
+        for (unsigned i = 0; i < ITEMS; i++) pieces[p].items[i] = convert<T>(results[p * ITEMS + i]);
         pieces[p] = flip_chunk<T, C>(pieces[p], flip);
         if (by_chunks) *(uint4 *)(out + first + p * STRIDE) = as_bits(pieces[p]);
     }
     if (by_chunks) return;
 #pragma unroll
     for (unsigned i = 0; i < PIECES * ITEMS; i++)
-        if (first + i / ITEMS * STRIDE + i % ITEMS < n) (out + first)[i / ITEMS * STRIDE + i % ITEMS] = pieces[i / ITEMS].items[i % ITEMS];
+        if (first + i / ITEMS * STRIDE + i % ITEMS < n)
+            (out + first)[i / ITEMS * STRIDE + i % ITEMS] = pieces[i / ITEMS].items[i % ITEMS];
 }
 
 /* ---- Reductions ---- */
@@ -300,30 +311,41 @@ static hk_status plant_tree(size_t tiles, hk_queue queue, total_tree *tree) {
                                                              : HK_OK;
 }
 
+/* Until blocks have to take turns, fetching a map costs more than it saves; for stores it pays only beside a search. */
+static void map_arrays(const hk_scan_job *job, int device, size_t tiles, int resident, tensor_maps *maps) {
+    const hk_cuda_limits *limits = hk_cuda_limits_of(device);
+    size_t bytes = job->segments.rows * job->out_bytes;
+    if (limits->architecture < 90 || tiles <= (size_t)limits->multiprocessors * resident) return;
+    maps->loads = can_copy_input(*job) && map_rows(job->in, bytes, &maps->in);
+    maps->stores = job->segments.offsets && !job->reduce && map_rows(job->out, bytes, &maps->out);
+}
+
+static bool is_short(const hk_scan_job *job) {
+    const hk_segments *segments = &job->segments;
+    bool flat = segments->rows && segments->length == segments->rows && !job->reduce && !job->reverse;
+    return flat && job->in_dtype == job->out_dtype && segments->rows * job->in_bytes <= SHORT_TILES * SHORT_TILE_BYTES;
+}
+
 template <typename T, typename A, hk_combiner C> static hk_status launch(const hk_scan_job *job, hk_queue queue) {
-    size_t tiles = hk_max(hk_ceil_div(job->segments.rows, TILE_ITEMS<T>), 1), length = job->segments.length;
+    cudaStream_t stream = hk_cuda_stream(queue);
+    size_t rows = job->segments.rows, length = job->segments.length;
+    size_t tile_items = is_short(job) ? SHORT_TILE_BYTES / sizeof(T) : TILE_ITEMS<T>;
+    unsigned tiles = (unsigned)hk_max(hk_ceil_div(rows, tile_items), 1);
     tile_job work = {*job};
     work.flip = hk_flip_for(job->op, job->out_dtype, sizeof(T)) * (UINT64_MAX / hk_dtype_mask(sizeof(T)));
-    size_t bytes = job->segments.rows * sizeof(T);
-    if (bytes <= SHORT_BYTES && length == job->segments.rows && length && !job->reduce && !job->reverse &&
-        job->in_dtype == job->out_dtype) {
-        short_scan_kernel<T, A, C><<<1, THREADS, 0, hk_cuda_stream(queue)>>>(
-            (const T *)job->in, (T *)job->out, (unsigned)length, work.flip, job->exclusive);
-        return hk_cuda_launched();
-    }
-    /* Until blocks have to take turns, fetching a map costs more than it saves. */
-    const hk_cuda_limits *limits = hk_cuda_limits_of(queue.device);
-    if (limits->architecture >= 90 && tiles > (size_t)limits->multiprocessors * RESIDENT<A>) {
-        work.maps.loads = MAP_LOADS && can_copy_input(*job) && map_rows(job->in, bytes, &work.maps.in);
-        work.maps.stores = MAP_STORES && !job->reduce && map_rows(job->out, bytes, &work.maps.out);
-    }
     for (size_t i = 0; length && i < 32; i += length) work.length_pattern |= 1u << i;
     work.tree.fault = hk_device_fault_word(queue.device);
-    bool independent = tiles == 1 || (length && TILE_ITEMS<T> % length == 0 && !job->general_path);
+    map_arrays(job, queue.device, tiles, RESIDENT<A>, &work.maps);
+    bool independent = tiles == 1 || (length && tile_items % length == 0 && !job->general_path);
     hk_status status = independent ? HK_OK : plant_tree(tiles, queue, &work.tree);
     if (status == HK_OK) {
-        (job->reduce ? reduce_kernel<T, A, C>
-                     : scan_kernel<T, A, C>)<<<(unsigned)tiles, THREADS, 0, hk_cuda_stream(queue)>>>(work);
+        if (is_short(job))
+            short_scan_kernel<T, A, C><<<tiles, THREADS, 0, stream>>>((const T *)job->in, (T *)job->out, (unsigned)rows,
+                                                                      work.flip, job->exclusive, work.tree);
+        else if (job->reduce)
+            reduce_kernel<T, A, C><<<tiles, THREADS, 0, stream>>>(work);
+        else
+            scan_kernel<T, A, C><<<tiles, THREADS, 0, stream>>>(work);
         status = hk_cuda_launched();
     }
     hk_runtime_cuda.free_scratch(queue, work.tree.levels[0]);
@@ -331,11 +353,7 @@ template <typename T, typename A, hk_combiner C> static hk_status launch(const h
 }
 
 template <typename T, typename A> static hk_status launch_as(const hk_scan_job *job, hk_queue queue) {
-#ifdef ONLY_FLOAT_SUM
-    return launch<float, float, HK_COMBINE_ADD>(job, queue);
-#else
     RETURN_FOR_COMBINER(job, A, launch, (job, queue), T, A);
-#endif
 }
 
 hk_status hk_scan_tiles(const hk_scan_job *job, hk_queue queue) {

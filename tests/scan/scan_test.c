@@ -63,13 +63,14 @@ static void short_flat_arrays(void **unused) {
         for (hk_op op = HK_OP_SUM; op <= (is_float(dtype) ? HK_OP_MAX : HK_OP_XOR); op++) {
             uint64_t r = test_random(&state);
             check_case((scan_case){.seed = r,
-                                   .n = 1 + r % 2048,
+                                   .n = 1 + r % (r >> 20 & 1 ? 2048 : 60000),
                                    .dtype = dtype,
                                    .op = op,
                                    .exclusive = r >> 16 & 1,
                                    .in_place = r >> 17 & 1,
                                    .shift = r >> 18 & 1});
         }
+    for (size_t n = (1 << 20) - 1; n <= (1 << 20) + 1; n++) check_case((scan_case){.n = n, .dtype = HK_INT32});
 }
 
 /* Every vector, row, span, tile, chunk and block has a power of two of elements. */
