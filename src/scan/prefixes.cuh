@@ -11,32 +11,15 @@
 #define HK_SCAN_PREFIXES_CUH
 
 #include "scan/tile.cuh"
+#include "scan/tree.cuh"
 
 enum {
     WARP_STEPS = 5,
-    GROUP_TILES = 128,
     WINDOWS = GROUP_TILES / 32,
-    LEVELS = 4, /* The top one has any number of nodes. */
     PREFIXES = WARP_STEPS + 2 + LEVELS,
     MOST_POLLS = 1 << 25, /* Some ten seconds. */
 };
 static_assert(WINDOWS + LEVELS <= WARPS, "a warp for each window and each upper level, and one to publish");
-
-HK_HD size_t ancestor(size_t tile, unsigned level) { return level ? tile / GROUP_TILES >> 5 * (level - 1) : tile; }
-
-/*  0             8                    16   Written once and read whole, relaxed at device scope: it refers to no
- *  | total, wide | call's tag + closed |   other memory. The tag is random, so scratch needs no clearing first. */
-typedef struct {
-    alignas(16) uint64_t total;
-    uint64_t tag;
-} tree_node;
-static_assert(sizeof(tree_node) == 16, "a node is one access");
-
-typedef struct {
-    tree_node *levels[LEVELS]; /* NULL if no segment crosses from tile to tile. */
-    uint64_t tag;              /* Even, and not 0. */
-    uint32_t *fault;
-} total_tree;
 
 /* The total of a stretch since the last cut between segments; it is closed if it has one. */
 template <typename A> struct partial {

@@ -3,7 +3,6 @@
  * A block keeps its tile in shared memory. Each thread totals its row after the row's last cut, and finds its prefixes.
  * Following Dotsenko et al., the path depends on the segments: a warp with no head never looks at a flag, a tile that
  * starts with one waits for no other, and in a reduction a segment within one row goes straight to the output. */
-#include "base/mix.h"
 #include "scan/heads.cuh"
 #include "scan/prefixes.cuh"
 
@@ -292,25 +291,6 @@ static __global__ void __launch_bounds__(THREADS, RESIDENT<A>) reduce_kernel(con
 
 /* ---- Launching ---- */
 
-static uint64_t new_tag(void) {
-    static uint64_t calls;
-    uint64_t call = __atomic_add_fetch(&calls, 1, __ATOMIC_RELAXED);
-    return (hk_random_at(hk_now_ns() ^ (uintptr_t)&calls, call) | 2) & ~(uint64_t)1;
-}
-
-static hk_status plant_tree(size_t tiles, hk_queue queue, total_tree *tree) {
-    size_t starts[LEVELS + 1] = {0};
-    for (int level = 0; level < LEVELS; level++)
-        starts[level + 1] = starts[level] + hk_round_up(ancestor(tiles, level) + 1, 32);
-    size_t bytes = starts[LEVELS] * sizeof(tree_node);
-    HK_TRY(hk_runtime_cuda.alloc_scratch(queue, bytes, &tree->levels[0]));
-    for (int level = 1; level < LEVELS; level++) tree->levels[level] = tree->levels[0] + starts[level];
-    tree->tag = new_tag();
-    /* Every replay of a graph has the same tag. */
-    return hk_runtime_cuda.stream_is_capturing(queue.stream) ? hk_runtime_cuda.fill(queue, tree->levels[0], 0, bytes)
-                                                             : HK_OK;
-}
-
 /* Until blocks have to take turns, fetching a map costs more than it saves; for stores it pays only beside a search. */
 static void map_arrays(const hk_scan_job *job, int device, size_t tiles, int resident, tensor_maps *maps) {
     const hk_cuda_limits *limits = hk_cuda_limits_of(device);
@@ -337,7 +317,8 @@ template <typename T, typename A, hk_combiner C> static hk_status launch(const h
     work.tree.fault = hk_device_fault_word(queue.device);
     map_arrays(job, queue.device, tiles, RESIDENT<A>, &work.maps);
     bool independent = tiles == 1 || (length && tile_items % length == 0 && !job->general_path);
-    hk_status status = independent ? HK_OK : plant_tree(tiles, queue, &work.tree);
+    void *scratch = NULL;
+    hk_status status = independent ? HK_OK : hk_scan_plant_tree(tiles, queue, &work.tree, &scratch);
     if (status == HK_OK) {
         if (is_short(job))
             short_scan_kernel<T, A, C><<<tiles, THREADS, 0, stream>>>((const T *)job->in, (T *)job->out, (unsigned)rows,
@@ -348,7 +329,7 @@ template <typename T, typename A, hk_combiner C> static hk_status launch(const h
             scan_kernel<T, A, C><<<tiles, THREADS, 0, stream>>>(work);
         status = hk_cuda_launched();
     }
-    hk_runtime_cuda.free_scratch(queue, work.tree.levels[0]);
+    hk_runtime_cuda.free_scratch(queue, scratch);
     return status;
 }
 

@@ -44,6 +44,21 @@ static void two_streams_at_once(void **unused) {
     test_release(arrays);
 }
 
+/* Only the first few streams keep their scratch memory between calls. */
+static void many_short_lived_streams(void **unused) {
+    const hk_runtime *runtime = hk_runtime_of(test_queue.device);
+    uint32_t *array = test_upload(NULL, N * sizeof *array);
+    for (int round = 1; round <= 80; round++) {
+        hk_stream stream;
+        assert_ok(runtime->stream_create(&stream));
+        queue_sums(stream, array, 1, round);
+        assert_ok(hk_sync(test_queue.device, stream));
+        runtime->stream_destroy(stream);
+        expect_running_sums(array, 1, round);
+    }
+    test_release(array);
+}
+
 static void graphs_replay_after_larger_calls(void **unused) {
     uint32_t *array = test_upload(NULL, N * sizeof *array), *larger = test_upload(NULL, 8 * sizeof(uint32_t[N]));
     for (size_t dim = 1; dim <= DIM; dim *= DIM) {
@@ -110,6 +125,7 @@ int main(void) {
     test_start_on_gpu();
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(calls_do_not_wait_for_their_input), cmocka_unit_test(two_streams_at_once),
+        cmocka_unit_test(many_short_lived_streams),
         cmocka_unit_test(graphs_replay_after_larger_calls),  cmocka_unit_test(a_reduction_by_heads_is_captured_too),
         cmocka_unit_test(arrays_in_the_wrong_place),         cmocka_unit_test(arrays_may_be_allocated_in_the_capture),
     };
