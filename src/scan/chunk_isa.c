@@ -107,8 +107,9 @@ INLINE lanes scan_step(operation op, bool exclusive, lanes carry, lanes *running
 INLINE void scan_integers(operation op, const hk_scan_job *job, size_t bytes, hk_chunk *chunk, const char *in,
                           char *out) {
     lanes carry = spread(chunk->carry.words[0]), running = spread(chunk->running.words[0]),
-          flip = spread(job->encoding.flip);
+          flip = spread(op.combiner == HK_COMBINE_ADD ? 0 : job->encoding.flip);
     const bool exclusive = job->exclusive;
+#pragma GCC unroll 4
     for (const char *end = in + chunk->rows * bytes; in < end; in += LANES * bytes, out += LANES * bytes) {
         lanes results = scan_step(op, exclusive, carry, &running, (bytes == 4 ? load_halves(in) : load(in)) ^ flip);
         if (bytes == 4)

@@ -69,7 +69,7 @@ HK_DEVICE void warm_tree(const total_tree &tree) {
  * one in the same window, and for none at all once another warp says that the answer is `needless`. */
 template <typename A, hk_combiner C>
 HK_DEVICE partial<A> fold_nodes(const total_tree &tree, unsigned level, unsigned first, unsigned end,
-                                const volatile bool *needless = NULL) {
+                                unsigned *needless = NULL) {
     partial<A> prefix = {identity<A, C>(), false};
 #pragma unroll 1
     for (; first < end; first += 32) {
@@ -81,7 +81,9 @@ HK_DEVICE partial<A> fold_nodes(const total_tree &tree, unsigned level, unsigned
             if ((node.tag ^ tree.tag) > 1) node = load_node(sibling);
             closed = __ballot_sync(HK_ALL_LANES, (node.tag ^ tree.tag) == 1);
             missing = __ballot_sync(HK_ALL_LANES, (node.tag ^ tree.tag) > 1);
-        } while (missing > closed && !(needless && __any_sync(HK_ALL_LANES, *needless)) && ++polls < MOST_POLLS);
+        } while (missing > closed &&
+                 !(needless && __any_sync(HK_ALL_LANES, lane_index() == 0 && atomicOr(needless, 0))) &&
+                 ++polls < MOST_POLLS);
         if (polls == MOST_POLLS) *tree.fault = HK_FAULT_STALLED;
         prefix = fold_lanes<C, 32>(prefix, from_wide<A>(node.total), closed);
     }
@@ -90,7 +92,7 @@ HK_DEVICE partial<A> fold_nodes(const total_tree &tree, unsigned level, unsigned
 
 /* Folds one of the group's windows as far as this tile, or past those the elder siblings at an upper level. */
 template <typename A, hk_combiner C>
-HK_DEVICE partial<A> fold_part(const total_tree &tree, unsigned part, const volatile bool *needless = NULL) {
+HK_DEVICE partial<A> fold_part(const total_tree &tree, unsigned part, unsigned *needless = NULL) {
     unsigned level = part < WINDOWS ? 0 : part - WINDOWS + 1, own = ancestor(blockIdx.x, level);
     unsigned first = level == 0 ? own - own % GROUP_TILES + 32 * part : level == LEVELS - 1 ? 0 : own - own % 32;
     return fold_nodes<A, C>(tree, level, first, level ? own : min(own, first + 32), needless);
@@ -147,8 +149,8 @@ template <hk_combiner C, typename A>
 HK_DEVICE void find_prefixes(const total_tree &tree, partial<A> row, bool wants_carry, A *prefixes) {
     __shared__ partial<A> warp_totals[WARPS], parts[WINDOWS + LEVELS - 1];
     /* Set by the warp of the tile's own window if that is closed, and polled by the others. It is only a hint. */
-    __shared__ volatile bool settled;
-    if (threadIdx.x == 0) settled = false;
+    __shared__ unsigned settled;
+    if (threadIdx.x == 0) settled = 0;
     const unsigned window = blockIdx.x % GROUP_TILES / 32;
     const unsigned warp = warp_index(), closed_lanes = __ballot_sync(HK_ALL_LANES, row.closed);
     A total = scan_warp<C>(row, closed_lanes, prefixes);
@@ -165,7 +167,7 @@ HK_DEVICE void find_prefixes(const total_tree &tree, partial<A> row, bool wants_
         }
     } else if (looks_back ? warp < WINDOWS + LEVELS - 1 : ends_group && warp < WINDOWS) {
         partial<A> part = fold_part<A, C>(tree, warp, &settled);
-        if (lane_index() == 0 && warp == window && part.closed) settled = true;
+        if (lane_index() == 0 && warp == window && part.closed) atomicOr(&settled, 1);
         if (lane_index() == 0) parts[warp] = part;
         __syncwarp();
         if (ends_group && warp < WINDOWS) asm volatile("bar.arrive 1, %0;" ::"n"(32 * (WINDOWS + 1)) : "memory");
