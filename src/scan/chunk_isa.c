@@ -140,6 +140,14 @@ INLINE void scan_line(operation op, bool exclusive, hk_chunk *chunk) {
 INLINE void reduce_line(operation op, hk_chunk *chunk) {
     lanes total = load_first(op, chunk->running.words, 1);
     const size_t rows = chunk->rows, end_count = chunk->end_count;
+    size_t others = rows != end_count; /* Segments of other than one row. */
+    for (size_t piece = 0; rows == end_count && piece < rows; piece++) others += chunk->ends[piece] != piece + 1;
+    if (rows && !others) {
+        memcpy(chunk->results, chunk->values, rows * sizeof(uint64_t));
+        chunk->results[0] = combine(op, total, load_first(op, chunk->values, 1))[0];
+        chunk->running.words[0] = identity(op)[0];
+        return;
+    }
     for (size_t piece = 0, i = 0;; piece++) {
         size_t end = piece < end_count ? chunk->ends[piece] : rows;
         for (; i + 4 * LANES < end; i += 4 * LANES) {

@@ -45,6 +45,14 @@ static size_t next_cut(const hk_scan_job *job, size_t row, size_t limit) {
     return end;
 }
 
+HK_HD size_t list_offsets(const hk_segments *segments, bool reverse, size_t first, size_t most, size_t row,
+                          hk_chunk *chunk) {
+    size_t count = 0, rows = chunk->rows;
+    for (size_t end; count < most && (end = hk_segment_end(segments, reverse, first + count) - row) <= rows;)
+        chunk->ends[count++] = (uint16_t)end;
+    return count;
+}
+
 /* Lists the ends in the chunk that starts at `row`, and shortens the chunk if there are too many. */
 static void list_ends(walker *walk, size_t row) {
     const hk_segments segments = walk->job->segments;
@@ -59,8 +67,11 @@ static void list_ends(walker *walk, size_t row) {
     } else {
         size_t room = HK_CHUNK_WORDS / chunk->columns, first = walk->segment;
         size_t most = hk_min(room, segments.count - first);
-        for (size_t end; count < most && (end = hk_segment_end(&segments, reverse, first + count) - row) <= rows;)
-            chunk->ends[count++] = (uint16_t)end;
+        /* The usual form gets a loop of its own, with no choices in it. */
+        if (segments.offsets && !segments.int32_offsets && !reverse)
+            count = list_offsets(&segments, false, first, most, row, chunk);
+        else
+            count = list_offsets(&segments, reverse, first, most, row, chunk);
         if (count && count == room) chunk->rows = chunk->ends[count - 1];
     }
     chunk->end_count = count;

@@ -124,10 +124,13 @@ static void arrays_in_the_wrong_place(void **unused) {
 int main(void) {
     test_start_on_gpu();
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(calls_do_not_wait_for_their_input), cmocka_unit_test(two_streams_at_once),
+        cmocka_unit_test(calls_do_not_wait_for_their_input),
+        cmocka_unit_test(two_streams_at_once),
         cmocka_unit_test(many_short_lived_streams),
-        cmocka_unit_test(graphs_replay_after_larger_calls),  cmocka_unit_test(a_reduction_by_heads_is_captured_too),
-        cmocka_unit_test(arrays_in_the_wrong_place),         cmocka_unit_test(arrays_may_be_allocated_in_the_capture),
+        cmocka_unit_test(graphs_replay_after_larger_calls),
+        cmocka_unit_test(a_reduction_by_heads_is_captured_too),
+        cmocka_unit_test(arrays_in_the_wrong_place),
+        cmocka_unit_test(arrays_may_be_allocated_in_the_capture),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

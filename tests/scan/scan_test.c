@@ -118,6 +118,21 @@ static void empty_segments_first_last_and_in_runs(void **unused) {
             }
 }
 
+static void segments_of_one_element(void **unused) {
+    static int64_t offsets[3001]; /* After one long segment, whose last element starts a chunk. */
+    for (size_t i = 1; i < HK_COUNT(offsets); i++) offsets[i] = 1024 + (int64_t)i;
+    for (hk_op op = HK_OP_SUM; op <= HK_OP_MEAN; op++) {
+        check_case((scan_case){.n = 40000, .dtype = HK_INT32, .op = op, .form = LENGTH, .length = 1, .reduce = true});
+        check_case((scan_case){.n = 4024,
+                               .dtype = HK_INT32,
+                               .op = op,
+                               .form = OFFSETS64,
+                               .offsets = offsets,
+                               .segments = 3000,
+                               .reduce = true});
+    }
+}
+
 static void no_elements(void **unused) {
     for (segment_form form = WHOLE; form < FORMS; form++)
         for (int i = 0; i < 4; i++)
@@ -209,6 +224,7 @@ int main(void) {
         cmocka_unit_test(sizes_around_every_boundary),
         cmocka_unit_test(segments_that_end_around_every_boundary),
         cmocka_unit_test(empty_segments_first_last_and_in_runs),
+        cmocka_unit_test(segments_of_one_element),
         cmocka_unit_test(no_elements),
         cmocka_unit_test(long_inputs),
         cmocka_unit_test(inputs_that_fill_a_gpu),
