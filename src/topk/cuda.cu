@@ -6,7 +6,7 @@ enum {
     /* From these lengths on, a team of blocks beats what the medium kernel can do for a row. */
     LONG_FOR_CLUSTER = 1 << 19,
     LONG_FOR_BLOCK = 1 << 16,
-    MOST_TEAM_LENGTHS = 1024, /* A block sums the lengths, one a thread. */
+    MOST_TEAM_LENGTHS = 512, /* A block sums the lengths, one a thread. */
 };
 
 struct Plan {

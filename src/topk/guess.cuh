@@ -18,7 +18,32 @@ template <typename F> HK_DEVICE typename F::Entry draw_sample(const Call &call, 
 
 /* Whether so few samples are to pass that they seldom share a pool of threads. Only each pool's best then matters. */
 HK_HD bool is_pooled(uint32_t threads, uint32_t samples, uint32_t rank) {
-    return rank <= threads / POOLED_THREADS / 3 && samples >= threads;
+    return rank <= threads / POOLED_THREADS / 2 && samples >= threads;
+}
+
+template <int POOL, typename Entry> HK_DEVICE Entry pool_max(Entry best) {
+#pragma unroll
+    for (int distance = 1; distance < POOL; distance *= 2) best = larger(best, from_lane_xor(best, distance));
+    return best;
+}
+
+/* The pools' best entries are few enough to compare in pairs. Gives that of `rank`, but for its lowest bits. */
+template <int POOL, int THREADS, typename Entry>
+HK_DEVICE Entry pooled_threshold(Workspace<Entry, THREADS> *space, Entry best, uint32_t rank) {
+    constexpr int POOLS = THREADS / POOL;
+    const unsigned pool = threadIdx.x / POOL, place = threadIdx.x % POOL;
+    best = pool_max<POOL>(best) / POOLS * POOLS + pool; /* No two are then equal. */
+    if (place == 0) space->few[pool] = best;
+    __syncthreads();
+    uint32_t minus_ahead = 0;
+#pragma unroll
+    for (int i = 0; i < POOLS; i += POOL) count_down_if_less(&minus_ahead, best, space->few[i + place]);
+#pragma unroll
+    for (int distance = 1; distance < POOL; distance *= 2)
+        minus_ahead += __shfl_xor_sync(HK_ALL_LANES, minus_ahead, distance);
+    if (place == 0 && -minus_ahead == rank - 1) space->ranges[0].low = best;
+    __syncthreads();
+    return space->ranges[0].low;
 }
 
 /* A threshold that `rank` of the threads' best samples reach, and few more. */
@@ -26,26 +51,7 @@ template <int THREADS, typename F>
 HK_DEVICE typename F::Entry guess_threshold(const Call &call, Workspace<typename F::Entry, THREADS> *space,
                                             typename F::Entry best, uint32_t samples, uint32_t rank) {
     typedef typename F::Entry Entry;
-    constexpr int POOLS = THREADS / POOLED_THREADS;
-    if (is_pooled(THREADS, samples, rank)) {
-#pragma unroll
-        for (int distance = 1; distance < POOLED_THREADS; distance *= 2)
-            best = larger(best, from_lane_xor(best, distance));
-        if (threadIdx.x % POOLED_THREADS == 0) space->few[threadIdx.x / POOLED_THREADS] = best;
-        __syncthreads();
-        uint32_t ahead = 0;
-#pragma unroll
-        for (int i = 0; i < POOLS; i += POOLED_THREADS)
-            count_down_if_less(&ahead, best, space->few[i + threadIdx.x % POOLED_THREADS]);
-#pragma unroll
-        for (int distance = 1; distance < POOLED_THREADS; distance *= 2)
-            ahead += __shfl_xor_sync(HK_ALL_LANES, ahead, distance);
-        /* The least with fewer than `rank` ahead of it. Copies of one sample share a rank. */
-        best = warp_min<Entry>(-ahead < rank ? best : F::BEST);
-        if (lane() == 0) space->ranges[threadIdx.x / 32].low = best;
-        __syncthreads();
-        return warp_min(space->ranges[lane() % space->WARPS].low);
-    }
+    if (is_pooled(THREADS, samples, rank)) return pooled_threshold<POOLED_THREADS>(space, best, rank);
     Search<Entry, uint32_t> search = whole_search<F>(rank, min(samples, THREADS));
     if (rank >= search.live) return 0;
     narrow(call, space, Held<Entry>{best}, 3 + rank / 8, true, &search);
@@ -55,11 +61,11 @@ HK_DEVICE typename F::Entry guess_threshold(const Call &call, Workspace<typename
 /* Collects the entries that reach the threshold, and perhaps some more of its key.
  * The lanes of a warp call reserve(n) together, and each gets room for its n entries, or NULL to drop them. */
 template <int THREADS, bool STREAMED, typename F, typename Reserve>
-HK_DEVICE void collect(const Call &call, const Row<F> &row, Share share, uint32_t *tickets, typename F::Entry threshold,
-                       Reserve reserve) {
+HK_DEVICE void collect(const Call &call, const Row<F> &row, Share share, const Tile<F> &first, uint32_t *tickets,
+                       typename F::Entry threshold, Reserve reserve) {
     typename F::Key key = key_in<F>(threshold);
     int64_t last_tie = (int64_t)index_in<F>(call, threshold);
-    visit_tiles<THREADS, STREAMED>(call, row, share, tickets, [&](const Tile<F> &tile) {
+    visit_tiles<THREADS, STREAMED>(call, row, share, first, tickets, [&](const Tile<F> &tile) {
         bool ties_fail = tile.start > last_tie;
         unsigned hits = reaching(tile.keys, key + ties_fail) & (ties_fail && key == F::BEST_KEY ? 0 : tile.present);
         unsigned most = __reduce_max_sync(HK_ALL_LANES, __popc(hits));

@@ -6,11 +6,11 @@
 #include <cooperative_groups.h>
 
 enum {
-    THREADS = 1024,
+    THREADS = 512, /* More would leave each too few registers, and a spill here costs microseconds. */
     BINS = THREAD_BINS * THREADS,
     SAMPLES = 8 * THREADS,
     FINALISTS = SAMPLES,
-    MOST_EXPECTED = 128, /* Samples among the best k. A thread keeps only its best, so they must be few. */
+    MOST_EXPECTED = 64, /* Samples among the best k. A thread keeps only its best, so they must be few. */
     SHORTEST_SHARE = 8192,
     LONGEST_WAIT = 1 << 30, /* Polls: minutes. */
 };
@@ -126,10 +126,10 @@ HK_DEVICE void visit(Collected<Entry> collected, Function function) {
 
 template <typename F>
 HK_DEVICE Collected<typename F::Entry> block_collect(const Call &call, const Row<F> &row, const Layout<F> &layout,
-                                                     const Team<F> *team, Long<F> *shared,
+                                                     const Team<F> *team, Long<F> *shared, const Tile<F> &first,
                                                      typename F::Entry threshold) {
     typename F::Entry *spill = layout.spills + (size_t)blockIdx.x * layout.spill;
-    collect<THREADS, true>(call, row, team->share, &shared->tickets, threshold, [&](uint32_t wanted) {
+    collect<THREADS, true>(call, row, team->share, first, &shared->tickets, threshold, [&](uint32_t wanted) {
         uint32_t end = warp_running_sum(wanted), all = __shfl_sync(HK_ALL_LANES, end, 31);
         uint32_t start = __shfl_sync(HK_ALL_LANES, lane() == 0 ? atomicAdd(&shared->reserved, all) : 0, 0);
         if (start + all <= shared->CAPACITY) return shared->list + start + end - wanted;
@@ -217,9 +217,10 @@ template <typename F> HK_DEVICE TeamSearch<F> start_search(const Row<F> &row, Lo
 /* Searches what reaches the threshold. Returns false if that is too little or too much. */
 template <typename F>
 HK_DEVICE bool search_collected(const Call &call, const Row<F> &row, const Layout<F> &layout, Team<F> *team,
-                                Long<F> *shared, typename F::Entry threshold, TeamSearch<F> *search) {
+                                Long<F> *shared, const Tile<F> &first, typename F::Entry threshold,
+                                TeamSearch<F> *search) {
     typedef typename F::Entry Entry;
-    Collected<Entry> source = block_collect(call, row, layout, team, shared, threshold);
+    Collected<Entry> source = block_collect(call, row, layout, team, shared, first, threshold);
     *search = start_search(row, shared, threshold);
     team_pass(team, shared, source, WideningScale<Entry, THREADS>{threshold}, search);
     if (!search->live) return false;
@@ -299,7 +300,7 @@ template <typename Entry> HK_DEVICE Entry best_sample(const Entry *samples, Samp
 
 template <typename F>
 HK_DEVICE void select_long(const Call &call, const Row<F> &row, const Layout<F> &layout, Team<F> *team, Long<F> *shared,
-                           Sampling sampling) {
+                           Sampling sampling, Tile<F> first) {
     typedef typename F::Entry Entry;
     Entry *finalists = team->state->finalists, best = best_sample(finalists, sampling), threshold = 0;
     if (sampling.rank)
@@ -312,8 +313,9 @@ HK_DEVICE void select_long(const Call &call, const Row<F> &row, const Layout<F> 
             Range<Entry> likely = measure(&shared->space, Held<Entry>{best}, {0, F::BEST});
             if (search_row(call, row, layout, team, shared, likely, attempt == 1 ? sampling.room : 0, &search)) break;
             threshold = search.range.low;
+            first = first_tile<true>(row, team->share);
         }
-        if (search_collected(call, row, layout, team, shared, threshold, &search)) break;
+        if (search_collected(call, row, layout, team, shared, first, threshold, &search)) break;
     }
     if (team->share.part > 0) return;
     team_wait(team);
@@ -332,11 +334,12 @@ static __global__ void __launch_bounds__(THREADS, 1)
     TeamState<F> *state = team.state;
     Row<F> row = {};
     Sampling sampling = {};
+    Tile<F> first = {};
     if (team.share.parts) {
         row = row_at<F>(call, team.row);
         sampling = plan_sampling(call, row, layout, team.share);
         draw_samples(call, row, &team, sampling);
-        prefetch_tile(row, team.share);
+        first = first_tile<true>(row, team.share);
         pad(call, row, team.share.part * THREADS + threadIdx.x, team.share.parts * THREADS);
         if (threadIdx.x == 0) shared->tickets = shared->reserved = shared->far = 0;
         if (team.share.part == team.share.parts - 1) {
@@ -345,7 +348,7 @@ static __global__ void __launch_bounds__(THREADS, 1)
         }
     }
     cooperative_groups::this_grid().sync();
-    if (team.share.parts) select_long(call, row, layout, &team, shared, sampling);
+    if (team.share.parts) select_long(call, row, layout, &team, shared, sampling, first);
 }
 
 template <typename T> static T *carve(void *scratch, size_t *used, size_t count) {

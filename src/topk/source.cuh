@@ -54,9 +54,9 @@ template <int THREADS, typename Entry, typename Function> HK_DEVICE void visit(F
  * so every load is 16 bytes wide except in the first and the last. */
 template <typename F> struct Tile {
     static constexpr int VECTOR = 16 / sizeof(typename F::Bits), ITEMS = VECTOR == 2 ? 8 : 16, SIZE = 32 * ITEMS;
-    typename F::Key keys[ITEMS];
-    unsigned present; /* A bit for each item that is within the row. */
-    int64_t start;    /* Below 0 in the first tile of a row that is not aligned. */
+    typename F::Key keys[ITEMS]; /* Until it is visited, the bits as loaded. */
+    unsigned present;            /* A bit for each item that is within the row. */
+    int64_t start;               /* Below 0 in the first tile of a row that is not aligned. */
 };
 
 template <typename F> HK_DEVICE int distance_to(unsigned item) {
@@ -77,7 +77,7 @@ HK_DEVICE uint4 load_vector(const uint4 *address, bool once) {
     return v;
 }
 
-template <typename F> HK_DEVICE void load_tile(const Call &call, const Row<F> &row, bool once, Tile<F> *tile) {
+template <typename F> HK_DEVICE void load_tile(const Row<F> &row, bool once, Tile<F> *tile) {
     typedef typename F::Bits Bits;
     constexpr int VECTOR = Tile<F>::VECTOR, ITEMS = Tile<F>::ITEMS, SIZE = Tile<F>::SIZE;
     const Bits *mine = computed_once(row.values + first_index(*tile));
@@ -102,8 +102,6 @@ template <typename F> HK_DEVICE void load_tile(const Call &call, const Row<F> &r
             tile->present |= (unsigned)present << i;
         }
     }
-#pragma unroll
-    for (int i = 0; i < ITEMS; i++) tile->keys[i] = key_of(call.order, (Bits)tile->keys[i]);
 }
 
 /* The start of a block's nth tile. Blocks take turns, so that each gets its share of a row whose best elements lie
@@ -113,26 +111,28 @@ template <typename F> HK_DEVICE int64_t tile_start(const Row<F> &row, Share shar
     return (int64_t)((n / TURN_TILES * share.parts + share.part) * TURN_TILES + n % TURN_TILES) * Tile<F>::SIZE - skew;
 }
 
-/* A row too long for the caches is STREAMED: whichever warp is free takes the block's next tile, by `tickets`, a
- * counter in shared memory that starts at 0. That keeps the warps from drifting apart, which would cost DRAM its
- * locality. */
-template <int THREADS, bool STREAMED, typename F, typename Function>
-HK_DEVICE void visit_tiles(const Call &call, const Row<F> &row, Share share, uint32_t *tickets, Function function) {
-    Tile<F> tile;
-    for (uint32_t n = threadIdx.x / 32; (tile.start = tile_start(row, share, n)) < (int64_t)row.length;) {
-        if (STREAMED && lane() == 0) n = atomicAdd(tickets, 1);
-        load_tile(call, row, STREAMED, &tile);
-        n = (STREAMED ? __shfl_sync(HK_ALL_LANES, n, 0) : n) + THREADS / 32;
-        function(tile);
-    }
+/* Starts loading the warp's first tile, which can then arrive while a guess is being made. */
+template <bool STREAMED, typename F> HK_DEVICE Tile<F> first_tile(const Row<F> &row, Share share) {
+    Tile<F> tile = {.start = tile_start(row, share, threadIdx.x / 32)};
+    if (tile.start < (int64_t)row.length) load_tile(row, STREAMED, &tile);
+    return tile;
 }
 
-/* Starts the warp's first tile on its way to the cache, while a guess is being made. */
-template <typename F> HK_DEVICE void prefetch_tile(const Row<F> &row, Share share) {
-    size_t distance = lane() * (LINE_BYTES / sizeof *row.values);
-    size_t index = (size_t)tile_start(row, share, threadIdx.x / 32) + distance;
-    if (distance < Tile<F>::SIZE && index < row.length)
-        asm volatile("prefetch.global.L2 [%0];" : : "l"(row.values + index));
+/* Goes on from the first tile. A row too long for the caches is STREAMED: whichever warp is free takes the block's next
+ * tile, by `tickets`, a counter in shared memory that starts at 0. That keeps the warps from drifting apart, which
+ * would cost DRAM its locality. */
+template <int THREADS, bool STREAMED, typename F, typename Function>
+HK_DEVICE void visit_tiles(const Call &call, const Row<F> &row, Share share, Tile<F> tile, uint32_t *tickets,
+                           Function function) {
+    for (uint32_t n = threadIdx.x / 32; tile.start < (int64_t)row.length;) {
+        if (STREAMED && lane() == 0) n = atomicAdd(tickets, 1);
+#pragma unroll
+        for (int i = 0; i < Tile<F>::ITEMS; i++) tile.keys[i] = key_of(call.order, (typename F::Bits)tile.keys[i]);
+        function(tile);
+        n = (STREAMED ? __shfl_sync(HK_ALL_LANES, n, 0) : n) + THREADS / 32;
+        if ((tile.start = tile_start(row, share, n)) >= (int64_t)row.length) break;
+        load_tile(row, STREAMED, &tile);
+    }
 }
 
 /* The input itself. */
@@ -143,12 +143,14 @@ template <typename F> struct WholeRow {
 };
 
 template <int THREADS, typename F, typename Function> HK_DEVICE void visit(WholeRow<F> whole, Function function) {
-    visit_tiles<THREADS, false>(whole.call, whole.row, whole.share, NULL, [&](const Tile<F> &tile) {
-        typename F::Index place = place_of<F>(whole.call, first_index(tile));
+    visit_tiles<THREADS, false>(whole.call, whole.row, whole.share, first_tile<false>(whole.row, whole.share), NULL,
+                                [&](const Tile<F> &tile) {
+                                    typename F::Index place = place_of<F>(whole.call, first_index(tile));
 #pragma unroll
-        for (int i = 0; i < Tile<F>::ITEMS; i++)
-            if (tile.present >> i & 1) function(entry_of<F>(whole.call, tile.keys[i], place, distance_to<F>(i)));
-    });
+                                    for (int i = 0; i < Tile<F>::ITEMS; i++)
+                                        if (tile.present >> i & 1)
+                                            function(entry_of<F>(whole.call, tile.keys[i], place, distance_to<F>(i)));
+                                });
 }
 
 #endif

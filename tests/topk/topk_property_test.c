@@ -79,6 +79,18 @@ static void crowded_lists(void **unused) {
                            .options.unsorted = i == 2});
 }
 
+/* Sampling a token: a small k of a few rows, on inputs whose best elements lie together or in step with the tiles. */
+static void vocabularies(void **unused) {
+    state = 8;
+    for (size_t round = 0; round < rounds(4 * PATTERNS); round++) {
+        trial t = any_trial(1 + below(2), 4097 + below(round % 4 ? 40000 : 140000));
+        t.k = 1 + below(100);
+        t.pattern = round % PATTERNS;
+        trial_run(&t);
+    }
+    trial_run(&(trial){HK_FLOAT32, .rows = 1, .length = 60000, .k = 90, .pattern = PERIODIC, .seed = 8});
+}
+
 static void many_rows(void **unused) {
     state = 5;
     const size_t shapes[][2] = {{40000, 5}, {9000, 260}, {300, 4100}};
@@ -126,8 +138,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(short_rows),      cmocka_unit_test(every_path_and_guess),
         cmocka_unit_test(long_rows),       cmocka_unit_test(crowded_lists),
-        cmocka_unit_test(many_rows),       cmocka_unit_test(rows_by_lengths),
-        cmocka_unit_test(rows_by_offsets),
+        cmocka_unit_test(many_rows),       cmocka_unit_test(vocabularies),
+        cmocka_unit_test(rows_by_lengths), cmocka_unit_test(rows_by_offsets),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
