@@ -273,4 +273,4 @@ static hk_status scratch_bytes(int device, const hk_topk_job *job, size_t *bytes
     return HK_OK;
 }
 
-const hk_topk_backend hk_topk_cpu = {scratch_bytes, run};
+const hk_topk_backend hk_topk_cpu = {.scratch_bytes = scratch_bytes, .run = run};

@@ -1,6 +1,7 @@
 /* Top-k on a GPU: which kernel takes which rows. The host never sees the lengths of ragged rows, so it launches every
  * kernel that could have some, and each passes over the others' rows. */
 #include "topk/launch.cuh"
+#include <pthread.h>
 
 enum {
     /* From these lengths on, a team of blocks beats what the medium kernel can do for a row. */
@@ -8,6 +9,8 @@ enum {
     LONG_FOR_BLOCK = 1 << 16,
     MOST_TEAM_LENGTHS = 512, /* A block sums the lengths, one a thread. */
 };
+
+enum { KEEPING_STREAMS = 4, KEPT_BYTES = 16 << 20 };
 
 struct Plan {
     Call call;
@@ -75,4 +78,29 @@ static hk_status scratch_bytes(int device, const hk_topk_job *job, size_t *bytes
     return HK_OK;
 }
 
-const hk_topk_backend hk_topk_cuda = {scratch_bytes, run};
+/* Asking the pool delays a launch by microseconds, so the first few streams keep what they got. One launch cannot be
+ * interleaved with another on its stream, and a stream's number is never reused, so no two calls overlap in it. */
+static void *kept_scratch(hk_queue queue, const hk_topk_job *job, size_t bytes) {
+    static struct {
+        unsigned long long stream;
+        void *memory;
+    } kept[HK_MAX_GPUS][KEEPING_STREAMS];
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    bool one_launch = !hk_topk_is_ragged(job) && !(job->sorted && job->k > RANKED_K);
+    unsigned long long stream;
+    if (!one_launch || bytes > KEPT_BYTES || hk_runtime_cuda.stream_is_capturing(queue.stream) ||
+        hk_cuda_status(cudaStreamGetId(hk_cuda_stream(queue), &stream)) != HK_OK)
+        return NULL;
+    void *memory = NULL;
+    pthread_mutex_lock(&lock);
+    for (auto &place : kept[queue.device]) {
+        if (!place.memory && hk_runtime_cuda.alloc_scratch(queue, KEPT_BYTES, &place.memory) == HK_OK)
+            place.stream = stream;
+        if (place.stream == stream) memory = place.memory;
+        if (memory || !place.memory) break;
+    }
+    pthread_mutex_unlock(&lock);
+    return memory;
+}
+
+const hk_topk_backend hk_topk_cuda = {scratch_bytes, kept_scratch, run};

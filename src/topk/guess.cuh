@@ -21,18 +21,14 @@ HK_HD bool is_pooled(uint32_t threads, uint32_t samples, uint32_t rank) {
     return rank <= threads / POOLED_THREADS / 2 && samples >= threads;
 }
 
-template <int POOL, typename Entry> HK_DEVICE Entry pool_max(Entry best) {
+/* The pools' best entries are few enough to compare in pairs. Gives that of `rank`, but for its lowest bits. */
+template <int THREADS, typename Entry>
+HK_DEVICE Entry pooled_threshold(Workspace<Entry, THREADS> *space, Entry best, uint32_t rank) {
+    constexpr int POOL = POOLED_THREADS, POOLS = THREADS / POOL;
+    const unsigned pool = threadIdx.x / POOL, place = threadIdx.x % POOL;
 #pragma unroll
     for (int distance = 1; distance < POOL; distance *= 2) best = larger(best, from_lane_xor(best, distance));
-    return best;
-}
-
-/* The pools' best entries are few enough to compare in pairs. Gives that of `rank`, but for its lowest bits. */
-template <int POOL, int THREADS, typename Entry>
-HK_DEVICE Entry pooled_threshold(Workspace<Entry, THREADS> *space, Entry best, uint32_t rank) {
-    constexpr int POOLS = THREADS / POOL;
-    const unsigned pool = threadIdx.x / POOL, place = threadIdx.x % POOL;
-    best = pool_max<POOL>(best) / POOLS * POOLS + pool; /* No two are then equal. */
+    best = best / POOLS * POOLS + pool; /* No two are then equal. */
     if (place == 0) space->few[pool] = best;
     __syncthreads();
     uint32_t minus_ahead = 0;
@@ -51,7 +47,7 @@ template <int THREADS, typename F>
 HK_DEVICE typename F::Entry guess_threshold(const Call &call, Workspace<typename F::Entry, THREADS> *space,
                                             typename F::Entry best, uint32_t samples, uint32_t rank) {
     typedef typename F::Entry Entry;
-    if (is_pooled(THREADS, samples, rank)) return pooled_threshold<POOLED_THREADS>(space, best, rank);
+    if (is_pooled(THREADS, samples, rank)) return pooled_threshold(space, best, rank);
     Search<Entry, uint32_t> search = whole_search<F>(rank, min(samples, THREADS));
     if (rank >= search.live) return 0;
     narrow(call, space, Held<Entry>{best}, 3 + rank / 8, true, &search);

@@ -8,6 +8,9 @@
 /* Beyond this many blocks a multiprocessor, each takes several rows. */
 enum { MOST_BLOCKS = 64 };
 
+/* Polls of a barrier before a kernel gives up: minutes. */
+enum { LONGEST_WAIT = 1 << 30 };
+
 /* short.cu: rows that fit the registers of a warp or a block. */
 size_t hk_topk_longest_short(const Call &call);
 hk_status hk_topk_launch_short(hk_queue queue, Call call);

@@ -12,7 +12,6 @@ enum {
     FINALISTS = SAMPLES,
     MOST_EXPECTED = 64, /* Samples among the best k. A thread keeps only its best, so they must be few. */
     SHORTEST_SHARE = 8192,
-    LONGEST_WAIT = 1 << 30, /* Polls: minutes. */
 };
 
 template <typename F> using Counter = std::conditional_t<sizeof(typename F::Index) == 4, unsigned, unsigned long long>;

@@ -1,120 +1,142 @@
 /* Rows for one block, or for a cluster of them if rows are few. One launch, and no scratch: what passes the guess stays
- * in shared memory, and the first block of the cluster selects from it. Failing that, it selects from the row itself.
- */
+ * in shared memory, where the cluster's first block selects from it. Failing that, it selects from the row itself. */
 #include "topk/guess.cuh"
 #include "topk/launch.cuh"
 #include <cooperative_groups.h>
 
-enum {
-    THREADS = 512,
+/* Earlier releases of CUDA lack the fences. */
+#define HAS_CLUSTERS (__CUDA_ARCH__ >= 900 && CUDART_VERSION >= 12080)
 
-    LARGEST_CLUSTER = 16,
-    PULLS = 4,
-    HELD_POOL = 4,
-    LARGEST_HELD_K = 96,
-    MOST_LONE_SAMPLES = 20000,
-    WIDEST_SPACING = 128,
-    NARROWEST_SPACING = 16
-};
+enum { THREADS = 512, LARGEST_CLUSTER = 16 };
+enum { WIDEST_SPACING = 128, NARROWEST_SPACING = 16, MOST_LONE_SAMPLES = 20000 };
 
 template <typename F> struct Medium {
     static constexpr uint32_t CAPACITY = LIST_BYTES / sizeof(typename F::Entry);
     Workspace<typename F::Entry, THREADS> space;
     alignas(16) typename F::Entry list[CAPACITY], samples[THREADS];
-    uint32_t count; /* Past CAPACITY, the list is of no use. */
+    uint32_t count;    /* Past CAPACITY, the list is of no use. */
+    uint32_t start;    /* Of this list in that of the first block. */
+    uint64_t arrivals; /* A barrier in the first block, for the others and their bytes. */
 };
 
 struct Sampling {
     uint32_t spacing_bits; /* The logarithm of the elements for each sample. */
     uint32_t rank;         /* 0 for no guess. */
     bool alone;            /* Each block draws them all, if that is quicker than sharing. */
-    bool held;             /* First try held_guess. */
 };
 
-/* After this, each block can read what the others wrote to their own shared memory. A fence for just that takes a tenth
- * of the time of the general one. */
-HK_DEVICE void cluster_sync(Share share) {
-#if __CUDA_ARCH__ >= 900 && CUDART_VERSION >= 12080
-    if (share.parts > 1) {
-        asm volatile("fence.release.sync_restrict::shared::cta.cluster; barrier.cluster.arrive.relaxed;"
-                     "barrier.cluster.wait; fence.acquire.sync_restrict::shared::cluster.cluster;" ::
-                         : "memory");
-        return;
-    }
-#elif __CUDA_ARCH__ >= 900
-    if (share.parts > 1) return cooperative_groups::this_cluster().sync();
+/* After both halves of this barrier, each block can use what the others had in their own shared memory on arrival. A
+ * fence for just that takes a tenth of the time of the general one. */
+HK_DEVICE void cluster_arrive(Share share) {
+#if HAS_CLUSTERS
+    if (share.parts > 1)
+        asm volatile("fence.release.sync_restrict::shared::cta.cluster; barrier.cluster.arrive.relaxed;" ::: "memory");
 #endif
-    __syncthreads();
+}
+
+HK_DEVICE void cluster_wait(Share share) {
+#if HAS_CLUSTERS
+    if (share.parts > 1)
+        asm volatile("barrier.cluster.wait; fence.acquire.sync_restrict::shared::cluster.cluster;" ::: "memory");
+#endif
 }
 
 template <typename T> HK_DEVICE T *in_block(T *shared, unsigned part) {
-#if __CUDA_ARCH__ >= 900
+#if HAS_CLUSTERS
     return cooperative_groups::this_cluster().map_shared_rank(shared, part);
 #else
     return shared;
 #endif
 }
 
+template <typename F> HK_DEVICE uint32_t sample_count(const Row<F> &row, Sampling sampling) {
+    return (uint32_t)row.length >> sampling.spacing_bits;
+}
+
+/* The best of this thread's samples, or 0. */
 template <typename F>
-HK_DEVICE typename F::Entry cluster_guess(const Call &call, const Row<F> &row, Medium<F> *shared, Sampling sampling,
-                                          Share share) {
-    uint32_t samples = (uint32_t)row.length >> sampling.spacing_bits;
-    if (sampling.alone) share = {0, 1};
+HK_DEVICE typename F::Entry draw_samples(const Call &call, const Row<F> &row, Sampling sampling, Share share) {
     typename F::Entry best = 0;
 #pragma unroll 2
-    for (uint32_t i = share.part * THREADS + threadIdx.x; i < samples; i += share.parts * THREADS)
+    for (uint32_t i = share.part * THREADS + threadIdx.x; i < sample_count(row, sampling); i += share.parts * THREADS)
         best = larger(best, draw_sample(call, row, i));
-    if (threadIdx.x == 0) shared->count = 0;
-    if (share.parts > 1) shared->samples[threadIdx.x] = best;
-    cluster_sync(share);
-#pragma unroll 4
-    for (unsigned part = 0; share.parts > 1 && part < share.parts && part * THREADS < samples; part++)
-        best = larger(best, in_block(shared, part)->samples[threadIdx.x]);
-    return guess_threshold<THREADS, F>(call, &shared->space, best, samples, sampling.rank);
+    return best;
 }
 
-/* The best entry of each small pool of threads, over all the blocks' first tiles, gives a threshold that k are sure to
- * reach. Where those tiles are most of the row, that is closer than a sample's, and needs no loads of its own. */
+/* The best of that thread's in every block. */
 template <typename F>
-HK_DEVICE typename F::Entry held_guess(const Call &call, const Row<F> &row, Medium<F> *shared, const Tile<F> &tile,
-                                       Share share) {
-    typename F::Key key = 0;
-#pragma unroll
-    for (int i = 0; i < Tile<F>::ITEMS; i++) key = larger(key, key_of(call.order, (typename F::Bits)tile.keys[i]));
-    bool whole = tile.present == (1u << Tile<F>::ITEMS) - 1;
-    typename F::Entry best = whole ? entry_of<F>(call, key, place_of<F>(call, larger<int64_t>(tile.start, 0)), 0) : 0;
-    best = pool_max<HELD_POOL>(best);
-    if (threadIdx.x % HELD_POOL == 0) shared->samples[threadIdx.x / HELD_POOL] = best;
-    if (threadIdx.x == 0) shared->count = 0;
-    cluster_sync(share);
-#pragma unroll
-    for (unsigned first = 0; first < LARGEST_CLUSTER; first += HELD_POOL)
-        if (unsigned part = first + threadIdx.x % HELD_POOL; part < share.parts && share.parts > 1)
-            best = larger(best, in_block(shared, part)->samples[threadIdx.x / HELD_POOL]);
-    return pooled_threshold<HELD_POOL>(&shared->space, best, (uint32_t)row.take);
+HK_DEVICE typename F::Entry share_samples(const Row<F> &row, Medium<F> *shared, Sampling sampling, Share share,
+                                          typename F::Entry best) {
+    shared->samples[threadIdx.x] = best;
+    cluster_arrive(share);
+    cluster_wait(share);
+#pragma unroll 4
+    for (unsigned part = 0; part < share.parts && part * THREADS < sample_count(row, sampling); part++)
+        best = larger(best, in_block(shared, part)->samples[threadIdx.x]);
+    return best;
 }
 
-/* Returns how many entries the blocks have. The first block also appends the others' lists to its own. */
-template <typename F> HK_DEVICE uint32_t pull_lists(Medium<F> *shared, Share share) {
-    typedef typename F::Entry Entry;
-    if (share.parts == 1) return shared->count;
-    uint32_t count = lane() < share.parts ? in_block(shared, lane())->count : 0;
-    uint32_t end = warp_running_sum(count), total = __shfl_sync(HK_ALL_LANES, end, 31);
-    unsigned part_bits = 32 - __clz(share.parts - 2), warp = threadIdx.x / 32, warps = THREADS / 32 >> part_bits;
-    unsigned part = 1 + (warp & ((1 << part_bits) - 1));
-    if (share.part > 0 || part >= share.parts || total > shared->CAPACITY) return total;
-    Entry *to = shared->list + __shfl_sync(HK_ALL_LANES, end - count, part);
-    const Entry *from = in_block(shared, part)->list;
-    count = __shfl_sync(HK_ALL_LANES, count, part);
-    for (uint32_t first = (warp >> part_bits) * 32 + lane(); first < count; first += PULLS * warps * 32) {
-        Entry entries[PULLS];
-#pragma unroll
-        for (unsigned i = 0; i < PULLS; i++) entries[i] = from[min(first + i * warps * 32, count - 1)];
-#pragma unroll
-        for (unsigned i = 0; i < PULLS; i++)
-            if (first + i * warps * 32 < count) to[first + i * warps * 32] = entries[i];
+#if HAS_CLUSTERS
+/* The address, in the cluster's first block, of what this block has at `shared`. */
+HK_DEVICE uint32_t in_first_block(const void *shared) {
+    uint32_t address;
+    asm("mapa.shared::cluster.u32 %0, %1, 0;" : "=r"(address) : "r"((uint32_t)__cvta_generic_to_shared(shared)));
+    return address;
+}
+
+/* Appends this block's list to that of the first. Stores that count themselves into a barrier need no fence. */
+template <typename F> HK_DEVICE void send_list(Medium<F> *shared) {
+    constexpr uint32_t WORDS = sizeof(typename F::Entry) / 8;
+    uint32_t count = shared->count, arrivals = in_first_block(&shared->arrivals);
+    if (threadIdx.x == 0) {
+        shared->start = atomicAdd(&in_block(shared, 0)->count, count);
+        uint32_t bytes = shared->start + count <= shared->CAPACITY ? count * WORDS * 8 : 0;
+        asm volatile("mbarrier.arrive.expect_tx.relaxed.cluster.shared::cluster.b64 _, [%0], %1;"
+                     :
+                     : "r"(arrivals), "r"(bytes)
+                     : "memory");
     }
-    return total;
+    __syncthreads();
+    if (shared->start + count > shared->CAPACITY) return;
+    uint32_t to = in_first_block(shared->list + shared->start);
+    for (uint32_t i = threadIdx.x; i < count * WORDS; i += THREADS)
+        asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b64 [%0], %1, [%2];"
+                     :
+                     : "r"(to + 8 * i), "l"(((const uint64_t *)shared->list)[i]), "r"(arrivals)
+                     : "memory");
+}
+
+template <typename F> HK_DEVICE void await_lists(Medium<F> *shared) {
+    for (uint32_t done = 0, polls = 0; !done;) {
+        asm volatile("{ .reg .pred done; mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 done, [%1], 0; "
+                     "selp.u32 %0, 1, 0, done; }"
+                     : "=r"(done)
+                     : "r"((uint32_t)__cvta_generic_to_shared(&shared->arrivals))
+                     : "memory");
+        if (++polls == LONGEST_WAIT) __trap();
+    }
+}
+#endif
+
+/* A cluster gets only one row, so its barrier has only one phase. */
+template <typename F> HK_DEVICE void open_list(Medium<F> *shared, Share share) {
+    if (threadIdx.x == 0) shared->count = 0;
+#if HAS_CLUSTERS
+    if (share.parts > 1 && threadIdx.x == 0)
+        asm volatile("mbarrier.init.shared::cta.b64 [%0], %1; fence.mbarrier_init.release.cluster;"
+                     :
+                     : "r"((uint32_t)__cvta_generic_to_shared(&shared->arrivals)), "r"(share.parts - 1)
+                     : "memory");
+#endif
+}
+
+/* Leaves every block's entries in the first block's list. `arrived`: the cluster's barrier is yet to be waited for. */
+template <typename F> HK_DEVICE void join_lists(Medium<F> *shared, Share share, bool arrived) {
+    if (arrived) cluster_wait(share);
+    __syncthreads();
+#if HAS_CLUSTERS
+    if (share.parts > 1) share.part > 0 ? send_list(shared) : await_lists(shared);
+#endif
 }
 
 template <typename F>
@@ -122,31 +144,34 @@ HK_DEVICE void select_medium(const Call &call, const Row<F> &row, Medium<F> *sha
     typedef typename F::Entry Entry;
     uint32_t count = 0, take = (uint32_t)row.take;
     Entry threshold = 0;
-    for (bool held = sampling.held; sampling.rank; held = false) {
+    if (sampling.rank) {
+        open_list(shared, share);
+        if (sampling.alone) cluster_arrive(share);
+        Entry best = draw_samples(call, row, sampling, sampling.alone ? Share{0, 1} : share);
         Tile<F> first = first_tile<false>(row, share);
-        threshold =
-            held ? held_guess(call, row, shared, first, share) : cluster_guess(call, row, shared, sampling, share);
+        if (!sampling.alone) best = share_samples(row, shared, sampling, share, best);
+        __syncthreads();
+        threshold = guess_threshold<THREADS, F>(call, &shared->space, best, sample_count(row, sampling), sampling.rank);
         collect<THREADS, false>(call, row, share, first, NULL, threshold, [&](uint32_t wanted) {
             uint32_t end = warp_running_sum(wanted);
             end += __shfl_sync(HK_ALL_LANES, lane() == 31 ? atomicAdd(&shared->count, end) : 0, 31);
             return end <= shared->CAPACITY ? shared->list + end - wanted : NULL;
         });
-        cluster_sync(share);
-        count = pull_lists(shared, share);
-        if (!held || count <= shared->CAPACITY) break;
-        cluster_sync(share);
+        join_lists(shared, share, sampling.alone);
+        cluster_arrive(share); /* A block's memory ends with it, so each waits for this before it leaves. */
+        count = shared->count;
     }
-    if (share.part > 0) return;
-    __syncthreads();
     NearList<Entry> list = {shared->list, count};
-    if (count >= take && count <= shared->space.FEW) return emit_ranked<THREADS>(call, row, list, take);
-    if (count >= take && count <= shared->CAPACITY) {
+    if (share.part == 0 && count >= take && count <= shared->CAPACITY) {
         threshold &= ~(Entry)F::INDEX_MASK; /* Its ties pass a tile at a time. */
         Search<Entry, uint32_t> search = {{threshold, F::BEST}, take, count};
         bool loose = run_pass(&shared->space, list, WideningScale<Entry, THREADS>{threshold}, &search);
-        return select(call, row, &shared->space, list, take, loose, search);
+        select(call, row, &shared->space, list, take, loose, search);
+    } else if (share.part == 0) {
+        select(call, row, &shared->space, WholeRow<F>{call, row, {0, 1}}, take, true,
+               whole_search<F>(take, row.length));
     }
-    select(call, row, &shared->space, WholeRow<F>{call, row, {0, 1}}, take, true, whole_search<F>(take, row.length));
+    cluster_wait(share);
 }
 
 /* Two blocks on a multiprocessor hide each other's pauses, but one has the registers that it needs. */
@@ -160,7 +185,7 @@ static __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE)
         Row<F> row = row_at<F>(call, number);
         pad(call, row, share.part * THREADS + threadIdx.x, share.parts * THREADS);
         if (row.take) select_medium(call, row, shared_once((Medium<F> *)memory), sampling, share);
-        cluster_sync(share); /* A block's memory ends with it. */
+        __syncthreads();
     }
 }
 
@@ -202,7 +227,7 @@ static hk_status count_clusters(cudaLaunchConfig_t *config, Clusters *clusters) 
     HK_TRY(
         hk_cuda_status(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(Medium<F>))));
     HK_TRY(hk_cuda_status(cudaFuncGetAttributes(&built, kernel)));
-    if (built.ptxVersion >= 90) {
+    if (built.ptxVersion >= 90 && CUDART_VERSION >= 12080) {
         HK_TRY(hk_cuda_status(cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1)));
         for (unsigned size = 2; size <= LARGEST_CLUSTER; size++) {
             int count = 0;
@@ -227,9 +252,7 @@ static hk_status launch(hk_queue queue, const Call &call, const size_t *first_lo
     size_t size =
         sampling.rank ? hk_min(hk_ceil_div(hk_max(call.length, 1), THREADS * Tile<F>::ITEMS), LARGEST_CLUSTER) : 1;
     while (size > 1 && (size_t)__atomic_load_n(&clusters->at_once[size], __ATOMIC_RELAXED) < call.rows) size--;
-    sampling.alone = call.rows * size * (call.length >> sampling.spacing_bits) <= MOST_LONE_SAMPLES;
-    sampling.held = call.method.guess == HK_GUESS_FAIRLY && call.k <= LARGEST_HELD_K &&
-                    call.length <= 2 * size * THREADS * Tile<F>::ITEMS;
+    sampling.alone = size == 1 || call.rows * size * (call.length >> sampling.spacing_bits) <= MOST_LONE_SAMPLES;
     set_cluster(&config, (unsigned)size);
     config.gridDim.y =
         (unsigned)hk_min(call.rows, hk_min(MOST_BLOCKS * hk_cuda_limits_of(queue.device)->multiprocessors, UINT16_MAX));

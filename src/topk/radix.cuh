@@ -11,7 +11,9 @@ enum { THREAD_BINS = 4 };
 /* A group's shared memory. */
 template <typename Entry, int THREADS> struct Workspace {
     static constexpr int WARPS = THREADS / 32, BINS = THREAD_BINS * THREADS;
-    static constexpr int FEW = THREADS == 32 ? 32 : 128; /* Comparing so many in pairs is cheaper than a pass. */
+    static constexpr int FEW = THREADS == 32   ? 32
+                               : THREADS < 512 ? 128
+                                               : 192; /* Comparing so many in pairs is cheaper than a pass. */
     alignas(16) uint32_t bins[BINS];
     alignas(16) Entry few[RANKED_K + FEW];
     Range<Entry> ranges[WARPS];

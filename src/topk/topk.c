@@ -100,7 +100,8 @@ static hk_status run_with_scratch(hk_queue queue, const hk_topk_job *job, const 
         return hk_fail(HK_ESPACE, "this top-k needs %zu bytes of scratch, not %zu", bytes, options->scratch_bytes);
     if (options->scratch || bytes == 0) return backend->run(queue, job, options->scratch);
     const hk_runtime *runtime = hk_runtime_of(queue.device);
-    void *scratch;
+    void *scratch = backend->kept_scratch(queue, job, bytes);
+    if (scratch) return backend->run(queue, job, scratch);
     HK_TRY(runtime->alloc_scratch(queue, bytes, &scratch));
     hk_status status = backend->run(queue, job, scratch);
     runtime->free_scratch(queue, scratch);

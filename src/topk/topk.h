@@ -42,6 +42,9 @@ typedef struct {
 
 typedef struct {
     hk_status (*scratch_bytes)(int device, const hk_topk_job *job, size_t *bytes);
+    /* Scratch that needs no allocating and no freeing, if there is some for this job; or NULL. Only for jobs that need
+     * some. */
+    void *(*kept_scratch)(hk_queue queue, const hk_topk_job *job, size_t bytes);
     hk_status (*run)(hk_queue queue, const hk_topk_job *job, void *scratch);
 } hk_topk_backend;
 

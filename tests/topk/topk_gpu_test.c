@@ -72,16 +72,18 @@ static void calls_are_queued_behind_their_input(void **unused) {
 }
 
 static void streams_share_no_scratch(void **unused) {
+    enum { STREAMS = 8 };
     const hk_runtime *runtime = hk_runtime_of(test_queue.device);
-    hk_stream streams[2];
-    arrays a[2];
-    for (size_t i = 0; i < 2; i++) {
+    hk_stream streams[STREAMS];
+    arrays a[STREAMS];
+    for (size_t i = 0; i < STREAMS; i++) {
         assert_ok(runtime->stream_create(&streams[i]));
-        a[i] = arrays_for((trial){HK_FLOAT32, 1, LENGTH, .k = 20000, .seed = i});
+        a[i] = arrays_for((trial){HK_FLOAT32, 1, LENGTH, .k = 20000, .seed = i, .options.unsorted = i % 3 != 0});
     }
-    for (size_t i = 0; i < 2; i++) test_gpu.stall(streams[i], 10);
-    for (size_t i = 0; i < 40; i++) assert_ok(call(&a[i % 2], (hk_topk_options){0}, streams[i % 2]));
-    for (size_t i = 0; i < 2; i++) {
+    for (size_t i = 0; i < STREAMS; i++) test_gpu.stall(streams[i], 10);
+    for (size_t i = 0; i < 80; i++)
+        assert_ok(call(&a[i % STREAMS], a[i % STREAMS].trial.options, streams[i % STREAMS]));
+    for (size_t i = 0; i < STREAMS; i++) {
         assert_ok(hk_sync(test_queue.device, streams[i]));
         check(&a[i]);
         release(&a[i]);
