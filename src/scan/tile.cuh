@@ -199,14 +199,16 @@ HK_HD bool can_copy_input(const hk_scan_job &job) { return job.in_dtype == job.o
 template <typename T, typename A> HK_DEVICE void start_load(const hk_scan_job &job, const tensor_maps &maps, span own) {
     if (moves_whole<T>(maps.loads, own)) return start_whole_load<T>(&maps.in, own);
     if (!can_copy_input(job)) return load_items<T, A>(job, own);
-    const uint4 *in = (const uint4 *)((const T *)job.in + own.first) + lane_index();
-    int left = (int)(own.count * sizeof(T) - lane_index() * sizeof(uint4));
+    const T *in = (const T *)job.in + own.first;
+    const unsigned chunks = own.count / CHUNK_ITEMS<T>, leftover = chunks * CHUNK_ITEMS<T> + lane_index();
 #pragma unroll
-    for (unsigned step = 0; step < ROW_CHUNKS; step++, in += 32, left -= 32 * sizeof(uint4))
-        asm volatile("{.reg .pred p; setp.gt.s32 p, %2, 0; @p cp.async.cg.shared.global [%0], [%1], 16, %2;}" ::"r"(
-                         shared_address(span_chunk(own, step, lane_index()))),
-                     "l"(in), "r"(min(left, (int)sizeof(uint4)))
-                     : "memory");
+    for (unsigned step = 0; step < ROW_CHUNKS; step++)
+        if (32 * step + lane_index() < chunks)
+            asm volatile(
+                "cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(span_chunk(own, step, lane_index()))),
+                "l"((const uint4 *)in + lane_index() + 32 * step)
+                : "memory");
+    if (leftover < own.count) *span_item<T>(own, leftover) = in[leftover];
 }
 
 template <typename T> HK_DEVICE uint4 twist(uint4 v, uint64_t flip, bool reverse) {
