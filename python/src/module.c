@@ -10,11 +10,7 @@ extern PyMethodDef hkpy_table_functions[];
 extern PyMethodDef hkpy_topk_functions[];
 
 static PyMethodDef *const features[] = {
-    hkpy_array_functions,
-    hkpy_handle_functions,
-    hkpy_scan_functions,
-    hkpy_table_functions,
-    hkpy_topk_functions,
+    hkpy_array_functions, hkpy_handle_functions, hkpy_scan_functions, hkpy_table_functions, hkpy_topk_functions,
 };
 
 static PyObject *attach(PyObject *Py_UNUSED(module), PyObject *args) {

@@ -119,7 +119,7 @@ static hk_status create_table(loader *l) {
     hk_table_options options = {.size = sizeof options,
                                 .key = l->key_count == 2 ? HK_KEY_PAIR : types[l->columns->type].key,
                                 .dtype = dtype,
-                                .dim = dtype == HK_BYTES ? 0 : l->names.count - l->key_count,
+                                .dim = l->names.count - l->key_count > 1 ? l->names.count - l->key_count : 0,
                                 .device = "cpu",
                                 .columns = (const char *const *)l->labels + l->key_count,
                                 .key_columns = key_columns};

@@ -85,22 +85,10 @@ HK_HD void prefetch_entry(const hk_hash *table, const tile *keys, size_t i) {
     __builtin_prefetch(entry + bytes - 1);
 }
 
-static void hash_keys(const hk_hash *table, const hk_batch *batch, tile *keys) {
-    hk_shape shape = table->shape;
-    uint64_t seed = table->seed;
-    size_t count = keys->count;
-    if (hk_store_keeps_key(&shape)) {
-        for (size_t i = 0; i < count; i++) keys->hashes[i] = hk_key_at(table, batch, keys->first + i).hash;
-        return;
-    }
-    const uint64_t *words = (const uint64_t *)batch->keys.data + keys->first;
-    for (size_t i = 0; i < count; i++) keys->hashes[i] = hk_word_key(&shape, seed, words[i]).hash;
-}
-
 /* Fills in a tile's payloads and found. A miss's payload is the fill word if rows are inline, else 0. */
 static void find_tile(const hk_hash *table, const hk_batch *batch, tile *keys) {
     uint64_t fill = table->shape.storage == HK_INLINE ? batch->fill : 0;
-    hash_keys(table, batch, keys);
+    hk_hash_keys(table, batch, keys->first, keys->count, keys->hashes);
     if (keys->count <= FEW_KEYS) {
         for (size_t i = 0; i < keys->count; i++) seek_one(table, batch, keys, i, fill);
         return;

@@ -26,13 +26,17 @@ typedef struct {
 
 /* Takes the part's next keys, from item `next` on. Returns where to go on. */
 HK_HD size_t take_tile(const job *work, const hk_hash *table, size_t part, size_t next, tile *keys) {
-    hk_batch batch = *work->batch;
-    size_t count = 0, parts = work->parts;
-    for (; next < batch.n && count < TILE; next++) {
-        uint64_t hash = hk_key_at(table, &batch, next).hash;
-        keys->items[count] = next;
-        keys->hashes[count] = hash;
-        count += hk_mul_high(hash, parts) == part;
+    enum { RUN = 64 };
+    size_t count = 0, parts = work->parts, n = work->batch->n;
+    while (next < n && count + RUN <= TILE) {
+        uint64_t hashes[RUN];
+        size_t run = hk_min(RUN, n - next);
+        hk_hash_keys(table, work->batch, next, run, hashes);
+        for (size_t i = 0; i < run; i++) {
+            keys->items[count] = next++;
+            keys->hashes[count] = hashes[i];
+            count += (hashes[i] >> 32) * parts >> 32 == part;
+        }
     }
     keys->count = count;
     return next;

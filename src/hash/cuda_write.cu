@@ -156,9 +156,9 @@ static hk_status elect(hk_queue queue, const hk_write_job *job, hk_election elec
     return hk_cuda_launched();
 }
 
-/* Unless it must round once, a batch goes in slices, which bounds the scratch memory and keeps it in the L2 cache. */
+/* Unless it must round once, a batch goes in slices, which bounds the scratch memory. */
 static hk_status write_after_elections(hk_queue queue, hk_write_job *job, launch_plan plan) {
-    enum { SLICE_KEYS = 1 << 20 };
+    enum { SLICE_KEYS = 1 << 22 };
     size_t n = job->batch.n,
            step = job->op == HK_ADD && hk_add_rounds(job->table.shape.dtype) ? n : hk_min(n, SLICE_KEYS);
     hk_election election = hk_full_election(step);

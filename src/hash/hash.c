@@ -148,9 +148,9 @@ static size_t live_heap(const hk_hash_index *index, const hk_hash_counts *counts
     return hk_heap_bound(&index->table.shape, counts->keys, counts->key_bytes + counts->row_bytes);
 }
 
-static hk_status count_absent(const hk_hash_index *index, hk_queue queue, const hk_batch *batch, size_t *absent) {
+static hk_status count_absent(const hk_hash_index *index, hk_queue queue, const hk_batch *batch, hk_election election,
+                              size_t *absent) {
     const hk_runtime *runtime = hk_runtime_of(index->device);
-    hk_election election = hk_quick_election(batch->n);
     size_t bytes = election.cells * sizeof *election.set;
     HK_TRY(runtime->alloc_scratch(queue, bytes, &election.set));
     hk_status status = runtime->fill(queue, election.set, 0, bytes);
@@ -159,25 +159,38 @@ static hk_status count_absent(const hk_hash_index *index, hk_queue queue, const 
     return status;
 }
 
-hk_status hk_hash_make_room(hk_hash_index *index, hk_queue queue, const hk_batch *batch) {
+/* `frugal`: count the new keys exactly, and leave no room for later ones. */
+static hk_status fit_batch(hk_hash_index *index, hk_queue queue, const hk_batch *batch, bool frugal) {
     hk_hash_counts counts;
     HK_TRY(hk_hash_count(index, queue, &counts));
     size_t absent = batch->n, incoming = heap_demand(index, batch);
-    if (counts.keys + absent > index->capacity) HK_TRY(count_absent(index, queue, batch, &absent));
+    if (counts.keys + absent > index->capacity)
+        HK_TRY(count_absent(index, queue, batch, frugal ? hk_full_election(batch->n) : hk_quick_election(batch->n),
+                            &absent));
     size_t keys = counts.keys + absent, heap_bytes = hk_size_add(live_heap(index, &counts), incoming);
     if (keys <= index->capacity && hk_size_add(counts.heap_used, incoming) <= index->heap_bytes) return HK_OK;
     if (keys > HK_MAX_KEYS) return too_many_keys(keys);
 
-    size_t roomy = index->sized_for, tight = index->sized_for;
-    if (keys > index->capacity) {
-        /* An index alone holds 1.6 times what it is sized for, so this doubles it; wide rows grow by half. */
-        size_t step = index->capacity / (index->table.shape.storage == HK_RECORDS || index->dense ? 2 : 4);
-        roomy = hk_min(hk_max(keys, index->capacity + step), HK_MAX_KEYS);
-        tight = keys;
-    }
-    hk_status status = rebuild(index, queue, roomy, roomy_heap(index, heap_bytes));
-    bool can_ask_less = status == HK_ENOMEM && (tight < roomy || heap_bytes);
-    return can_ask_less ? rebuild(index, queue, tight, heap_bytes) : status;
+    /* An index alone holds 1.6 times what it is sized for, so this doubles it; wide rows grow by half. */
+    size_t step = index->capacity / (index->table.shape.storage == HK_RECORDS || index->dense ? 2 : 4);
+    size_t grown = frugal ? keys : hk_min(hk_max(keys, index->capacity + step), HK_MAX_KEYS);
+    return rebuild(index, queue, keys > index->capacity ? grown : index->sized_for,
+                   frugal ? heap_bytes : roomy_heap(index, heap_bytes));
+}
+
+hk_status hk_hash_make_room(hk_hash_index *index, hk_queue queue, const hk_batch *batch) {
+    hk_status status = fit_batch(index, queue, batch, false);
+    return status == HK_ENOMEM ? fit_batch(index, queue, batch, true) : status;
+}
+
+hk_status hk_hash_trim(hk_hash_index *index, hk_queue queue) {
+    enum { HARMLESS_HEAP = 32 << 20, TOO_ROOMY = 4 };
+    if (index->heap_bytes <= HARMLESS_HEAP) return HK_OK;
+    hk_hash_counts counts;
+    HK_TRY(hk_hash_count(index, queue, &counts));
+    size_t enough = roomy_heap(index, live_heap(index, &counts));
+    hk_status status = index->heap_bytes / TOO_ROOMY > enough ? rebuild(index, queue, index->sized_for, enough) : HK_OK;
+    return status == HK_ENOMEM ? HK_OK : status;
 }
 
 hk_status hk_hash_reserve(hk_hash_index *index, hk_queue queue, size_t keys) {

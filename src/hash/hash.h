@@ -85,6 +85,9 @@ HK_EXTERN hk_status hk_hash_count(hk_hash_index *index, hk_queue queue, hk_hash_
 HK_EXTERN hk_status hk_hash_make_room(hk_hash_index *index, hk_queue queue, const hk_batch *batch);
 HK_EXTERN hk_status hk_hash_reserve(hk_hash_index *index, hk_queue queue, size_t keys);
 
+/* After a write that needed room, on its queue: gives back heap that its duplicates turned out not to need. Waits. */
+HK_EXTERN hk_status hk_hash_trim(hk_hash_index *index, hk_queue queue);
+
 /* Queues a write for which there is room. */
 HK_EXTERN hk_status hk_hash_write(hk_hash_index *index, hk_queue queue, hk_write_op op, const hk_batch *batch,
                                   bool checked);

@@ -47,6 +47,19 @@ HK_HD hk_key hk_key_at(const hk_hash *table, const hk_batch *batch, size_t i) {
     return hk_key_of(&table->shape, table->seed, given);
 }
 
+/* A run of keys, for a CPU thread. One-word keys have a loop of their own, which vectorises. */
+static inline void hk_hash_keys(const hk_hash *table, const hk_batch *batch, size_t first, size_t count,
+                                uint64_t *hashes) {
+    hk_shape shape = table->shape;
+    uint64_t seed = table->seed;
+    const void *words = batch->keys.data;
+    if (hk_store_keeps_key(&shape))
+        for (size_t i = 0; i < count; i++) hashes[i] = hk_key_at(table, batch, first + i).hash;
+    else
+        for (size_t i = 0; i < count; i++)
+            hashes[i] = hk_word_key(&shape, seed, ((const uint64_t *)words)[first + i]).hash;
+}
+
 HK_HD bool hk_same_string(hk_span a, hk_span b) {
     if (a.length != b.length) return false;
     for (size_t at = 0; at < a.length; at += 8)

@@ -6,9 +6,10 @@ enum { ROW_SLICE_BYTES = 64 << 20 };
 
 static hk_status write_cpu_table(const hk_call *call, hk_write_op op) {
     hk_table *table = call->table;
-    if (!hk_hash_has_room(&table->index, op, &call->batch))
-        HK_TRY(hk_hash_make_room(&table->index, table->queue, &call->batch));
+    bool needs_room = !hk_hash_has_room(&table->index, op, &call->batch);
+    if (needs_room) HK_TRY(hk_hash_make_room(&table->index, table->queue, &call->batch));
     HK_TRY(hk_hash_write(&table->index, table->queue, op, &call->batch, true));
+    if (needs_room) HK_TRY(hk_hash_trim(&table->index, table->queue));
     return hk_table_take_fault(table);
 }
 
@@ -35,7 +36,8 @@ static hk_status put_in_slices(hk_transfer *transfer, size_t step) {
 static hk_status launch(hk_transfer *transfer, hk_write_op op, size_t step) {
     const hk_call *call = transfer->call;
     hk_table *table = call->table;
-    if (!hk_hash_has_room(&table->index, op, &transfer->batch)) {
+    bool needs_room = !hk_hash_has_room(&table->index, op, &transfer->batch);
+    if (needs_room) {
         HK_TRY(hk_table_settle(table));
         HK_TRY(hk_hash_make_room(&table->index, transfer->queue, &transfer->batch));
     }
@@ -44,6 +46,7 @@ static hk_status launch(hk_transfer *transfer, hk_write_op op, size_t step) {
     hk_status status = hk_hash_write(&table->index, transfer->queue, op, &transfer->batch, !(call->on_gpu & ~HK_MASK));
     /* A write that failed may still have queued a sweep, which the next must follow. */
     if (!call->on_host) HK_TRY(hk_table_note_write(table, call->stream));
+    if (status == HK_OK && needs_room) status = hk_hash_trim(&table->index, transfer->queue);
     return status != HK_OK ? status : hk_transfer_download(transfer, HK_MASK);
 }
 

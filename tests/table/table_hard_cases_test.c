@@ -51,6 +51,25 @@ static void repeated_keys_do_not_inflate_a_table(void **state) {
     model_close(m);
 }
 
+static void repeated_keys_do_not_inflate_the_heap(void **state) {
+    enum { ROW_BYTES = 1000 };
+    size_t n = scaled(60000, 500);
+    hk_table *table = table_open(HK_KEY_INT64, HK_BYTES, 0);
+    int64_t *keys = allocate(n, sizeof *keys), ends[2];
+    hk_bytes rows = {allocate(n, ROW_BYTES), count_from(0, n + 1), n * ROW_BYTES};
+    for (size_t i = 0; i <= n; i++) rows.offsets[i] *= ROW_BYTES;
+    memset((char *)rows.data + rows.size - ROW_BYTES, 'z', ROW_BYTES);
+    assert_ok(hk_table_put(table, keys, n, &rows, HK_HOST));
+    assert_in_range(table_stats(table).memory_bytes, ROW_BYTES, 4 << 20);
+    char row[ROW_BYTES];
+    assert_ok(hk_table_get(table, keys, 1, &(hk_bytes){row, ends, sizeof row}, NULL, NULL, HK_HOST));
+    assert_memory_equal(row, (char *)rows.data + rows.size - ROW_BYTES, ROW_BYTES);
+    free(keys);
+    free(rows.data);
+    free(rows.offsets);
+    hk_table_close(table);
+}
+
 /* Keys that were last written long ago must still yield to a new write, and recent ones to one of a single key. */
 static void write_for_many_tiles(model *m) {
     for (size_t round = 0; round < scaled(150, 4); round++) {
@@ -169,11 +188,17 @@ static void put_keeps_every_bit(void **state) {
 int main(void) {
     test_start();
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(one_key_a_million_times),      cmocka_unit_test(duplicates_across_tiles),
-        cmocka_unit_test(stamps_wrap_between_calls),    cmocka_unit_test(stamps_wrap_inside_a_call),
-        cmocka_unit_test(churn_leaves_no_trace),        cmocka_unit_test(a_table_holds_its_whole_capacity),
-        cmocka_unit_test(bytes_rows_reuse_their_space), cmocka_unit_test(each_table_has_its_own_hash),
-        cmocka_unit_test(put_keeps_every_bit),          cmocka_unit_test(repeated_keys_do_not_inflate_a_table),
+        cmocka_unit_test(one_key_a_million_times),
+        cmocka_unit_test(duplicates_across_tiles),
+        cmocka_unit_test(stamps_wrap_between_calls),
+        cmocka_unit_test(stamps_wrap_inside_a_call),
+        cmocka_unit_test(churn_leaves_no_trace),
+        cmocka_unit_test(a_table_holds_its_whole_capacity),
+        cmocka_unit_test(bytes_rows_reuse_their_space),
+        cmocka_unit_test(each_table_has_its_own_hash),
+        cmocka_unit_test(put_keeps_every_bit),
+        cmocka_unit_test(repeated_keys_do_not_inflate_the_heap),
+        cmocka_unit_test(repeated_keys_do_not_inflate_a_table),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -72,13 +72,13 @@ static void large_batches_of_wide_rows(void **state) {
     model_close(m);
 }
 
-/* Deletes and exact adds go in slices of 2^20 keys; a key's duplicates lie in several. */
+/* Deletes and exact adds go in slices of 2^22 keys; a key's duplicates lie in several. */
 static void duplicates_across_slices(void **state) {
     model *m = open_kind(0, 300000);
-    model_draw(m, scaled((2 << 20) + 77, 5000), 0, m->config.universe);
+    model_draw(m, scaled((4 << 20) + 100077, 5000), 0, m->config.universe);
     model_add(m, ALL_DEVICE);
     model_compare(m, 0);
-    model_draw(m, scaled((2 << 20) + 77, 5000), 1000, m->config.universe - 1000);
+    model_draw(m, scaled((4 << 20) + 100077, 5000), 1000, m->config.universe - 1000);
     model_delete(m, ALL_DEVICE);
     model_close(m);
 }
