@@ -6,7 +6,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-enum { M = 1 << 20, LOGIT_ROWS = 64, GPU_REPEATS = 40, CPU_REPEATS = 9, LARGEST_ON_CPU = 64 * M };
+enum { M = 1 << 20, LOGIT_ROWS = 64, GPU_REPEATS = 40, BRIEF_REPEATS = 400, CPU_REPEATS = 9, LARGEST_ON_CPU = 64 * M };
 
 typedef struct {
     const char *name;
@@ -94,7 +94,10 @@ static hk_status read_once(void *context) {
 }
 
 static hk_status time_step(suite *s, hk_bench_step *step, hk_timing *timing) {
-    return hk_bench_time(s->bench, NULL, step, s, s->bench->queue.device == HK_CPU ? CPU_REPEATS : GPU_REPEATS, timing);
+    size_t repeats = s->bench->queue.device == HK_CPU ? CPU_REPEATS
+                     : data_bytes(s) <= 32 * M        ? BRIEF_REPEATS
+                                                      : GPU_REPEATS;
+    return hk_bench_time(s->bench, NULL, step, s, repeats, timing);
 }
 
 static hk_status check_and_time(suite *s, const char *name, hk_timing *timing) {

@@ -16,7 +16,7 @@ struct Call : hk_topk_job {
     int index_shift;          /* See Format. */
     size_t index_unit;        /* 1 << index_shift */
     uint64_t last_in_order;   /* The bits of a number that no other is worse than. */
-    bool ranked;              /* Sorted, with k up to RANKED_K. */
+    bool ranked;              /* The kernel puts the results in order. Only for k up to RANKED_K. */
     void *unsorted;           /* If set, results go here as entries, for the sort. */
     size_t shortest, longest; /* The lengths of the rows that this launch takes. */
     uint32_t *fault;

@@ -17,7 +17,7 @@ hk_status hk_topk_launch_short(hk_queue queue, Call call);
 
 /* medium.cu: a block or a cluster for each row. If `first_long` is set, it overrides call.longest, from the device. */
 bool hk_topk_medium_can_guess(const Call &call);
-hk_status hk_topk_launch_medium(hk_queue queue, const Call &call, const size_t *first_long);
+hk_status hk_topk_launch_medium(hk_queue queue, Call call, const size_t *first_long);
 
 /* long.cu: a team of blocks for each row. Of ragged rows it takes only those worth a block, and writes from what length
  * on that is to the start of its scratch. */

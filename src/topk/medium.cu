@@ -263,7 +263,8 @@ bool hk_topk_medium_can_guess(const Call &call) {
     return with_format(call, [&](auto format) { return plan_sampling<decltype(format)>(call).rank != 0; });
 }
 
-hk_status hk_topk_launch_medium(hk_queue queue, const Call &call, const size_t *first_long) {
+hk_status hk_topk_launch_medium(hk_queue queue, Call call, const size_t *first_long) {
+    call.ranked |= call.k <= RANKED_K / 2; /* So few are written sooner in one step, in order, than in two. */
     bool few = call.rows <= (size_t)hk_cuda_limits_of(queue.device)->multiprocessors;
     return with_format(call, [&](auto format) {
         return (few ? launch<decltype(format), 1> : launch<decltype(format), 2>)(queue, call, first_long);
