@@ -137,8 +137,10 @@ HK_DEVICE typename F::Bits value_in(const Call &call, const Row<F> &row, typenam
     typedef typename F::Key Key;
     Key magnitude = (Key)call.order.magnitude, bits = key_in<F>(entry) ^ (Key)call.order.flip;
     if (bits > magnitude) bits ^= magnitude;
-    if (magnitude && (bits == 0 || bits == magnitude)) return row.values[index_in<F>(call, entry)];
-    return (typename F::Bits)bits;
+    if (!magnitude || (bits != 0 && bits != magnitude)) return (typename F::Bits)bits;
+    /* After wrong offsets the sort may meet a row that no kernel took, and so entries that are stale scratch. */
+    size_t index = index_in<F>(call, entry);
+    return index < row.length ? row.values[index] : 0;
 }
 
 template <typename F>

@@ -104,11 +104,38 @@ static void misplaced_arrays_and_small_scratch_are_refused(void **unused) {
     release(&a);
 }
 
+/* Rows 0 and 2 overlap, and only one gets a team. As an entry, the stale 1 is a NaN far past the row. */
+static void wrong_offsets_read_nothing_past_the_input(void **unused) {
+    enum { N = 1 << 20, K = 256, SECRET = 0x5ec2e7 };
+    uint32_t *host, got[3 * K];
+    assert_ok(hk_malloc(2 * N, sizeof *host, &host));
+    for (size_t i = 0; i < 2 * N; i++) host[i] = i < N ? 0 : SECRET;
+    void *in = test_upload(host, sizeof *host * 2 * N), *values = test_upload(NULL, sizeof got);
+    void *offsets = test_upload((int64_t[]){0, N, 0, N}, 4 * sizeof(int64_t));
+    hk_topk_options options = {.size = sizeof options, .smallest = true, .offsets = offsets};
+    assert_ok(hk_topk_scratch_bytes(test_queue.device, HK_FLOAT32, 3, N, K, &options, &options.scratch_bytes));
+    uint64_t *stale;
+    assert_ok(hk_malloc(options.scratch_bytes, 1, &stale));
+    for (size_t i = 0; i < options.scratch_bytes / sizeof *stale; i++) stale[i] = 1;
+    options.scratch = test_upload(stale, options.scratch_bytes);
+    assert_ok(hk_topk(in, HK_FLOAT32, 3, N, K, values, NULL, &options, test_queue.stream));
+    assert_status(hk_sync(test_queue.device, test_queue.stream), HK_EINVAL);
+    test_download(got, values, sizeof got);
+    for (size_t i = 0; i < HK_COUNT(got); i++) assert_int_not_equal(got[i], SECRET);
+    free(host);
+    free(stale);
+    test_release(in);
+    test_release(values);
+    test_release(offsets);
+    test_release(options.scratch);
+}
+
 int main(void) {
     test_start_on_gpu();
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_graph_follows_its_lengths),
         cmocka_unit_test(calls_are_queued_behind_their_input),
+        cmocka_unit_test(wrong_offsets_read_nothing_past_the_input),
         cmocka_unit_test(streams_share_no_scratch),
         cmocka_unit_test(misplaced_arrays_and_small_scratch_are_refused),
     };
