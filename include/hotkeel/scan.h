@@ -16,7 +16,8 @@
  *
  * Numbers. Integers wrap. 16-bit floats accumulate in at least float32. Min and max carry a NaN on. Float results have
  * the same bits on every run on one device, whatever the arrays' addresses or the number of threads. In a running sum
- * an element that is not negative never lowers the result, and a zero leaves it exactly as it was. */
+ * an element that is not negative never lowers the result, and a zero leaves it exactly as it was. In a product,
+ * zero times infinity is zero, so that an overflow cannot turn a product with a zero in it into NaN. */
 #ifndef HOTKEEL_SCAN_H
 #define HOTKEEL_SCAN_H
 

@@ -75,13 +75,20 @@ INLINE lanes load_first(operation op, const uint64_t *words, size_t count) {
     return choose((signed_lanes){EACH_LANE(SAME)} < (int64_t)count, load(words), identity(op));
 }
 
+// NOLINTNEXTLINE(misc-redundant-expression): only a NaN differs from itself.
+INLINE signed_lanes is_nan(real_lanes x) { return x != x; }
+
+/* Zero absorbs infinity: the factors after a zero may overflow among themselves before they meet it. */
+INLINE lanes product(real_lanes x, real_lanes y) {
+    return choose(is_nan(x * y) & ~(is_nan(x) | is_nan(y)), spread(0), (lanes)(x * y));
+}
+
 INLINE lanes combine(operation op, lanes a, lanes b) {
     real_lanes x = (real_lanes)a, y = (real_lanes)b;
     switch (op.combiner) {
     case HK_COMBINE_ADD: return op.real ? (lanes)(x + y) : a + b;
-    case HK_COMBINE_MUL: return op.real ? (lanes)(x * y) : a * b;
-    // NOLINTNEXTLINE(misc-redundant-expression): x != x finds NaNs.
-    case HK_COMBINE_MIN: return choose(op.real ? (x < y) | (x != x) : a < b, a, b);
+    case HK_COMBINE_MUL: return op.real ? product(x, y) : a * b;
+    case HK_COMBINE_MIN: return choose(op.real ? (x < y) | is_nan(x) : a < b, a, b);
     case HK_COMBINE_AND: return a & b;
     default: return a ^ b;
     }

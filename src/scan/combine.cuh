@@ -30,9 +30,15 @@ HK_DEVICE float minimum(float a, float b) {
     return a;
 }
 
+/* Zero absorbs infinity: the factors after a zero may overflow among themselves before they meet it. */
+template <typename A> HK_DEVICE A product(A a, A b) {
+    A result = a * b;
+    return is_real<A> && result != result && a == a && b == b ? 0 : result;
+}
+
 template <hk_combiner C, typename A> HK_DEVICE A combine(A a, A b) {
     if constexpr (C == HK_COMBINE_ADD) return a + b;
-    if constexpr (C == HK_COMBINE_MUL) return a * b;
+    if constexpr (C == HK_COMBINE_MUL) return product(a, b);
     if constexpr (C == HK_COMBINE_MIN) return minimum(a, b);
     if constexpr (C == HK_COMBINE_AND) return a & b;
     if constexpr (C == HK_COMBINE_XOR) return a ^ b;

@@ -208,12 +208,10 @@ static hk_status run(const hk_scan_job *job, hk_queue queue) {
 
 static hk_status offsets_from_heads(const hk_segments *segments, int64_t *offsets, hk_queue queue) {
     (void)queue;
-    size_t found = 0;
-    offsets[0] = 0;
+    *offsets++ = 0;
     for (size_t end = 1; end <= segments->rows; end++)
-        if (hk_heads_cut_at(segments, false, end) && ++found <= segments->count) offsets[found] = (int64_t)end;
-    if (found == segments->count) return HK_OK;
-    return hk_fail(HK_EINVAL, "the heads mark %zu segments, not %zu", found, segments->count);
+        if (hk_heads_cut_at(segments, false, end)) *offsets++ = (int64_t)end;
+    return HK_OK;
 }
 
 const hk_scan_backend hk_scan_cpu = {run, offsets_from_heads};
@@ -233,6 +231,8 @@ hk_status hk_check_host_offsets(const hk_segments *segments) {
     offsets_check check = {segments, false};
     hk_parallel(hk_ceil_div(segments->count, BLOCK_WORDS), check_block, &check);
     if (!check.falls && hk_offsets_span_input(segments)) return HK_OK;
+    if (!segments->count && segments->rows)
+        return hk_fail(HK_EINVAL, "offsets has one entry, so no segment holds the %zu elements", segments->rows);
     size_t wrong = 0;
     for (size_t least = 0, most = 0; wrong < segments->count; wrong++, most = segments->rows) {
         size_t offset = hk_stored_offset(segments, wrong);
@@ -241,4 +241,11 @@ hk_status hk_check_host_offsets(const hk_segments *segments) {
     }
     return hk_fail(HK_EINVAL, "offsets must rise from 0 to the input's length, %zu, but offsets[%zu] is %" PRId64,
                    segments->rows, wrong, (int64_t)hk_stored_offset(segments, wrong));
+}
+
+hk_status hk_check_host_heads(const hk_segments *segments) {
+    size_t found = 0;
+    for (size_t end = 1; end <= segments->rows; end++) found += hk_heads_cut_at(segments, false, end);
+    if (found == segments->count) return HK_OK;
+    return hk_fail(HK_EINVAL, "the heads mark %zu segments, not %zu", found, segments->count);
 }

@@ -131,7 +131,7 @@ HK_EXTERN hk_status hk_scan_run(const hk_scan_job *job, hk_stream stream);
 typedef struct {
     /* Every array is on the queue's device. Offsets in host memory have been checked; a reduction has no heads. */
     hk_status (*run)(const hk_scan_job *job, hk_queue queue);
-    /* Writes count + 1 offsets. A count that the heads do not bear out is treated as wrong offsets are. */
+    /* Writes count + 1 offsets. On a GPU, a count that the heads do not bear out gives wrong offsets. */
     hk_status (*offsets_from_heads)(const hk_segments *segments, int64_t *offsets, hk_queue queue);
 } hk_scan_backend;
 
@@ -139,5 +139,7 @@ HK_EXTERN const hk_scan_backend hk_scan_cpu, hk_scan_cuda;
 
 /* For offsets in host memory. HK_EINVAL names the first wrong one. */
 HK_EXTERN hk_status hk_check_host_offsets(const hk_segments *segments);
+/* For heads in host memory: that they mark `count` segments. */
+HK_EXTERN hk_status hk_check_host_heads(const hk_segments *segments);
 
 #endif

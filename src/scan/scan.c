@@ -173,6 +173,7 @@ hk_status hk_scan_run(const hk_scan_job *job, hk_stream stream) {
     if (marks_device != queue.device && marks_device != HK_CPU)
         return hk_fail(HK_EINVAL, "the offsets or heads are on a GPU that does not hold the input");
     if (job->segments.offsets && marks_device == HK_CPU) HK_TRY(hk_check_host_offsets(&job->segments));
+    if (job->reduce && job->segments.heads && marks_device == HK_CPU) HK_TRY(hk_check_host_heads(&job->segments));
     if (!first) return HK_OK;
     hk_scope scope;
     HK_TRY(hk_device_enter(queue.device, &scope));

@@ -88,6 +88,10 @@ def test_wider_results(lib):
     assert_array_equal(lib.numpy(means), np.array([np.nan, 1.5]), strict=True)
 
 
+def test_a_product_with_a_zero_is_zero(lib):
+    assert lib.numpy(hk.reduce(lib.array(np.arange(1000.0)), "prod")) == 0
+
+
 def test_lists_give_numpy():
     assert_array_equal(hk.scan([1, 2, 3], heads=[1, 0, 1]), np.array([1, 3, 3]), strict=True)
     assert_array_equal(hk.scan([[0.5, 1]], dtype="float32"), np.array([[0.5, 1.5]], "float32"), strict=True)

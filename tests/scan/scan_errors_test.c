@@ -123,6 +123,9 @@ static void heads_that_mark_another_count(void **unused) {
     for (size_t segments = 2; segments <= 4; segments += 2)
         expect_fault(hk_reduce(in, HK_INT64, 4, out, OPTIONS(.heads = heads, .segments = segments), test_queue.stream),
                      test_queue.device == HK_CPU ? "mark 3 segments" : "offsets");
+    expect_refusal(
+        hk_reduce(in, HK_INT64, 4, out, OPTIONS(.heads = (uint8_t[]){0, 1, 0, 1}, .segments = 2), test_queue.stream),
+        "mark 3 segments");
     test_release(heads);
     test_release(in);
     test_release(out);

@@ -130,6 +130,22 @@ static void infinity_and_nan_stay_in_their_segment(void **unused) {
     }
 }
 
+static void a_zero_factor_outlasts_any_overflow(void **unused) {
+    enum { N = 100000 };
+    static double in[N];
+    for (hk_dtype dtype = HK_FLOAT16; dtype <= HK_FLOAT64; dtype++)
+        for (size_t shape = 0; shape < 3; shape++) {
+            size_t dim = shape == 2 ? 2 : 1;
+            hk_scan_options options = {
+                .size = sizeof options, .op = HK_OP_PROD, .dim = dim, .length = shape == 1 ? N / 2 : 0};
+            for (size_t i = 0; i < N; i++) set_real(dtype, in, i, i == N - 1 ? NAN : i % (N / 2) < dim ? 0 : 60000);
+            void *out = scanned(in, dtype, N / dim, 0, &options);
+            for (size_t i = 0; i < N - 1; i++) assert_true(get_real(dtype, out, i) == 0);
+            assert_true(isnan(get_real(dtype, out, N - 1)));
+            free(out);
+        }
+}
+
 static void mean_of_float16_does_not_overflow(void **unused) {
     uint16_t in[64], mean;
     for (size_t i = 0; i < HK_COUNT(in); i++) set_real(HK_FLOAT16, in, i, 60000);
@@ -149,6 +165,7 @@ int main(void) {
         cmocka_unit_test(sums_never_decrease),
         cmocka_unit_test(sums_stay_accurate),
         cmocka_unit_test(infinity_and_nan_stay_in_their_segment),
+        cmocka_unit_test(a_zero_factor_outlasts_any_overflow),
         cmocka_unit_test(mean_of_float16_does_not_overflow),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
