@@ -76,6 +76,11 @@ void hk_device_leave(const hk_scope *scope) {
     if (scope->device != HK_CPU) hk_runtime_of(scope->device)->leave(scope);
 }
 
+static atomic_uint occupied[HK_MAX_GPUS];
+
+void hk_device_set_occupied(int gpu, unsigned multiprocessors) { occupied[gpu] = multiprocessors; }
+unsigned hk_device_occupied(int gpu) { return occupied[gpu]; }
+
 hk_status hk_fault_status(hk_fault fault) {
     static const struct {
         hk_status status;

@@ -78,6 +78,10 @@ HK_EXTERN int hk_locate(const void *array, hk_stream stream);
 HK_EXTERN hk_status hk_device_enter(int device, hk_scope *scope);
 HK_EXTERN void hk_device_leave(const hk_scope *scope);
 
+/* How many of a GPU's multiprocessors the resident kernel is using, as a hint for kernels that need theirs whole. */
+HK_EXTERN void hk_device_set_occupied(int gpu, unsigned multiprocessors);
+HK_EXTERN unsigned hk_device_occupied(int gpu);
+
 /* What only a kernel can see. It stores one of these in a mapped word, and the next call that waits reports it. */
 typedef enum {
     HK_FAULT_NONE,

@@ -313,6 +313,7 @@ hk_status hk_resident_load(void) { return hk_cuda_load(resident_kernel); }
 hk_status hk_resident_launch(hk_queue queue, hk_ring *ring, hk_ring_state *state, uint64_t lease, unsigned solo_packets,
                              unsigned pool_packets) {
     unsigned blocks = (unsigned)hk_ceil_div(solo_packets + pool_packets, WARPS) + 1;
+    hk_device_set_occupied(queue.device, blocks);
     resident_kernel<<<blocks, HK_BLOCK, 0, hk_cuda_stream(queue)>>>(ring, state, lease, solo_packets, pool_packets);
     return hk_cuda_launched();
 }

@@ -69,7 +69,9 @@ static void *keep(void *argument) {
             service->recent_request = false;
             quiet_at = now + QUIET_NS;
         }
-        if (now >= quiet_at || !service->tables || service->abandoned)
+        bool quiet = now >= quiet_at || !service->tables || service->abandoned;
+        if (quiet) hk_device_set_occupied(service->queue.device, 0);
+        if (quiet)
             pthread_cond_wait(&service->lease_begun, &service->lease_lock);
         else if (!hk_lease_is_running(service))
             quiet_at = begin_lease(service) == HK_OK ? quiet_at : 0; /* The next caller will meet an error itself. */

@@ -380,6 +380,10 @@ template <typename F> static hk_status launch(hk_queue queue, const Call &call, 
         __atomic_store_n(&prepared[queue.device], true, __ATOMIC_RELEASE);
     }
     auto layout = lay_out<F>(queue.device, call, scratch);
+    /* Every block must start at once, so a grid that needed the resident kernel's multiprocessors would wait for it. */
+    size_t all = hk_cuda_limits_of(queue.device)->multiprocessors, unit = hk_topk_is_ragged(&call) ? 1 : call.rows;
+    size_t available = (all - hk_min(hk_device_occupied(queue.device), all)) / unit * unit;
+    if (available) layout.blocks = (uint32_t)hk_min(layout.blocks, available);
     cudaLaunchAttribute attribute = {cudaLaunchAttributeCooperative};
     attribute.val.cooperative = 1;
     cudaLaunchConfig_t config = {layout.blocks, THREADS, sizeof(Long<F>), hk_cuda_stream(queue), &attribute, 1};

@@ -130,6 +130,23 @@ static void wrong_offsets_read_nothing_past_the_input(void **unused) {
     test_release(options.scratch);
 }
 
+static void long_rows_make_way_for_the_resident_kernel(void **unused) {
+    const int64_t lengths[ROWS] = {4 * LENGTH, 9000, LENGTH};
+    int64_t *on_gpu = test_upload(lengths, sizeof lengths);
+    for (unsigned occupied = 2; occupied < 200; occupied *= 9) {
+        hk_device_set_occupied(test_queue.device, occupied);
+        for (int form = 0; form < 3; form++) {
+            arrays a = arrays_for((trial){HK_FLOAT32, form ? ROWS : 1, 4 * LENGTH, .k = form == 1 ? LENGTH : 300});
+            assert_ok(call(&a, (hk_topk_options){.lengths = form == 2 ? on_gpu : NULL}, test_queue.stream));
+            a.trial.options.lengths = form == 2 ? lengths : NULL;
+            check(&a);
+            release(&a);
+        }
+    }
+    hk_device_set_occupied(test_queue.device, 0);
+    test_release(on_gpu);
+}
+
 int main(void) {
     test_start_on_gpu();
     const struct CMUnitTest tests[] = {
@@ -137,6 +154,7 @@ int main(void) {
         cmocka_unit_test(calls_are_queued_behind_their_input),
         cmocka_unit_test(wrong_offsets_read_nothing_past_the_input),
         cmocka_unit_test(streams_share_no_scratch),
+        cmocka_unit_test(long_rows_make_way_for_the_resident_kernel),
         cmocka_unit_test(misplaced_arrays_and_small_scratch_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
