@@ -1,5 +1,6 @@
 """Scans and reductions of arrays."""
 
+import functools
 import math
 import operator
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from hotkeel._arrays import AnyArray, Array, ArrayLike, host_copy, take, take_ou
 
 _REDUCE_OPS = ("sum", "prod", "min", "max", "and", "or", "xor", "mean")  # In the order of hk_op.
 _SCAN_OPS = _REDUCE_OPS[:-1]
+_result_dtype = functools.cache(_core.scan_dtype)
 
 
 class _Layout(NamedTuple):
@@ -34,7 +36,7 @@ def _take_input(x: ArrayLike, op: int, dtype: object) -> tuple[Array, str]:
     array = take(x, "x", wanted if converts else None, _core.ROUNDED)
     if not array.shape:
         raise ValueError("x is a single number; expected an array with at least one axis")
-    return array, _core.scan_dtype(array.dtype, op, wanted)
+    return array, _result_dtype(array.dtype, op, wanted)
 
 
 def _check_axis(axis: Any, axes: int) -> int:
@@ -63,11 +65,16 @@ def _take_heads(heads: ArrayLike, n: int) -> Array:
     return array if array.dtype in ("bool", "uint8") else take(heads, "heads", "bool")
 
 
+@functools.lru_cache  # Beside a scan in cache, building this is slow.
+def _dense_layout(shape: tuple[int, ...], axis: int) -> _Layout:
+    return _Layout(math.prod(shape[: axis + 1]), math.prod(shape[axis + 1 :]), shape[axis])
+
+
 def _lay_out(shape: tuple[int, ...], axis: object, offsets: ArrayLike, heads: ArrayLike) -> tuple[_Layout, int]:
     """Also gives the axis."""
     if offsets is None and heads is None:
         along = len(shape) - 1 if axis is None else _check_axis(axis, len(shape))
-        return _Layout(math.prod(shape[: along + 1]), math.prod(shape[along + 1 :]), shape[along]), along
+        return _dense_layout(shape, along), along
     if offsets is not None and heads is not None:
         raise ValueError("offsets and heads are both given; expected one of them")
     if axis is not None and _check_axis(axis, len(shape)) != 0:
@@ -76,7 +83,14 @@ def _lay_out(shape: tuple[int, ...], axis: object, offsets: ArrayLike, heads: Ar
     if offsets is None:
         return _Layout(n, dim, heads=_take_heads(heads, n)), 0
     array = _take_offsets(offsets)
-    return _Layout(n, dim, segments=array.size - 1, offsets=array), 0
+    return _Layout(n, dim, 0, array.size - 1, array), 0
+
+
+def _check_offsets_alone(array: Array, layout: _Layout) -> None:
+    """C takes no array without columns, so the offsets are tried on a column of scratch."""
+    if layout.offsets is not None:
+        column, totals = array.empty((layout.n,), "uint8"), array.empty((layout.segments,), "uint8")
+        _core.scan(column, totals, 0, layout._replace(dim=1), True, False, False)
 
 
 def scan(
@@ -117,6 +131,8 @@ def scan(
         result = take_output(out, "out", array.shape, result_dtype, None if out is x else array)
     if layout.dim:
         _core.scan(array, result, code, layout, False, exclusive, reverse)
+    else:
+        _check_offsets_alone(array, layout)
     return result.result()
 
 
@@ -146,4 +162,6 @@ def reduce(
         layout = _Layout(0, result.size)  # One empty segment, with a column for each result.
     if result.size or (layout.dim and offsets is not None):
         _core.scan(array, result, code, layout, True, False, False)
+    else:
+        _check_offsets_alone(array, layout)
     return result.result()

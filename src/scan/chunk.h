@@ -26,6 +26,12 @@ typedef struct {
     size_t rows, columns, end_count;
 } hk_chunk;
 
+/* Whether the loops can take the job's numbers where they lie, in their own width. */
+static inline bool hk_job_is_direct(const hk_scan_job *job) {
+    bool plain_integers = !job->encoding.real && job->in_dtype == job->out_dtype && job->dim == 1;
+    return plain_integers && (job->reduce || (!job->reverse && job->in_bytes >= 4));
+}
+
 typedef struct {
     /* Between `words` and a block of the job's input or output, given by its first element. */
     void (*widen)(const hk_scan_job *job, size_t first, size_t rows, size_t columns, uint64_t *words);
@@ -33,8 +39,8 @@ typedef struct {
     void (*reverse)(uint64_t *words, size_t rows, size_t columns);
     /* Turns values into results. */
     void (*work)(const hk_scan_job *job, hk_chunk *chunk);
-    /* Does all of that with no copy, if the job and the chunk allow. */
-    bool (*scan_directly)(const hk_scan_job *job, hk_chunk *chunk, size_t first, bool write);
+    /* Widens and works with no copy, on any number of rows of a direct job. A scan has no ends, and narrows too. */
+    void (*work_directly)(const hk_scan_job *job, hk_chunk *chunk, size_t first, bool write);
     /* running = carry combined with running. */
     void (*add_carry)(const hk_scan_job *job, hk_chunk *chunk);
     /* Whether no offset from `first` to `last` is above the next. */

@@ -22,14 +22,17 @@ static_assert((int)LANES <= (int)HK_CHUNK_SLACK, "a vector may start at an array
 
 typedef uint64_t lanes __attribute__((vector_size(8 * LANES)));
 typedef int64_t signed_lanes __attribute__((vector_size(8 * LANES)));
+typedef uint32_t half_lanes __attribute__((vector_size(8 * LANES)));
+typedef uint8_t byte_lanes __attribute__((vector_size(8 * LANES)));
 typedef double real_lanes __attribute__((vector_size(8 * LANES)));
 
 /* Lane i of the result is lane f(i) of a and b laid end to end. */
 #ifdef __clang__
-#define SHUFFLE(a, b, f) __builtin_shufflevector(a, b, EACH_LANE(f))
+#define SHUFFLE_AS(type, a, b, f) ((lanes)__builtin_shufflevector((type)(a), (type)(b), EACH_LANE(f)))
 #else
-#define SHUFFLE(a, b, f) __builtin_shuffle(a, b, (lanes){EACH_LANE(f)})
+#define SHUFFLE_AS(type, a, b, f) ((lanes)__builtin_shuffle((type)(a), (type)(b), (type){EACH_LANE(f)}))
 #endif
+#define SHUFFLE(a, b, f) SHUFFLE_AS(lanes, a, b, f)
 #define SAME(i) (i)
 #define LAST(i) (LANES - 1)
 #define PREVIOUS(i) ((i) ? (i)-1 : LANES)
@@ -38,10 +41,17 @@ typedef double real_lanes __attribute__((vector_size(8 * LANES)));
 #define LOWER_END_1(i) LOWER_END(i, 1)
 #define LOWER_END_2(i) LOWER_END(i, 2)
 #define LOWER_END_4(i) LOWER_END(i, 4)
+/* The vector that starts so many bytes before b. */
+#define BACK_4(i) 2 * (LANES + (i)) - 1, 2 * (LANES + (i))
+#define BACK_8(i) (LANES + (i)-1)
+#define BACK_16(i) (LANES + (i)-2)
+#define BACK_32(i) (LANES / 2 + (i))
+#define BYTE_PLACES(i) (0x0706050403020100 + (i)*0x0808080808080808)
 
 typedef struct {
     hk_combiner combiner;
     bool real;
+    size_t bytes; /* Of one number. Integers narrower than a word lie side by side in it. */
 } operation;
 
 INLINE lanes load(const void *words) {
@@ -52,23 +62,13 @@ INLINE lanes load(const void *words) {
 
 INLINE void store(void *words, lanes v) { memcpy(words, &v, sizeof v); }
 
-/* Lanes of 32 bits in memory. GCC's own conversions take several times as long as these. */
-#if defined(__AVX512F__)
-INLINE lanes load_halves(const void *at) { return (lanes)_mm512_cvtepu32_epi64(_mm256_loadu_si256(at)); }
-INLINE void store_halves(void *at, lanes v) { _mm256_storeu_si256(at, _mm512_cvtepi64_epi32((__m512i)v)); }
-#elif defined(__AVX2__)
-INLINE lanes load_halves(const void *at) { return (lanes)_mm256_cvtepu32_epi64(_mm_loadu_si128(at)); }
-INLINE void store_halves(void *at, lanes v) {
-    __m256i packed = _mm256_permutevar8x32_epi32((__m256i)v, _mm256_setr_epi32(0, 2, 4, 6, 0, 2, 4, 6));
-    _mm_storeu_si128(at, _mm256_castsi256_si128(packed));
-}
-#else
-INLINE lanes load_halves(const void *at) { return (lanes){((const uint32_t *)at)[0], ((const uint32_t *)at)[1]}; }
-INLINE void store_halves(void *at, lanes v) { memcpy(at, (uint32_t[]){v[0], v[1]}, sizeof(uint32_t[2])); }
-#endif
-
 INLINE lanes spread(uint64_t word) { return (lanes){0} + word; }
-INLINE lanes identity(operation op) { return spread(hk_identity(op.combiner, op.real)); }
+
+INLINE lanes spread_number(operation op, uint64_t number) {
+    return spread((number & hk_dtype_mask(op.bytes)) * (UINT64_MAX / hk_dtype_mask(op.bytes)));
+}
+
+INLINE lanes identity(operation op) { return spread_number(op, hk_identity(op.combiner, op.real)); }
 INLINE lanes choose(signed_lanes condition, lanes a, lanes b) { return b ^ ((a ^ b) & (lanes)condition); }
 
 INLINE lanes load_first(operation op, const uint64_t *words, size_t count) {
@@ -83,12 +83,17 @@ INLINE lanes product(real_lanes x, real_lanes y) {
     return choose(is_nan(x * y) & ~(is_nan(x) | is_nan(y)), spread(0), (lanes)(x * y));
 }
 
+#define INTEGERS(op, a, sign, b)                                     \
+    ((op).bytes == 1   ? (lanes)((byte_lanes)(a)sign(byte_lanes)(b)) \
+     : (op).bytes == 4 ? (lanes)((half_lanes)(a)sign(half_lanes)(b)) \
+                       : (lanes)((lanes)(a)sign(lanes)(b)))
+
 INLINE lanes combine(operation op, lanes a, lanes b) {
     real_lanes x = (real_lanes)a, y = (real_lanes)b;
     switch (op.combiner) {
-    case HK_COMBINE_ADD: return op.real ? (lanes)(x + y) : a + b;
-    case HK_COMBINE_MUL: return op.real ? product(x, y) : a * b;
-    case HK_COMBINE_MIN: return choose(op.real ? (x < y) | is_nan(x) : a < b, a, b);
+    case HK_COMBINE_ADD: return op.real ? (lanes)(x + y) : INTEGERS(op, a, +, b);
+    case HK_COMBINE_MUL: return op.real ? product(x, y) : INTEGERS(op, a, *, b);
+    case HK_COMBINE_MIN: return choose(op.real ? (x < y) | is_nan(x) : (signed_lanes)INTEGERS(op, a, <, b), a, b);
     case HK_COMBINE_AND: return a & b;
     default: return a ^ b;
     }
@@ -108,23 +113,6 @@ INLINE lanes scan_step(operation op, bool exclusive, lanes carry, lanes *running
     lanes before = *running, local = scan_lanes(op, values), inclusive = combine(op, before, local);
     *running = combine(op, before, SHUFFLE(local, local, LAST));
     return combine(op, carry, exclusive ? SHUFFLE(inclusive, before, PREVIOUS) : inclusive);
-}
-
-/* Integers straight from array to array: their arithmetic is so quick that a chunk's two copies would double it. */
-INLINE void scan_integers(operation op, const hk_scan_job *job, size_t bytes, hk_chunk *chunk, const char *in,
-                          char *out) {
-    lanes carry = spread(chunk->carry.words[0]), running = spread(chunk->running.words[0]),
-          flip = spread(op.combiner == HK_COMBINE_ADD ? 0 : job->encoding.flip);
-    const bool exclusive = job->exclusive;
-#pragma GCC unroll 4
-    for (const char *end = in + chunk->rows * bytes; in < end; in += LANES * bytes, out += LANES * bytes) {
-        lanes results = scan_step(op, exclusive, carry, &running, (bytes == 4 ? load_halves(in) : load(in)) ^ flip);
-        if (bytes == 4)
-            store_halves(out, results ^ flip);
-        else
-            store(out, results ^ flip);
-    }
-    chunk->running.words[0] = running[0];
 }
 
 /* A piece's last vector spills into the next piece's results, which are written later. */
@@ -172,6 +160,115 @@ INLINE void reduce_line(operation op, hk_chunk *chunk) {
     chunk->running.words[0] = total[LANES - 1];
 }
 
+/* ---- One column of integers, in their own width: their arithmetic is quicker than a chunk's copies ---- */
+
+INLINE lanes flip_of(operation op, const hk_scan_job *job) {
+    return spread_number(op, op.combiner == HK_COMBINE_MIN || op.combiner == HK_COMBINE_AND ? job->encoding.flip : 0);
+}
+
+INLINE signed_lanes first_bytes(size_t count) {
+    return (signed_lanes)((byte_lanes)(lanes){EACH_LANE(BYTE_PLACES)} < (uint8_t)count);
+}
+
+/* The `size` bytes at `in`, flipped, and then identities. Nothing is read from `limit` on. */
+INLINE lanes load_part(operation op, lanes flip, const char *in, size_t size, const char *limit) {
+    char padded[sizeof(lanes)];
+    if (__builtin_expect((size_t)(limit - in) < sizeof padded, false))
+        in = memcpy(memset(padded, 0, sizeof padded), in, size);
+    return choose(first_bytes(size), load(in) ^ flip, identity(op));
+}
+
+INLINE size_t bytes_to_boundary(const void *at) { return -(uintptr_t)at % sizeof(lanes); }
+
+INLINE lanes shift_in(lanes before, lanes v, size_t bytes) {
+    if (bytes == 4) return SHUFFLE_AS(half_lanes, before, v, BACK_4);
+    if (bytes == 8) return SHUFFLE(before, v, BACK_8);
+    return bytes == 16 ? SHUFFLE(before, v, BACK_16) : SHUFFLE(before, v, BACK_32);
+}
+
+/* The last vector's totals of the 4, 8, 16 and 32 bytes that end at each number, and of everything up to it. */
+typedef struct {
+    lanes windows[4], running;
+} window_scan;
+
+/* Doubles the windows until they span a vector. Each then continues the result one vector back, with no broadcast.
+ * `earlier` starts one number before v. */
+INLINE lanes slide(operation op, bool exclusive, window_scan *scan, lanes earlier, lanes v) {
+#pragma GCC unroll 4
+    for (size_t level = op.bytes / 8, span = op.bytes; span < sizeof v; level++, span *= 2) {
+        if (span > op.bytes) earlier = shift_in(scan->windows[level], v, span);
+        scan->windows[level] = v;
+        v = combine(op, earlier, v);
+    }
+#ifdef __x86_64__
+    __asm__("" : "+x"(v)); /* Or GCC regroups the sums, and two of them wait for the last vector's result. */
+#endif
+    lanes before = scan->running;
+    scan->running = combine(op, before, v);
+    return exclusive ? shift_in(before, scan->running, op.bytes) : scan->running;
+}
+
+INLINE lanes one_back(operation op, const window_scan *scan, lanes v) {
+    return shift_in(scan->windows[op.bytes / 8], v, op.bytes);
+}
+
+INLINE void slide_part(operation op, bool exclusive, window_scan *scan, lanes flip, const char *in, char *out,
+                       size_t size) {
+    lanes v = load_part(op, flip, in, size, in + size);
+    lanes results = slide(op, exclusive, scan, one_back(op, scan, v), v) ^ flip;
+    memcpy(out, &results, size);
+}
+
+/* Integers combine exactly in any order, so the carry moves into the running total. */
+INLINE void scan_integers(operation op, bool exclusive, lanes flip, hk_chunk *chunk, const char *in, char *out) {
+    const lanes none = identity(op);
+    lanes start = combine(op, spread_number(op, chunk->carry.words[0]), spread_number(op, chunk->running.words[0]));
+    window_scan scan = {{none, none, none, none}, start};
+    size_t size = chunk->rows * op.bytes, i = hk_min(bytes_to_boundary(out), size);
+    if (i) slide_part(op, exclusive, &scan, flip, in, out, i);
+    lanes earlier = size - i < sizeof(lanes) ? none : one_back(op, &scan, load(in + i) ^ flip);
+#pragma GCC unroll 4
+    for (; i + 2 * sizeof(lanes) <= size; i += sizeof(lanes)) {
+        lanes results = slide(op, exclusive, &scan, earlier, load(in + i) ^ flip);
+        /* A load is quicker than a shuffle. In place, the store would overwrite it. */
+        earlier = load(in + i + sizeof(lanes) - op.bytes) ^ flip;
+        store(out + i, results ^ flip);
+    }
+    for (; i < size; i += sizeof(lanes))
+        slide_part(op, exclusive, &scan, flip, in + i, out + i, hk_min(size - i, sizeof(lanes)));
+    chunk->carry.words[0] = hk_identity(op.combiner, false);
+    chunk->running.words[0] = scan.running[LANES - 1] >> (64 - 8 * op.bytes);
+}
+
+INLINE uint64_t total_of(operation op, lanes v) {
+    if (op.bytes <= 4) v = combine(op, v, v >> 32);
+    if (op.bytes == 1) v = combine(op, v, v >> 16);
+    if (op.bytes == 1) v = combine(op, v, v >> 8);
+    return scan_lanes(op, v)[LANES - 1] & hk_dtype_mask(op.bytes);
+}
+
+INLINE void reduce_integers(operation op, lanes flip, hk_chunk *chunk, const char *in, const char *limit) {
+    const size_t end_count = chunk->end_count, step = sizeof(lanes);
+    const char *at = in;
+    lanes total = choose(first_bytes(op.bytes), spread(chunk->running.words[0]), identity(op));
+    for (size_t piece = 0;; piece++, total = identity(op)) {
+        const char *end = in + (piece < end_count ? chunk->ends[piece] : chunk->rows) * op.bytes;
+        if ((size_t)(end - at) > 8 * step) {
+            total = combine(op, total, load_part(op, flip, at, bytes_to_boundary(at), limit));
+            for (at += bytes_to_boundary(at); (size_t)(end - at) >= 4 * step; at += 4 * step) {
+                lanes low = combine(op, load(at) ^ flip, load(at + step) ^ flip);
+                lanes high = combine(op, load(at + 2 * step) ^ flip, load(at + 3 * step) ^ flip);
+                total = combine(op, total, combine(op, low, high));
+            }
+        }
+        for (; (size_t)(end - at) > step; at += step) total = combine(op, total, load(at) ^ flip);
+        chunk->results[piece] = total_of(op, combine(op, total, load_part(op, flip, at, (size_t)(end - at), limit)));
+        if (piece == end_count) break;
+        at = end;
+    }
+    chunk->running.words[0] = chunk->results[end_count];
+}
+
 /* ---- Several columns ---- */
 
 /* A row's last vector spills into the first columns of the next rows, so those columns are worked last. */
@@ -197,16 +294,16 @@ INLINE void work_columns(operation op, bool reduce, bool exclusive, hk_chunk *ch
 
 /* ---- Each loop, built for each operation or dtype ---- */
 
-#define FOR_OPERATION(job, function, ...)                                                        \
-    switch ((job)->combiner + ((job)->encoding.real ? REAL : 0)) {                               \
-    case HK_COMBINE_ADD: function((operation){HK_COMBINE_ADD, false}, __VA_ARGS__); break;       \
-    case HK_COMBINE_MUL: function((operation){HK_COMBINE_MUL, false}, __VA_ARGS__); break;       \
-    case HK_COMBINE_MIN: function((operation){HK_COMBINE_MIN, false}, __VA_ARGS__); break;       \
-    case HK_COMBINE_AND: function((operation){HK_COMBINE_AND, false}, __VA_ARGS__); break;       \
-    case HK_COMBINE_XOR: function((operation){HK_COMBINE_XOR, false}, __VA_ARGS__); break;       \
-    case REAL + HK_COMBINE_ADD: function((operation){HK_COMBINE_ADD, true}, __VA_ARGS__); break; \
-    case REAL + HK_COMBINE_MUL: function((operation){HK_COMBINE_MUL, true}, __VA_ARGS__); break; \
-    default: function((operation){HK_COMBINE_MIN, true}, __VA_ARGS__);                           \
+#define FOR_OPERATION(job, function, ...)                                                           \
+    switch ((job)->combiner + ((job)->encoding.real ? REAL : 0)) {                                  \
+    case HK_COMBINE_ADD: function((operation){HK_COMBINE_ADD, false, 8}, __VA_ARGS__); break;       \
+    case HK_COMBINE_MUL: function((operation){HK_COMBINE_MUL, false, 8}, __VA_ARGS__); break;       \
+    case HK_COMBINE_MIN: function((operation){HK_COMBINE_MIN, false, 8}, __VA_ARGS__); break;       \
+    case HK_COMBINE_AND: function((operation){HK_COMBINE_AND, false, 8}, __VA_ARGS__); break;       \
+    case HK_COMBINE_XOR: function((operation){HK_COMBINE_XOR, false, 8}, __VA_ARGS__); break;       \
+    case REAL + HK_COMBINE_ADD: function((operation){HK_COMBINE_ADD, true, 8}, __VA_ARGS__); break; \
+    case REAL + HK_COMBINE_MUL: function((operation){HK_COMBINE_MUL, true, 8}, __VA_ARGS__); break; \
+    default: function((operation){HK_COMBINE_MIN, true, 8}, __VA_ARGS__);                           \
     }
 enum { REAL = HK_COMBINE_XOR + 1 };
 
@@ -221,18 +318,27 @@ INLINE void work_as(operation op, const hk_scan_job *job, hk_chunk *chunk) {
 
 static void work(const hk_scan_job *job, hk_chunk *chunk){FOR_OPERATION(job, work_as, job, chunk)}
 
-INLINE void scan_directly_as(operation op, const hk_scan_job *job, hk_chunk *chunk, const void *in, void *out) {
-    if (!op.real && job->in_bytes == 4) scan_integers(op, job, 4, chunk, in, out);
-    if (!op.real && job->in_bytes == 8) scan_integers(op, job, 8, chunk, in, out);
+INLINE void work_in_width(operation op, const hk_scan_job *job, hk_chunk *chunk, size_t first, bool write) {
+    const char *in = (const char *)job->in + first * op.bytes;
+    /* Past its chunk, the input of a scan may be another thread's output. */
+    size_t readable = job->reduce ? job->segments.rows - first : chunk->rows;
+    if (op.bytes == 1 || job->reduce || !write)
+        reduce_integers(op, flip_of(op, job), chunk, in, in + readable * op.bytes);
+    else if (job->exclusive)
+        scan_integers(op, true, flip_of(op, job), chunk, in, (char *)job->out + first * op.bytes);
+    else
+        scan_integers(op, false, flip_of(op, job), chunk, in, (char *)job->out + first * op.bytes);
 }
 
-static bool scan_directly(const hk_scan_job *job, hk_chunk *chunk, size_t first, bool write) {
-    bool plain = !job->reduce && !job->reverse && job->dim == 1 && !chunk->end_count && chunk->rows % LANES == 0;
-    if (!plain || job->encoding.real || job->in_dtype != job->out_dtype || job->in_bytes < 4) return false;
-    void *out = write ? (char *)job->out + first * job->in_bytes : (void *)chunk->results;
-    FOR_OPERATION(job, scan_directly_as, job, chunk, (const char *)job->in + first * job->in_bytes, out)
-    return true;
+INLINE void work_directly_as(operation op, const hk_scan_job *job, hk_chunk *chunk, size_t first, bool write) {
+    if (op.real) return;
+    if (job->in_bytes == 1) work_in_width((operation){op.combiner, false, 1}, job, chunk, first, write);
+    if (job->in_bytes == 4) work_in_width((operation){op.combiner, false, 4}, job, chunk, first, write);
+    if (job->in_bytes == 8) work_in_width(op, job, chunk, first, write);
 }
+
+static void work_directly(const hk_scan_job *job, hk_chunk *chunk, size_t first,
+                          bool write){FOR_OPERATION(job, work_directly_as, job, chunk, first, write)}
 
 INLINE void add_carry_as(operation op, hk_chunk *chunk) {
     for (size_t i = 0; i < chunk->columns; i += LANES)
@@ -300,4 +406,4 @@ static bool offsets_rise(const hk_segments *segments, size_t first, size_t last)
 }
 
 const hk_chunk_loops HK_ISA_NAME(hk_chunk_loops) = {widen,         narrow,    reverse,     work,
-                                                    scan_directly, add_carry, offsets_rise};
+                                                    work_directly, add_carry, offsets_rise};

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 enum { BLOCK_WORDS = 1 << 15 }; /* A block that is read twice is still in the L2 cache. */
+static_assert(BLOCK_WORDS <= UINT16_MAX, "a direct chunk's ends may span a block");
 
 typedef struct {
     const hk_scan_job *job;
@@ -93,13 +94,17 @@ static void work_chunk(walker *walk, size_t row, bool write) {
     const hk_scan_job *job = walk->job;
     hk_chunk *chunk = &walk->chunk;
     size_t first = (job->reverse ? job->segments.rows - row - chunk->rows : row) * job->dim + walk->column;
-    if (walk->loops->scan_directly(job, chunk, first, write)) return;
-    walk->loops->widen(job, first, chunk->rows, chunk->columns, chunk->values);
-    if (job->reverse) walk->loops->reverse(chunk->values, chunk->rows, chunk->columns);
-    walk->loops->work(job, chunk);
+    bool direct = hk_job_is_direct(job) && (!chunk->end_count || chunk->rows > HK_CHUNK_WORDS);
+    if (direct) {
+        walk->loops->work_directly(job, chunk, first, write);
+    } else {
+        walk->loops->widen(job, first, chunk->rows, chunk->columns, chunk->values);
+        if (job->reverse) walk->loops->reverse(chunk->values, chunk->rows, chunk->columns);
+        walk->loops->work(job, chunk);
+    }
     if (job->reduce) {
         write_totals(walk, chunk->results, chunk->end_count);
-    } else if (write) {
+    } else if (write && !direct) {
         if (job->reverse) walk->loops->reverse(chunk->results, chunk->rows, chunk->columns);
         walk->loops->narrow(job, first, chunk->rows, chunk->columns, chunk->results);
     }
@@ -111,10 +116,11 @@ typedef enum { TOTAL_ONLY, ONE_SEGMENT, ALL_SEGMENTS } pass;
 static void work_rows(walker *walk, size_t row, size_t end, pass kind) {
     hk_chunk *chunk = &walk->chunk;
     size_t most = HK_CHUNK_WORDS / chunk->columns;
+    bool unbounded = hk_job_is_direct(walk->job) && (walk->job->reduce || kind != ALL_SEGMENTS);
     clear_row(walk, &chunk->running);
     chunk->end_count = 0;
     do {
-        chunk->rows = hk_min(most, end - row);
+        chunk->rows = unbounded ? end - row : hk_min(most, end - row);
         if (kind == ALL_SEGMENTS) list_ends(walk, row);
         work_chunk(walk, row, kind != TOTAL_ONLY);
         walk->segment += chunk->end_count;

@@ -139,6 +139,15 @@ def test_wrong_arguments(arguments, error, cause):
         hk.scan(on_device().array([1.0, 2.0, 3.0]), **arguments)
 
 
+@pytest.mark.parametrize(("function", "shape"), [(hk.scan, (3, 0)), (hk.reduce, (2, 0))])
+def test_offsets_are_checked_without_columns(function, shape):
+    x = np.zeros((3, 0))
+    assert function(x, offsets=[0, 1, 3]).shape == shape
+    for wrong in ([0, 9], [0, 2, 1, 3], [1, 3], [0]):
+        with pytest.raises(ValueError, match="offsets"):
+            function(x, offsets=wrong)
+
+
 def test_a_single_number_has_no_axis():
     with pytest.raises(ValueError, match="single number"):
         hk.reduce(3)

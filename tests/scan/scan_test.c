@@ -133,6 +133,27 @@ static void segments_of_one_element(void **unused) {
     }
 }
 
+/* The CPU takes these where they lie, with a part of a vector at either end. */
+static void integers_at_every_alignment(void **unused) {
+    static const hk_dtype widths[] = {HK_UINT8, HK_INT32, HK_INT64};
+    uint64_t state = 7;
+    for (size_t i = 0; i < HK_COUNT(widths); i++)
+        for (hk_op op = HK_OP_SUM; op <= HK_OP_XOR; op++)
+            for (size_t shift = 0; shift < 16; shift++) {
+                uint64_t r = test_random(&state);
+                scan_case c = {.seed = r, .n = random_size(&state, 8), .dtype = widths[i], .op = op, .shift = shift};
+                c.exclusive = r & 1;
+                c.in_place = r >> 1 & 1;
+                check_case(c);
+                c.exclusive = c.in_place = false;
+                c.reduce = true;
+                c.form = OFFSETS64;
+                c.length = c.n * (1 + shift % 4);
+                c.n += shift ? 2000 : 40000;
+                check_case(c);
+            }
+}
+
 static void no_elements(void **unused) {
     for (segment_form form = WHOLE; form < FORMS; form++)
         for (int i = 0; i < 4; i++)
@@ -225,6 +246,7 @@ int main(void) {
         cmocka_unit_test(segments_that_end_around_every_boundary),
         cmocka_unit_test(empty_segments_first_last_and_in_runs),
         cmocka_unit_test(segments_of_one_element),
+        cmocka_unit_test(integers_at_every_alignment),
         cmocka_unit_test(no_elements),
         cmocka_unit_test(long_inputs),
         cmocka_unit_test(inputs_that_fill_a_gpu),
