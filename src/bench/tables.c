@@ -73,7 +73,7 @@ static const hk_table_case gpu_cases[] = {
     {"host/pinned-put-1M", hk_time_host_puts, &served, .n = M, .pinned = true},
     {"host/put-64K", hk_time_host_puts, &served, .n = 64 * K},
     {"host/put-1M", hk_time_host_puts, &served, .n = M},
- {"resident/wide-under-device-writer", hk_time_clients, &wide, .n = 1, .writer_keys = M},
+    {"resident/wide-under-device-writer", hk_time_clients, &wide, .n = 1, .writer_keys = M},
 };
 
 static const hk_table_shape cpu_narrow = {.keys = 16 * M, .row_words = 1};

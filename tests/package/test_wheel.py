@@ -22,7 +22,7 @@ def install_and_use(folder, requirement, *options):
     run(hotkeel, "load", "stock.csv", "--key", "part", "--value", "count", "-o", "stock.hk", cwd=folder, **CLEAN)
     assert run(hotkeel, "get", "stock.hk", "bolt", cwd=folder, **CLEAN).split() == ["part,count", "bolt,12"]
     run(hotkeel, "get", "stock.hk", "nut", cwd=folder, status=1, **CLEAN)
-    assert run(python, "-c", READ_THE_COMMANDS_TABLE, cwd=folder, **CLEAN) == "['count'] [12]\n"
+    assert run(python, "-c", READ_THE_COMMANDS_TABLE, cwd=folder, **CLEAN) == "['count'] 12\n"
     return next(folder.glob("env/lib/*/site-packages/hotkeel"))
 
 
