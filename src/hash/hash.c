@@ -49,7 +49,6 @@ static hk_status alloc_layout(hk_hash_index *index, size_t keys, size_t heap_byt
     index->sized_for = keys;
     index->heap_bytes = heap_bytes;
     index->capacity = hk_min(hk_slot_count(layout) * FULL_PERCENT / 100, HK_MAX_KEYS);
-    index->last_stamp = 0;
     if (shape->storage == HK_RECORDS) {
         size_t extra = keys / 32 + hk_min(EXTRA_RECORDS, EXTRA_RECORD_BYTES / shape->record_bytes);
         index->capacity = hk_min(index->capacity, keys + extra);
