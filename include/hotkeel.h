@@ -35,11 +35,13 @@
  * Environment: HOTKEEL_DEVICE says what the device "auto" means. HOTKEEL_THREADS sets the CPU back end's threads,
  * which otherwise follow the affinity mask. HOTKEEL_ISA (base, avx2, avx512) caps the instructions that it uses.
  *
- * hotkeel/base.h has statuses, dtypes, streams and devices; hotkeel/scan.h and hotkeel/topk.h the array functions. */
+ * hotkeel/base.h has statuses, dtypes, streams and devices; hotkeel/ordered.h the queries of ordered tables;
+ * hotkeel/scan.h and hotkeel/topk.h the array functions. */
 #ifndef HOTKEEL_H
 #define HOTKEEL_H
 
 #include "hotkeel/base.h"
+#include "hotkeel/ordered.h"
 #include "hotkeel/scan.h"
 #include "hotkeel/topk.h"
 
@@ -75,7 +77,10 @@ typedef struct {
 
 /* ---- Tables ---- */
 
-typedef struct hk_table hk_table;
+typedef enum {
+    HK_INDEX_HASH = 0,
+    HK_INDEX_ORDERED, /* Also answers the queries of hotkeel/ordered.h. Not for bytes keys. */
+} hk_index_kind;
 
 typedef enum {
     HK_COLUMN_PLAIN = 0,
@@ -97,6 +102,8 @@ typedef struct {
     const char *const *columns;       /* NULL, or a name for each number in a row (one for HK_BYTES). */
     const hk_key_column *key_columns; /* NULL, or one entry; two for a pair. */
     bool dense;                       /* Index 21 bytes a reserved key instead of 32, for slightly slower calls. */
+    /* Aligned past the padding after `dense`, which an earlier release's caller may have left unset. */
+    hk_index_kind index __attribute__((aligned(8)));
 } hk_table_options;
 
 /* Makes an empty table. `options` may be NULL, and is copied. On failure *table is NULL. */
@@ -131,7 +138,7 @@ HK_API hk_status hk_table_add(hk_table *table, const void *keys, size_t n, const
 /* Removes n keys, whose space later writes reuse. removed[i] becomes 1 at a stored key's first mention, else 0. */
 HK_API hk_status hk_table_delete(hk_table *table, const void *keys, size_t n, uint8_t *removed, hk_stream stream);
 
-/* Copies out the whole table as of one moment, in no particular order. Waits. Keyed reads go on meanwhile.
+/* Copies out the whole table as of one moment, in key order if it is ordered. Waits. Keyed reads go on meanwhile.
  * *n is the capacity of the outputs in keys on entry, and the table's size on return. HK_ESPACE: *n or an hk_bytes
  * was too small; each now says what it needs, and no array was written. With both outputs NULL it only sets *n. */
 HK_API hk_status hk_table_items(hk_table *table, void *keys, void *rows, size_t *n, hk_stream stream);

@@ -55,6 +55,8 @@ HK_API size_t hk_dtype_bytes(hk_dtype dtype);
 typedef void *hk_stream;
 #define HK_HOST ((hk_stream)(intptr_t)-1)
 
+typedef struct hk_table hk_table;
+
 /* A device is a CUDA ordinal, or HK_CPU. */
 enum { HK_CPU = -1 };
 

@@ -32,10 +32,11 @@ typedef enum {
     HK_OP_AND,     /* [all bits set] Integers only, like the next two. */
     HK_OP_OR,      /* [0] */
     HK_OP_XOR,     /* [0] */
-    HK_OP_MEAN,    /* [NaN] hk_reduce only. */
+    HK_OP_MEAN,    /* [NaN] Not for hk_scan. */
+    HK_OP_COUNT,   /* [0] For a table's ranges only: the numbers that are not NaN. */
 } hk_op;
 
-/* "sum", "prod", "min", "max", "and", "or", "xor" or "mean"; NULL for a value that is no operator. */
+/* "sum", "prod", "min", "max", "and", "or", "xor", "mean" or "count"; NULL for a value that is no operator. */
 HK_API const char *hk_op_name(hk_op op);
 
 #define HK_MAX_SCAN ((size_t)1 << 40) /* numbers in the input or the output of one call */

@@ -53,12 +53,11 @@ HK_API hk_status hk_topk(const void *in, hk_dtype dtype, size_t rows, size_t len
 HK_API hk_status hk_topk_scratch_bytes(int device, hk_dtype dtype, size_t rows, size_t length, size_t k,
                                        const hk_topk_options *options, size_t *bytes);
 
-struct hk_table;
-
 typedef struct {
     size_t size;   /* sizeof(hk_table_topk_options) */
     size_t column; /* Which number of a row to go by. */
     bool smallest;
+    const void *lo, *hi; /* Ordered tables: NULL, or one key in host memory, past which no row counts. */
 } hk_table_topk_options;
 
 /* Copies out a table's best k keys and rows as of one moment, best first. Rows with NaN in the column are skipped, so
@@ -67,7 +66,7 @@ typedef struct {
  * *n is the capacity of the outputs on entry, for which k is always enough, and the number of results on return.
  * HK_ESPACE: *n or an hk_bytes was too small; each now says what it needs, and no array was written.
  * HK_EINVAL: the table has bytes rows, or no such column. */
-HK_API hk_status hk_table_topk(struct hk_table *table, size_t k, void *keys, void *rows, size_t *n,
+HK_API hk_status hk_table_topk(hk_table *table, size_t k, void *keys, void *rows, size_t *n,
                                const hk_table_topk_options *options, hk_stream stream);
 
 #endif
