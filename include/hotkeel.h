@@ -36,11 +36,12 @@
  * which otherwise follow the affinity mask. HOTKEEL_ISA (base, avx2, avx512) caps the instructions that it uses.
  *
  * hotkeel/base.h has statuses, dtypes, streams and devices; hotkeel/ordered.h the queries of ordered tables;
- * hotkeel/scan.h and hotkeel/topk.h the array functions. */
+ * hotkeel/embedding.h pooled lookups and caches; hotkeel/scan.h and hotkeel/topk.h the array functions. */
 #ifndef HOTKEEL_H
 #define HOTKEEL_H
 
 #include "hotkeel/base.h"
+#include "hotkeel/embedding.h"
 #include "hotkeel/ordered.h"
 #include "hotkeel/scan.h"
 #include "hotkeel/topk.h"
@@ -104,6 +105,11 @@ typedef struct {
     bool dense;                       /* Index 21 bytes a reserved key instead of 32, for slightly slower calls. */
     /* Aligned past the padding after `dense`, which an earlier release's caller may have left unset. */
     hk_index_kind index __attribute__((aligned(8)));
+    size_t capacity;   /* The most keys that the table may hold; 0 for no bound. See hotkeel/embedding.h. */
+    hk_eviction evict; /* Which keys leave a full table. Needs a capacity, and a hash index. */
+    /* GPU memory for rows, past which they live in pinned host memory: 0 for no limit, and 1 to keep them all there.
+     * The index, with rows of up to 8 bytes, stays on the GPU. For a hash index; a CPU table only remembers it. */
+    size_t gpu_bytes;
 } hk_table_options;
 
 /* Makes an empty table. `options` may be NULL, and is copied. On failure *table is NULL. */
@@ -158,6 +164,9 @@ typedef struct {
     size_t string_bytes;     /* in the stored bytes keys and rows */
     uint64_t rebuilds;       /* times that the table grew, or packed its strings */
     uint64_t resident_calls; /* calls that the resident kernel served */
+    uint64_t hits, misses;   /* keys that get and pool have found and not found, counted if the table evicts */
+    uint64_t evictions;      /* keys that left, or were not admitted */
+    size_t host_bytes;       /* of pinned memory, for the rows past gpu_bytes */
 } hk_table_stats;
 
 /* Waits as hk_table_sync does, then fills in *stats. */

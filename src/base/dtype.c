@@ -18,3 +18,8 @@ const char *hk_key_type_name(hk_key_type key) {
     static const char *const names[] = {"int64", "uint64", "float64", "pair", "bytes"};
     return (size_t)key < HK_COUNT(names) ? names[key] : NULL;
 }
+
+const char *hk_eviction_name(hk_eviction evict) {
+    static const char *const names[] = {"none", "lru", "lfu"};
+    return (size_t)evict < HK_COUNT(names) ? names[evict] : NULL;
+}
