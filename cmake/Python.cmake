@@ -6,11 +6,12 @@ endif()
 
 set(package ${PROJECT_BINARY_DIR}/python/hotkeel)
 hotkeel_sources(binding_sources python/src)
-add_library(hotkeel_python MODULE ${binding_sources})
+# It holds the core, and is a shared library so that the cluster module can use that same copy.
+add_library(hotkeel_python SHARED ${binding_sources})
 set_target_properties(hotkeel_python PROPERTIES PREFIX "" OUTPUT_NAME _core.abi3 LINKER_LANGUAGE C
                                                 LIBRARY_OUTPUT_DIRECTORY ${package})
 target_link_libraries(hotkeel_python PRIVATE hotkeel_internal Python::Module)
-target_link_options(hotkeel_python PRIVATE LINKER:--exclude-libs,ALL)
+target_link_options(hotkeel_python PRIVATE ${shared_options})
 
 file(GLOB modules CONFIGURE_DEPENDS python/hotkeel/*.py python/hotkeel/*.pyi python/hotkeel/py.typed)
 file(MAKE_DIRECTORY ${package})

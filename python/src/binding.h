@@ -18,6 +18,8 @@
 
 #include "base/dtype.h"
 
+#pragma GCC visibility push(default) /* for hotkeel.cluster's module */
+
 /* ---- Arrays ---- */
 
 enum { HKPY_MAX_AXES = 32 };
@@ -148,5 +150,7 @@ void hkpy_free_if_idle(hkpy_table *table);
 PyObject *hkpy_device_name(int device);
 
 extern PyObject *hkpy_error;
+
+#pragma GCC visibility pop
 
 #endif

@@ -14,11 +14,8 @@
 #define HK_HD static inline __attribute__((always_inline))
 #endif
 
-#ifdef __cplusplus
-#define HK_EXTERN extern "C"
-#else
-#define HK_EXTERN extern
-#endif
+/* Inner names are exported too, for the cluster library of the same build alone. */
+#define HK_EXTERN HK_API
 
 #define HK_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
