@@ -43,7 +43,8 @@ static PyObject *table_topk(PyObject *Py_UNUSED(module), PyObject *args) {
     int smallest;
     if (!PyArg_ParseTuple(args, "O&nnpO&", hkpy_parse_table, &table, &k, &column, &smallest, hkpy_parse_array, &like))
         return NULL;
-    table_request request = {(size_t)k, {sizeof request.options, (size_t)column, smallest}};
+    table_request request = {(size_t)k,
+                             {.size = sizeof request.options, .column = (size_t)column, .smallest = smallest}};
     return hkpy_query_items(table, like, request.k, best_items, &request);
 }
 
