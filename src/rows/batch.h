@@ -23,7 +23,8 @@ typedef struct {
 
 HK_EXTERN hk_shape hk_shape_of(const hk_table_options *options);
 
-typedef enum { HK_PUT, HK_ADD, HK_DELETE } hk_write_op;
+/* HK_INSERT is a put of absent keys only: the first duplicate wins, and the mask says which were stored. */
+typedef enum { HK_PUT, HK_ADD, HK_DELETE, HK_INSERT } hk_write_op;
 
 /* Whether an add must gather a key's duplicates before it stores. Integers and float64 lose nothing one at a time. */
 HK_HD bool hk_add_rounds(hk_dtype dtype) { return hk_dtype_is_float(dtype) && dtype != HK_FLOAT64; }

@@ -6,10 +6,11 @@ static const struct {
     hk_combiner combiner;
     bool integers_only;
 } ops[] = {
-    [HK_OP_SUM] = {"sum", HK_COMBINE_ADD, false}, [HK_OP_PROD] = {"prod", HK_COMBINE_MUL, false},
-    [HK_OP_MIN] = {"min", HK_COMBINE_MIN, false}, [HK_OP_MAX] = {"max", HK_COMBINE_MIN, false},
-    [HK_OP_AND] = {"and", HK_COMBINE_AND, true},  [HK_OP_OR] = {"or", HK_COMBINE_AND, true},
-    [HK_OP_XOR] = {"xor", HK_COMBINE_XOR, true},  [HK_OP_MEAN] = {"mean", HK_COMBINE_ADD, false},
+    [HK_OP_SUM] = {"sum", HK_COMBINE_ADD, false},     [HK_OP_PROD] = {"prod", HK_COMBINE_MUL, false},
+    [HK_OP_MIN] = {"min", HK_COMBINE_MIN, false},     [HK_OP_MAX] = {"max", HK_COMBINE_MIN, false},
+    [HK_OP_AND] = {"and", HK_COMBINE_AND, true},      [HK_OP_OR] = {"or", HK_COMBINE_AND, true},
+    [HK_OP_XOR] = {"xor", HK_COMBINE_XOR, true},      [HK_OP_MEAN] = {"mean", HK_COMBINE_ADD, false},
+    [HK_OP_COUNT] = {"count", HK_COMBINE_ADD, false},
 };
 
 const char *hk_op_name(hk_op op) { return (size_t)op < HK_COUNT(ops) ? ops[op].name : NULL; }
@@ -24,6 +25,7 @@ static hk_status choose_out_dtype(hk_dtype dtype, const hk_scan_options *options
     hk_dtype out = options->out_dtype;
     bool mean = options->op == HK_OP_MEAN;
     if (!hk_op_name(options->op)) return hk_fail(HK_EINVAL, "%d is no operator", options->op);
+    if (options->op == HK_OP_COUNT) return hk_fail(HK_EINVAL, "only a table's ranges take the operator \"count\"");
     if (!hk_dtype_is_number(dtype) && dtype != HK_BOOL) return hk_fail(HK_EINVAL, "the input must be numbers or bool");
     if (out == HK_DTYPE_DEFAULT)
         out = mean && !hk_dtype_is_float(dtype) ? HK_FLOAT64 : dtype == HK_BOOL ? HK_INT64 : dtype;

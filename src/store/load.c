@@ -157,20 +157,19 @@ static hk_status take_names(reader *in, const void *const *arrays, size_t n) {
     return HK_OK;
 }
 
-/* Makes room for the strings of the next n items, which would otherwise rebuild the index time after time. */
-static hk_status reserve_strings(reader *in, uint64_t n) {
+/* Makes room for the next n items, and their strings, which would otherwise rebuild the index time after time. */
+static hk_status expect_items(reader *in, uint64_t n) {
     hk_section section = hk_item_section(hk_table_describe(in->table));
     uint64_t left = in->header.keys - in->loaded, bytes = in->header.file_bytes - in->batch_offset;
     for (size_t i = 0; i < section.arrays; i++) bytes -= hk_min(bytes, left * hk_item_bytes(section.widths[i]));
     bytes = hk_min(hk_size_mul(hk_ceil_div(bytes, left), n), STRIDE * in->offset);
-    return hk_table_reserve_strings(in->table, n, bytes);
+    return hk_table_expect_load(in->table, in->loaded + n, n, bytes);
 }
 
 static hk_status take_items(reader *in, const void *const *arrays, size_t n) {
     if (in->loaded + n > in->reserved) {
         for (in->reserved = in->header.keys; in->reserved / STRIDE >= in->loaded + n;) in->reserved /= STRIDE;
-        HK_TRY(reserve_strings(in, in->reserved - in->loaded));
-        HK_TRY(hk_table_reserve(in->table, in->reserved));
+        HK_TRY(expect_items(in, in->reserved - in->loaded));
     }
     in->loaded += n;
     return hk_table_put(in->table, arrays[0], n, arrays[1], HK_HOST);

@@ -31,7 +31,7 @@ hk_status hk_call_parse(hk_call *call, hk_table *table, const void *keys, const 
     if (table->orphaned) return hk_fail(HK_EDEVICE, "a GPU table cannot be used after fork");
     if (inputs && n > HK_MAX_BATCH)
         return hk_fail(HK_ELIMIT, "%zu keys are more than a call's limit of %zu", n, HK_MAX_BATCH);
-    const hk_shape *shape = &table->index.table.shape;
+    const hk_shape *shape = &table->shape;
     *call = (hk_call){.table = table, .batch = {.n = n, .mask = mask}, .stream = stream};
     HK_TRY(parse_column(call, HK_KEYS, keys, shape->key_bytes ? sizeof(uint64_t) : 0, inputs & HK_KEYS));
     HK_TRY(parse_column(call, HK_ROWS, rows, hk_dtype_bytes(shape->dtype), inputs & HK_ROWS));

@@ -37,7 +37,7 @@ static void in_child(void) {
     for (hk_table *table = oldest; table; table = table->newer) {
         hk_lock_init(&table->write_lock);
         table->orphaned = table->queue.device != HK_CPU;
-        if (!table->orphaned) table->index.state->gate.word = 0;
+        if (!table->orphaned) table->gate->word = 0;
     }
     pthread_mutex_unlock(&list_lock);
 }

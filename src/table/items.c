@@ -5,13 +5,13 @@
 
 enum { CHUNK_BYTES = 16 << 20 };
 
-/* Copies a range of slots to the call's arrays. call->batch has their capacities, and then what they hold or need. */
-static hk_status copy_out(hk_call *call, size_t first, size_t slots) {
-    const hk_hash_index *index = &call->table->index;
-    if (index->device == HK_CPU) return index->backend->copy_out(index, call->table->queue, first, slots, &call->batch);
+/* Copies a range of places to the call's arrays. call->batch has their capacities, and then what they hold or need. */
+static hk_status copy_out(hk_call *call, size_t first, size_t places) {
+    const hk_table *table = call->table;
+    if (table->queue.device == HK_CPU) return table->index->copy_out(table, table->queue, first, places, &call->batch);
     hk_transfer transfer;
     hk_status status = hk_transfer_begin(&transfer, call, 0, call->batch.n);
-    if (status == HK_OK) status = index->backend->copy_out(index, transfer.queue, first, slots, &transfer.batch);
+    if (status == HK_OK) status = table->index->copy_out(table, transfer.queue, first, places, &transfer.batch);
     if (status == HK_OK) status = hk_transfer_download(&transfer, HK_KEYS | HK_ROWS);
     call->batch.n = transfer.batch.n;
     call->batch.keys.size = transfer.batch.keys.size;
@@ -37,7 +37,7 @@ static hk_status alloc_column(hk_bytes *column, size_t each, size_t n, size_t st
 
 /* Gives the host arrays of `buffers` room for at least `needed`. */
 static hk_status enlarge(hk_call *buffers, const hk_batch *needed) {
-    const hk_shape *shape = &buffers->table->index.table.shape;
+    const hk_shape *shape = &buffers->table->shape;
     hk_batch *batch = &buffers->batch;
     batch->n = hk_max(batch->n, with_margin(needed->n));
     if (buffers->on_host & HK_KEYS) HK_TRY(alloc_column(&batch->keys, shape->key_bytes, batch->n, needed->keys.size));
@@ -47,20 +47,20 @@ static hk_status enlarge(hk_call *buffers, const hk_batch *needed) {
 
 typedef hk_status chunk_sink(void *context, const hk_batch *chunk);
 
-/* Keys lie evenly over the slots, so equal ranges of them make chunks of about equal size. */
-static hk_status each_chunk(hk_table *table, const hk_hash_counts *counts, unsigned arrays, chunk_sink *sink,
+/* Keys lie evenly over the places, so equal ranges of them make chunks of about equal size. */
+static hk_status each_chunk(hk_table *table, const hk_index_size *size, unsigned arrays, chunk_sink *sink,
                             void *context) {
-    const hk_shape *shape = &table->index.table.shape;
-    size_t bytes = counts->keys * (shape->key_bytes + shape->row_bytes + 8) + counts->key_bytes + counts->row_bytes;
-    size_t slots = hk_slot_count(&table->index.table.layout), chunks = bytes / CHUNK_BYTES + 1;
-    size_t step = hk_ceil_div(slots, chunks);
+    const hk_shape *shape = &table->shape;
+    size_t bytes = size->keys * (shape->key_bytes + shape->row_bytes + 8) + size->key_bytes + size->row_bytes;
+    size_t places = size->places, chunks = bytes / CHUNK_BYTES + 1;
+    size_t step = hk_ceil_div(places, chunks);
     hk_call buffers = {.table = table, .stream = HK_HOST, .on_host = arrays};
     hk_batch typical = {
-        .n = counts->keys / chunks, .keys.size = counts->key_bytes / chunks, .rows.size = counts->row_bytes / chunks};
+        .n = size->keys / chunks, .keys.size = size->key_bytes / chunks, .rows.size = size->row_bytes / chunks};
     hk_status status = enlarge(&buffers, &typical);
-    for (size_t first = 0; first < slots && counts->keys && status == HK_OK;) {
+    for (size_t first = 0; first < places && size->keys && status == HK_OK;) {
         hk_call chunk = buffers;
-        status = copy_out(&chunk, first, hk_min(step, slots - first));
+        status = copy_out(&chunk, first, hk_min(step, places - first));
         if (status == HK_ESPACE) {
             status = enlarge(&buffers, &chunk.batch);
             continue;
@@ -71,11 +71,6 @@ static hk_status each_chunk(hk_table *table, const hk_hash_counts *counts, unsig
     free_column(&buffers.batch.keys);
     free_column(&buffers.batch.rows);
     return status;
-}
-
-static hk_status settle_and_count(hk_table *table, hk_hash_counts *counts) {
-    HK_TRY(hk_table_settle(table));
-    return hk_hash_count(&table->index, table->queue, counts);
 }
 
 typedef struct {
@@ -91,11 +86,10 @@ static hk_status show_visitor(void *context, const hk_batch *chunk) {
 
 hk_status hk_table_visit(hk_table *table, hk_table_visitor *visit, void *context) {
     hk_scope scope;
-    hk_hash_counts counts;
+    hk_index_size size;
     HK_TRY(hk_table_lock(table, &scope));
-    hk_status status = settle_and_count(table, &counts);
-    if (status == HK_OK)
-        status = each_chunk(table, &counts, HK_KEYS | HK_ROWS, show_visitor, &(visitor){visit, context});
+    hk_status status = hk_table_settle_and_measure(table, &size);
+    if (status == HK_OK) status = each_chunk(table, &size, HK_KEYS | HK_ROWS, show_visitor, &(visitor){visit, context});
     return hk_table_unlock(table, &scope, status);
 }
 
@@ -109,7 +103,7 @@ static void append_column(const hk_bytes *to, size_t held, const hk_bytes *from,
 /* The call's batch.n counts what it holds so far. */
 static hk_status append_chunk(void *context, const hk_batch *chunk) {
     hk_call *call = context;
-    const hk_shape *shape = &call->table->index.table.shape;
+    const hk_shape *shape = &call->table->shape;
     append_column(&call->batch.keys, call->batch.n, &chunk->keys, chunk->n, shape->key_bytes);
     append_column(&call->batch.rows, call->batch.n, &chunk->rows, chunk->n, shape->row_bytes);
     call->batch.n += chunk->n;
@@ -119,24 +113,23 @@ static hk_status append_chunk(void *context, const hk_batch *chunk) {
 static hk_status copy_items(hk_call *call) {
     hk_table *table = call->table;
     hk_batch *batch = &call->batch, room = *batch;
-    hk_hash_counts counts;
+    hk_index_size size;
     HK_TRY(hk_call_refuse_capture(call));
-    HK_TRY(settle_and_count(table, &counts));
-    batch->n = counts.keys;
-    batch->keys.size = batch->keys.offsets ? counts.key_bytes : 0;
-    batch->rows.size = batch->rows.offsets ? counts.row_bytes : 0;
+    HK_TRY(hk_table_settle_and_measure(table, &size));
+    batch->n = size.keys;
+    batch->keys.size = batch->keys.offsets ? size.key_bytes : 0;
+    batch->rows.size = batch->rows.offsets ? size.row_bytes : 0;
     if (!call->on_host && !call->on_gpu) return HK_OK;
     if (batch->n > room.n)
         return hk_fail(HK_ESPACE, "there is room for %zu keys, and the table has %zu", room.n, batch->n);
     if (batch->keys.size > room.keys.size || batch->rows.size > room.rows.size) return HK_ESPACE;
-    if (table->queue.device == HK_CPU || call->on_gpu)
-        return copy_out(call, 0, hk_slot_count(&table->index.table.layout));
+    if (table->queue.device == HK_CPU || call->on_gpu) return copy_out(call, 0, size.places);
 
     /* In chunks, since a full GPU has no room for a second copy of its table. */
     batch->n = 0;
     if (batch->keys.offsets) batch->keys.offsets[0] = 0;
     if (batch->rows.offsets) batch->rows.offsets[0] = 0;
-    return each_chunk(table, &counts, call->on_host, append_chunk, call);
+    return each_chunk(table, &size, call->on_host, append_chunk, call);
 }
 
 hk_status hk_table_items(hk_table *table, void *keys, void *rows, size_t *n, hk_stream stream) {

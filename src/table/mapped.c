@@ -5,7 +5,7 @@ enum { ARRAY_ALIGNMENT = 256, USABLE_HALF_BYTES = HK_STAGE_HALF_BYTES - 2 * ARRA
 
 /* In those of the call's arrays that are in the set. */
 static size_t bytes_a_key(const hk_call *call, unsigned arrays) {
-    const hk_shape *shape = &call->table->index.table.shape;
+    const hk_shape *shape = &call->table->shape;
     arrays &= call->on_host;
     return (arrays & HK_KEYS ? shape->key_bytes : 0) + (arrays & HK_ROWS ? shape->row_bytes : 0) +
            (arrays & HK_MASK ? 1 : 0);
@@ -43,7 +43,7 @@ static hk_batch place_in_half(const hk_call *call, hk_batch chunk, unsigned stag
 /* While the kernel works on one chunk, the CPU copies the chunks before and after. */
 static hk_status pipeline(const hk_call *call, unsigned staged, hk_stage *stage) {
     const hk_table *table = call->table;
-    const hk_shape *shape = &table->index.table.shape;
+    const hk_shape *shape = &table->shape;
     size_t n = call->batch.n, each = bytes_a_key(call, staged);
     size_t step = !each ? n
                         : hk_min(hk_max(hk_ceil_div(n, CHUNKS_TO_OVERLAP), SMALLEST_CHUNK_BYTES / each),
@@ -56,7 +56,7 @@ static hk_status pipeline(const hk_call *call, unsigned staged, hk_stage *stage)
             mapped[half] = place_in_half(call, chunks[half], staged, stage->halves[half]);
             hk_parallel_copy(mapped[half].keys.data, chunks[half].keys.data,
                              chunks[half].n * bytes_a_key(call, staged & HK_KEYS));
-            HK_TRY(table->index.backend->read(&table->index, stage->queue, &mapped[half]));
+            HK_TRY(table->index->read(table, stage->queue, &mapped[half]));
             if (i + 1 < count) HK_TRY(table->runtime->event_record(stage->used[half], stage->queue.stream));
         }
         if (i == 0) continue;

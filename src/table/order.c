@@ -23,8 +23,8 @@ hk_status hk_table_unlock(hk_table *table, const hk_scope *scope, hk_status stat
 }
 
 hk_status hk_table_take_fault(hk_table *table) {
-    HK_TRY(hk_fault_take(&table->index.report->write_fault));
-    HK_TRY(hk_fault_take(&table->index.report->read_fault));
+    HK_TRY(hk_fault_take(table->write_fault));
+    HK_TRY(hk_fault_take(table->read_fault));
     return hk_fault_take(hk_device_fault_word(table->queue.device));
 }
 
@@ -37,6 +37,11 @@ hk_status hk_table_settle(hk_table *table) {
     return hk_table_take_fault(table);
 }
 
+hk_status hk_table_settle_and_measure(hk_table *table, hk_index_size *size) {
+    HK_TRY(hk_table_settle(table));
+    return table->index->measure(table, size);
+}
+
 hk_status hk_table_follow_writes(hk_table *table, hk_stream stream) {
     /* Made now, so that a failure comes before the write. */
     hk_seat *seat = hk_table_seat(table);
@@ -47,7 +52,7 @@ hk_status hk_table_follow_writes(hk_table *table, hk_stream stream) {
 hk_status hk_table_note_write(hk_table *table, hk_stream stream) {
     hk_seat *seat = hk_table_seat(table);
     HK_TRY(table->runtime->event_record(seat->event, stream));
-    seat->unfinished = table->index.writes;
+    seat->unfinished = ++table->queued_writes;
     table->last_writer = seat;
     return HK_OK;
 }

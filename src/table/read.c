@@ -8,7 +8,7 @@ static hk_status read_through_stand_ins(hk_call *call, bool waits) {
     hk_table *table = call->table;
     hk_transfer transfer;
     hk_status status = hk_transfer_begin(&transfer, call, HK_KEYS, call->batch.n);
-    if (status == HK_OK) status = table->index.backend->read(&table->index, transfer.queue, &transfer.batch);
+    if (status == HK_OK) status = table->index->read(table, transfer.queue, &transfer.batch);
     if (status == HK_OK) status = hk_transfer_download(&transfer, HK_ROWS | HK_MASK);
     call->batch.rows.size = transfer.batch.rows.size;
     return hk_transfer_end(&transfer, waits, status);
@@ -48,7 +48,7 @@ static hk_status read_gpu_table(hk_call *call) {
     /* With nothing to copy, a launch overtakes the ring sooner. */
     unsigned pinned = hk_pinned_arrays(call);
     if (!call->on_gpu && call->batch.n && call->on_host & ~pinned & ~HK_MASK)
-        status = hk_resident_read(table->resident, &table->index, &call->batch, &served);
+        status = hk_resident_read(table->resident, &table->hash, &call->batch, &served);
     if (served) {
         hk_table_seat(table)->resident_calls++;
         return status;
@@ -72,9 +72,8 @@ hk_status hk_table_get(hk_table *table, const void *keys, size_t n, void *rows, 
     hk_call call;
     HK_TRY(hk_call_parse(&call, table, keys, rows, found, n, HK_KEYS, stream));
     call.batch.fill = fill_word(table->options.dtype, fill);
-    hk_status status = table->queue.device == HK_CPU
-                           ? table->index.backend->read(&table->index, table->queue, &call.batch)
-                           : read_gpu_table(&call);
+    hk_status status =
+        table->queue.device == HK_CPU ? table->index->read(table, table->queue, &call.batch) : read_gpu_table(&call);
     return hk_call_report_size("rows", rows, &call.batch.rows, status);
 }
 

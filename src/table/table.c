@@ -5,13 +5,12 @@
 #include <stdlib.h>
 
 static hk_status open_on_device(hk_table *table) {
-    const hk_table_options *options = &table->options;
     hk_scope scope;
     HK_TRY(hk_device_enter(table->queue.device, &scope));
     hk_status status = table->runtime->stream_create(&table->queue.stream);
     if (status == HK_OK && table->queue.device != HK_CPU)
         status = hk_resident_acquire(table->queue.device, &table->resident);
-    if (status == HK_OK) status = hk_hash_create(&table->index, table->queue, hk_shape_of(options), options->dense);
+    if (status == HK_OK) status = table->index->create(table);
     hk_device_leave(&scope);
     return status;
 }
@@ -20,7 +19,7 @@ static void close_on_device(hk_table *table) {
     hk_scope scope;
     if (!table->runtime || hk_device_enter(table->queue.device, &scope) != HK_OK) return;
     if (table->resident) hk_resident_release(table->resident);
-    hk_hash_destroy(&table->index); /* Freeing GPU memory waits for all queued work. */
+    table->index->destroy(table); /* Freeing GPU memory waits for all queued work. */
     for (size_t i = 0; i < HK_THREAD_SEATS; i++) table->runtime->event_destroy(table->seats[i].event);
     table->runtime->stream_destroy(table->queue.stream);
     hk_device_leave(&scope);
@@ -44,6 +43,8 @@ hk_status hk_table_create(const hk_table_options *options, hk_table **created) {
         (void)snprintf(table->device_name, sizeof table->device_name, device == HK_CPU ? "cpu" : "cuda:%d", device);
         table->options.device = table->device_name;
         table->runtime = hk_runtime_of(device);
+        table->shape = hk_shape_of(&table->options);
+        table->index = &hk_hashed_index;
         status = open_on_device(table);
     }
     if (status != HK_OK) {
@@ -76,17 +77,15 @@ hk_status hk_table_reserve(hk_table *table, size_t n) {
     hk_scope scope;
     HK_TRY(hk_table_lock(table, &scope));
     hk_status status = hk_table_settle(table);
-    if (status == HK_OK) status = hk_hash_reserve(&table->index, table->queue, n);
+    if (status == HK_OK) status = table->index->reserve(table, n);
     return hk_table_unlock(table, &scope, status);
 }
 
-hk_status hk_table_reserve_strings(hk_table *table, size_t n, size_t bytes) {
-    hk_batch strings = {.keys.size = hk_heap_bound(&table->index.table.shape, n, bytes)};
-    if (!strings.keys.size) return HK_OK;
+hk_status hk_table_expect_load(hk_table *table, size_t keys, size_t coming, size_t string_bytes) {
     hk_scope scope;
     HK_TRY(hk_table_lock(table, &scope));
     hk_status status = hk_table_settle(table);
-    if (status == HK_OK) status = hk_hash_make_room(&table->index, table->queue, &strings);
+    if (status == HK_OK) status = table->index->expect_load(table, keys, coming, string_bytes);
     return hk_table_unlock(table, &scope, status);
 }
 
@@ -94,17 +93,16 @@ hk_status hk_table_measure(hk_table *table, hk_table_stats *stats) {
     if (!stats || stats->size < sizeof stats->size)
         return hk_fail(HK_EINVAL, "stats is NULL, or its size is not set to that of the struct");
     hk_scope scope;
-    hk_hash_counts counts;
+    hk_index_size size;
     HK_TRY(hk_table_lock(table, &scope));
-    hk_status status = hk_table_settle(table);
-    if (status == HK_OK) status = hk_hash_count(&table->index, table->queue, &counts);
+    hk_status status = hk_table_settle_and_measure(table, &size);
     if (status == HK_OK) {
         hk_table_stats all = {.size = stats->size,
-                              .keys = counts.keys,
-                              .capacity = table->index.capacity,
-                              .memory_bytes = hk_hash_memory_bytes(&table->index),
-                              .string_bytes = counts.key_bytes + counts.row_bytes,
-                              .rebuilds = table->index.rebuilds};
+                              .keys = size.keys,
+                              .capacity = size.capacity,
+                              .memory_bytes = size.memory_bytes,
+                              .string_bytes = size.key_bytes + size.row_bytes,
+                              .rebuilds = size.rebuilds};
         for (size_t i = 0; i < HK_THREAD_SEATS; i++) all.resident_calls += table->seats[i].resident_calls;
         memcpy(stats, &all, hk_min(stats->size, sizeof all));
     }

@@ -5,6 +5,7 @@
 #include "device/lock.h"
 #include "hash/hash.h"
 #include "resident/resident.h"
+#include "table/index.h"
 
 #include <stdatomic.h>
 
@@ -28,12 +29,19 @@ struct hk_table {
     bool orphaned;         /* a GPU table, after fork */
     _Atomic(hk_table *) entities;
     hk_table *older, *newer; /* among all open tables */
-    hk_hash_index index;
+    hk_shape shape;
+    const hk_index_methods *index;
+    union {
+        hk_hash_index hash;
+    };
+    hk_gate *gate;                      /* the index's, in the device's memory */
+    uint32_t *read_fault, *write_fault; /* the index's, in mapped memory */
     hk_seat seats[HK_THREAD_SEATS];
 
     /* Held to make or queue a write, and for as long as a call needs no write to happen. */
     hk_lock write_lock;
     hk_seat *last_writer; /* Each write follows this one's event. NULL once every write is known to have finished. */
+    uint64_t queued_writes;
 };
 
 HK_EXTERN hk_seat *hk_table_seat(hk_table *table);
@@ -51,6 +59,8 @@ HK_EXTERN hk_status hk_table_unlock(hk_table *table, const hk_scope *scope, hk_s
 
 /* With the lock: waits for every queued write, then reports any fault that the GPU has met. */
 HK_EXTERN hk_status hk_table_settle(hk_table *table);
+/* The same, then takes the index's size. */
+HK_EXTERN hk_status hk_table_settle_and_measure(hk_table *table, hk_index_size *size);
 /* With the lock: makes `stream` wait for the last write; after one is queued there, makes it the last. */
 HK_EXTERN hk_status hk_table_follow_writes(hk_table *table, hk_stream stream);
 HK_EXTERN hk_status hk_table_note_write(hk_table *table, hk_stream stream);
@@ -63,8 +73,8 @@ HK_EXTERN hk_status hk_table_take_fault(hk_table *table);
 typedef hk_status hk_table_visitor(void *context, const void *keys, const void *rows, size_t n);
 HK_EXTERN hk_status hk_table_visit(hk_table *table, hk_table_visitor *visit, void *context);
 
-/* Makes room for n more entries whose strings have `bytes` in all. */
-HK_EXTERN hk_status hk_table_reserve_strings(hk_table *table, size_t n, size_t bytes);
+/* Makes room for a snapshot's items: `keys` in all, of which the `coming` ones have so many bytes of strings. */
+HK_EXTERN hk_status hk_table_expect_load(hk_table *table, size_t keys, size_t coming, size_t string_bytes);
 
 /* The CPU table, from int64 to bytes, behind hk_table_name_entities; NULL or empty while no text is kept. */
 HK_EXTERN hk_table *hk_table_entities(hk_table *table);

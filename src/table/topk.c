@@ -94,7 +94,7 @@ static hk_status admit_sifted(search *s) {
 static hk_status sift_slots(search *s, size_t first, size_t slots, hk_span bar_key) {
     hk_table *table = s->table;
     hk_sieve *sieve = &s->sieve;
-    hk_status status = table->index.backend->copy_out(&table->index, table->queue, first, slots, &sieve->chunk);
+    hk_status status = table->index->copy_out(table, table->queue, first, slots, &sieve->chunk);
     if (status == HK_ESPACE) s->string_bytes = sieve->chunk.keys.size + sieve->chunk.keys.size / 4;
     if (status != HK_OK || sieve->chunk.n == 0) return status;
     HK_TRY(table->runtime->fill(table->queue, sieve->used, 0, 2 * sizeof *sieve->used));
@@ -136,12 +136,11 @@ static hk_status sift_chunk(search *s, size_t first, size_t slots) {
 
 static hk_status find_best(search *s) {
     hk_table *table = s->table;
-    hk_hash_counts counts;
-    HK_TRY(hk_table_settle(table));
-    HK_TRY(hk_hash_count(&table->index, table->queue, &counts));
+    hk_index_size counts;
+    HK_TRY(hk_table_settle_and_measure(table, &counts));
     if (!counts.keys || !s->k) return HK_OK;
     const hk_shape *shape = &s->sieve.shape;
-    size_t slots = hk_slot_count(&table->index.table.layout), slot_key_bytes = hk_ceil_div(counts.key_bytes, slots);
+    size_t slots = counts.places, slot_key_bytes = hk_ceil_div(counts.key_bytes, slots);
     size_t slot_bytes = 2 * (shape->key_bytes + slot_key_bytes) + shape->row_bytes + sizeof(hk_sifted);
     size_t most = hk_ceil_div(table->queue.device == HK_CPU ? CPU_CHUNK_BYTES : GPU_CHUNK_BYTES, slot_bytes);
     for (size_t first = 0; first < slots;) {
@@ -200,7 +199,7 @@ hk_status hk_table_topk(hk_table *table, size_t k, void *keys, void *rows, size_
                        hk_column_count(described) - 1);
     search s = {.table = table,
                 .k = k,
-                .sieve = {.shape = table->index.table.shape,
+                .sieve = {.shape = table->shape,
                           .order = hk_order_of(described->dtype, options.smallest),
                           .width = hk_dtype_bytes(described->dtype),
                           .column = options.column}};

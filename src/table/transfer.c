@@ -18,7 +18,7 @@ static hk_status column_stand_in(hk_transfer *transfer, hk_bytes *column, size_t
 }
 
 hk_status hk_transfer_begin(hk_transfer *transfer, const hk_call *call, unsigned inputs, size_t rows) {
-    const hk_shape *shape = &call->table->index.table.shape;
+    const hk_shape *shape = &call->table->shape;
     hk_batch *batch = &transfer->batch;
     *transfer = (hk_transfer){.call = call, .queue = {call->table->queue.device, call->stream}, .batch = call->batch};
     if (!call->on_host) return HK_OK;
@@ -43,7 +43,7 @@ static hk_status download_column(hk_transfer *transfer, const hk_bytes *host, co
 }
 
 hk_status hk_transfer_download(hk_transfer *transfer, unsigned outputs) {
-    const hk_shape *shape = &transfer->call->table->index.table.shape;
+    const hk_shape *shape = &transfer->call->table->shape;
     const hk_batch *host = &transfer->call->batch, *filled = &transfer->batch;
     outputs &= transfer->call->on_host;
     if (outputs & HK_KEYS) HK_TRY(download_column(transfer, &host->keys, &filled->keys, shape->key_bytes));

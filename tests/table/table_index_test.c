@@ -9,7 +9,7 @@ enum { RESERVED = 50000, STEADY_KEYS = 5000, CHURN_KEYS = 5000 };
 /* A model whose keys all have the same hash, which takes knowing the table's seed. */
 static model *open_colliding(hk_key_type key, hk_dtype dtype, size_t universe) {
     model *m = model_open((model_config){key, dtype, .universe = universe, .longest = 100});
-    uint64_t seed = m->table->index.table.seed, *words = allocate(universe, 16);
+    uint64_t seed = m->table->hash.table.seed, *words = allocate(universe, 16);
     free(m->keys.data);
     m->keys.data = (uint8_t *)words;
     for (size_t id = 0; id < universe; id++) {
@@ -66,7 +66,7 @@ static void texts_with_one_id_are_refused(void **state) {
 /* A miss goes on to another bucket for each of these that it meets. */
 static size_t count_overflow_bits(hk_table *table) {
     assert_ok(hk_table_sync(table));
-    const hk_hash_layout *layout = &table->index.table.layout;
+    const hk_hash_layout *layout = &table->hash.table.layout;
     size_t count = hk_slot_count(layout), bits = 0;
     uint64_t(*slots)[2] = allocate(count, sizeof(hk_slot));
     test_download(slots, layout->slots, count * sizeof(hk_slot));

@@ -82,7 +82,8 @@ static void the_best_rows_then_the_lowest_keys(void **unused) {
     for (size_t round = 0; round < (test_is_light() ? 10 : 90); round++) {
         size_t n = 1 + test_random(&state) % (round % 4 ? 300 : 40000), dim = round % 7 < 3 ? 1 : DIM, bytes, count = 0;
         trial values = {HK_UINT8 + round % 9, 1, n * dim, .pattern = test_random(&state) % PATTERNS, .seed = round};
-        hk_table_topk_options options = {sizeof options, test_random(&state) % dim, test_random(&state) % 2};
+        hk_table_topk_options options = {
+            .size = sizeof options, .column = test_random(&state) % dim, .smallest = test_random(&state) % 2};
         char *rows = trial_input(&values, &bytes);
         hk_table *table = make_table(
             (hk_table_options){sizeof(hk_table_options), .key = round % 5, .dtype = values.dtype, .dim = dim}, n, rows);
