@@ -1,6 +1,6 @@
 /* The snapshot file, which docs/formats.md specifies.
  *
- *   | header | column names | keys and rows | entity names |      Each section is a run of batches.
+ *   | header | limits | column names | items | entity names |     The last three are runs of batches.
  *   batch:  | array | array |                                     Keys then rows; names have one array.
  *   array:  | block | or | block of lengths | block of bytes |    Numbers, or strings.
  *   block:  | length | payload | checksum |                       Each checksum seeds the next. */
@@ -13,7 +13,9 @@
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "arrays go to the file as they lie in memory");
 
 #define HK_SNAPSHOT_MAGIC "\x89HOTKEEL"
-enum { HK_SNAPSHOT_VERSION = 1 };
+/* Format 2 adds the ordered index and the block of limits. A table that needs neither is written in format 1, which
+ * every release opens. */
+enum { HK_SNAPSHOT_FIRST_VERSION = 1, HK_SNAPSHOT_VERSION = 2 };
 
 /* No block is longer, except in a batch of one item. */
 enum { HK_BLOCK_BYTES = 2 << 20 };
@@ -26,13 +28,18 @@ typedef struct {
     uint32_t version, flags;
     uint32_t dim;
     uint8_t key, dtype;
-    uint8_t index; /* 0: hash. */
+    uint8_t index; /* An hk_index_kind. */
     uint8_t kinds; /* Of the key columns, four bits each. */
     uint64_t file_bytes, keys, entities;
     uint64_t last_checksum; /* Ties the header to these blocks. */
     uint64_t checksum;
 } hk_snapshot_header;
 static_assert(sizeof(hk_snapshot_header) == 64, "the header has no padding");
+
+/* The payload of the first block, from format 2 on. Zero is each option's default. */
+typedef struct {
+    uint64_t capacity, gpu_bytes, evict;
+} hk_snapshot_limits;
 
 static inline uint64_t hk_header_checksum(const hk_snapshot_header *header) {
     return XXH3_64bits(header, offsetof(hk_snapshot_header, checksum));

@@ -80,8 +80,10 @@ static hk_status read_header(reader *in) {
         return hk_fail(HK_EFORMAT, "%s is truncated: it has %" PRIu64 " bytes, less than a header", in->path,
                        in->offset);
     if (header->checksum != hk_header_checksum(header)) return damaged(in, "the header's checksum is wrong");
-    if (header->version != HK_SNAPSHOT_VERSION || header->flags & ~HK_SNAPSHOT_FLAGS || header->index)
-        return too_new(in);
+    bool known = header->version == HK_SNAPSHOT_FIRST_VERSION
+                     ? header->index == HK_INDEX_HASH
+                     : header->version == HK_SNAPSHOT_VERSION && header->index <= HK_INDEX_ORDERED;
+    if (!known || header->flags & ~HK_SNAPSHOT_FLAGS) return too_new(in);
     if (header->keys > HK_MAX_KEYS || header->dim > HK_MAX_ROW_BYTES) return damaged(in, "a size is past its limit");
     struct stat file;
     bool is_short = fstat(in->fd, &file) == 0 && S_ISREG(file.st_mode) && (uint64_t)file.st_size < header->file_bytes;
@@ -180,14 +182,27 @@ static hk_status take_entities(reader *in, const void *const *arrays, size_t n) 
     return hk_table_name_entities(in->table, arrays[0], n, (int64_t *)in->scratch.data);
 }
 
+static hk_status read_limits(reader *in, hk_snapshot_limits *limits) {
+    if (in->header.version == HK_SNAPSHOT_FIRST_VERSION) return HK_OK;
+    HK_TRY(read_block(in, &in->scratch, sizeof *limits, sizeof *limits));
+    memcpy(limits, in->scratch.data, sizeof *limits);
+    return limits->evict <= HK_EVICT_LFU ? HK_OK : too_new(in);
+}
+
 static hk_status create_table(reader *in, const char *device) {
     const hk_snapshot_header *header = &in->header;
+    hk_snapshot_limits limits = {0};
+    HK_TRY(read_limits(in, &limits));
     hk_table_options options = {.size = sizeof options,
                                 .key = header->key,
                                 .dtype = header->dtype,
                                 .dim = header->dim,
                                 .device = device,
-                                .dense = header->flags & HK_SNAPSHOT_DENSE};
+                                .dense = header->flags & HK_SNAPSHOT_DENSE,
+                                .index = header->index,
+                                .capacity = limits.capacity,
+                                .evict = (hk_eviction)limits.evict,
+                                .gpu_bytes = limits.gpu_bytes};
     size_t key_names = header->flags & HK_SNAPSHOT_KEY_COLUMNS ? hk_key_column_count(&options) : 0;
     size_t count = key_names + (header->flags & HK_SNAPSHOT_COLUMNS ? hk_column_count(&options) : 0);
     HK_TRY(read_section(in, HK_NAME_SECTION, count, take_names));

@@ -118,24 +118,29 @@ static hk_status write_names(writer *out, const hk_table_options *options) {
 }
 
 static hk_snapshot_header header_for(const hk_table_options *options) {
+    bool plain = options->index == HK_INDEX_HASH && !options->capacity && !options->gpu_bytes;
     return (hk_snapshot_header){
         .magic = HK_SNAPSHOT_MAGIC,
-        .version = HK_SNAPSHOT_VERSION,
+        .version = plain ? HK_SNAPSHOT_FIRST_VERSION : HK_SNAPSHOT_VERSION,
         .flags = (options->dense ? HK_SNAPSHOT_DENSE : 0) | (options->key_columns ? HK_SNAPSHOT_KEY_COLUMNS : 0) |
                  (options->columns ? HK_SNAPSHOT_COLUMNS : 0),
         .dim = (uint32_t)options->dim,
         .key = (uint8_t)options->key,
         .dtype = (uint8_t)options->dtype,
+        .index = (uint8_t)options->index,
         .kinds = (uint8_t)(hk_key_kind(options, 0) | hk_key_kind(options, 1) << 4),
     };
 }
 
 static hk_status write_snapshot(void *context, int fd) {
     writer *out = context;
-    hk_snapshot_header header = header_for(hk_table_describe(out->table));
+    const hk_table_options *options = hk_table_describe(out->table);
+    hk_snapshot_limits limits = {options->capacity, options->gpu_bytes, options->evict};
+    hk_snapshot_header header = header_for(options);
     out->fd = fd;
     out->offset = sizeof header;
-    HK_TRY(write_names(out, hk_table_describe(out->table)));
+    if (header.version > HK_SNAPSHOT_FIRST_VERSION) HK_TRY(write_block(out, &limits, sizeof limits));
+    HK_TRY(write_names(out, options));
     HK_TRY(write_section(out, out->give, out->source, write_items, &header.keys));
     /* After the keys: names are only ever added, so every key saved has its name. */
     HK_TRY(write_section(out, give_table, hk_table_entities(out->table), write_entities, &header.entities));

@@ -84,6 +84,8 @@ hk_table *sample_make(const sample *s, const char *device) {
 
 static void expect_options(const hk_table_options *wanted, const hk_table_options *got) {
     assert_true(got->key == wanted->key && got->dtype == wanted->dtype && got->dim == wanted->dim);
+    assert_true(got->index == wanted->index && got->capacity == wanted->capacity && got->evict == wanted->evict &&
+                got->gpu_bytes == wanted->gpu_bytes);
     assert_true(got->dense == wanted->dense && !got->columns == !wanted->columns &&
                 !got->key_columns == !wanted->key_columns);
     for (size_t i = 0; wanted->columns && got->columns && i < hk_column_count(wanted); i++)

@@ -26,6 +26,8 @@ static const struct {
        .columns = (const char *[]){"temp", "wind"},
        .key_columns = (hk_key_column[]){{"origin", HK_COLUMN_TEXT}, {"hour", HK_COLUMN_TIME}}},
       .keys = 3}},
+    {"format-2-cache.hk",
+     {{.dtype = HK_FLOAT32, .dim = 3, .capacity = 100, .evict = HK_EVICT_LFU, .gpu_bytes = 4096}, .keys = 3}},
 };
 
 static void save(const sample *s, const char *device, const char *path) {
@@ -54,6 +56,9 @@ static void every_kind_of_table_comes_back(void **unused) {
         expect_round_trips(&(sample){{.key = key, .dtype = HK_BYTES}, .keys = key % 2 ? 300 : 0});
     }
     expect_round_trips(&(sample){{.key = HK_KEY_BYTES, .dtype = HK_BYTES}, .keys = 1, .longest = 1});
+    expect_round_trips(&(sample){{.dtype = HK_INT64, .capacity = 300}, .keys = 300});
+    expect_round_trips(&(sample){{.dtype = HK_INT64, .capacity = 3000, .evict = HK_EVICT_LRU}, .keys = 3000});
+    expect_round_trips(&(sample){{.dtype = HK_INT64, .dim = 4, .gpu_bytes = 1}, .keys = 300});
 }
 
 static void tables_of_many_blocks_come_back(void **unused) {
@@ -83,12 +88,23 @@ static hk_buffer read_fixture(size_t i) {
     return read_file(path);
 }
 
-static void files_of_format_1_keep_opening(void **unused) {
+static void files_of_each_format_keep_opening(void **unused) {
     for (size_t i = 0; i < HK_COUNT(fixtures); i++) {
         hk_buffer file = read_fixture(i);
         write_file("t.hk", file.data, file.size);
         sample_expect_file(&fixtures[i].sample, "t.hk");
         hk_buffer_free(&file);
+    }
+}
+
+static void a_table_is_saved_in_the_oldest_format_that_holds_it(void **unused) {
+    for (size_t i = 0; i < HK_COUNT(fixtures); i++) {
+        save(&fixtures[i].sample, NULL, "t.hk");
+        hk_buffer saved = read_file("t.hk"), fixture = read_fixture(i);
+        assert_int_equal(saved.size, fixture.size);
+        assert_memory_equal(saved.data, fixture.data, offsetof(hk_snapshot_header, last_checksum));
+        hk_buffer_free(&saved);
+        hk_buffer_free(&fixture);
     }
 }
 
@@ -196,7 +212,13 @@ static void expect_forgery_refused(hk_buffer *file, const char *word) {
 static void false_claims_are_named(void **unused) {
     enum { FIRST_KEY = sizeof(hk_snapshot_header) + 8 };
     hk_buffer file = read_fixture(0);
-    ((hk_snapshot_header *)file.data)->version++;
+    ((hk_snapshot_header *)file.data)->version = HK_SNAPSHOT_VERSION + 1;
+    expect_forgery_refused(&file, "later release");
+    file = read_fixture(3);
+    ((hk_snapshot_header *)file.data)->index = HK_INDEX_ORDERED + 1;
+    expect_forgery_refused(&file, "later release");
+    file = read_fixture(3);
+    file.data[FIRST_KEY + offsetof(hk_snapshot_limits, evict)] = HK_EVICT_LFU + 1;
     expect_forgery_refused(&file, "later release");
     file = read_fixture(0);
     ((hk_snapshot_header *)file.data)->keys = HK_MAX_KEYS;
@@ -285,7 +307,8 @@ int main(void) {
         cmocka_unit_test(every_kind_of_table_comes_back),
         cmocka_unit_test(tables_of_many_blocks_come_back),
         cmocka_unit_test(loading_strings_does_not_rebuild_over_and_over),
-        cmocka_unit_test(files_of_format_1_keep_opening),
+        cmocka_unit_test(files_of_each_format_keep_opening),
+        cmocka_unit_test(a_table_is_saved_in_the_oldest_format_that_holds_it),
         cmocka_unit_test(every_truncation_says_so),
         cmocka_unit_test(every_flipped_bit_says_so),
         cmocka_unit_test(forged_files_cost_little_and_never_crash),
