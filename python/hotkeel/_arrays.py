@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from hotkeel import _core, _dtypes, _times
 from hotkeel._core import Array, take, take_output
-from hotkeel._kinds import FOREIGN, NUMPY, STORAGE, Kind, is_on_gpu, kind_of
+from hotkeel._kinds import FOREIGN, NUMPY, STORAGE, Kind, has_own_kind, is_on_gpu, kind_of
 
 __all__ = ["AnyArray", "Array", "ArrayLike", "sync", "take", "take_output"]
 
@@ -35,6 +35,20 @@ _SCALARS = (int, float, datetime.date, np.generic)
 def host_copy(array: Array) -> Array:
     """A copy whose result is NumPy's."""
     return _core.empty((0,), "bool").copy_of(array)
+
+
+def broadcast(given: tuple[ArrayLike, ArrayLike], taken: tuple[Array, Array], names: tuple[str, str]) -> Any:
+    """Two arguments as arrays of one shape, device and library: that of one on a GPU, else of one that is not NumPy."""
+    try:
+        np.broadcast_shapes(taken[0].shape, taken[1].shape)
+    except ValueError:
+        raise ValueError(
+            f"{names[1]} has shape {taken[1].shape}; expected {taken[0].shape}, as {names[0]} has"
+        ) from None
+    ranks = [(array.device != "cpu", has_own_kind(value)) for array, value in zip(taken, given, strict=True)]
+    like = taken[ranks.index(max(ranks))]
+    first, second = (like.copy_of(array).result() for array in taken)
+    return kind_of(type(first)).broadcast(first, second)
 
 
 def sync(array: ArrayLike) -> None:

@@ -41,13 +41,17 @@ class Kind:
         """Whether `finish` can copy a result into this `out`."""
         return not isinstance(array, np.ndarray) or array.flags.writeable
 
+    def broadcast(self, first: Any, second: Any) -> Any:
+        return self.xp.broadcast_arrays(first, second)
+
     def paired(self, first: Any, second: Any) -> Any:
-        return self.xp.stack(self.xp.broadcast_arrays(first, second), axis=-1)
+        return self.xp.stack((first, second), -1)
 
     def finish(self, array: Any, length: int, raw_bfloat16: bool, target: Any) -> Any:
         """Cuts a result to `length` unless that is negative, widens it, and copies it to the caller's `out`."""
         if length >= 0:
-            array = array[:length]
+            mostly_unused = 2 * length < len(array)  # A slice would keep all of it allocated.
+            array = self.packed(array[:length], _dtypes.name_of(array.dtype)) if mostly_unused else array[:length]
         if raw_bfloat16:
             array = array.view("uint16").astype("uint32")
             array <<= 16
@@ -120,8 +124,8 @@ class Torch(Kind):
             return False
         return all(stride or length < 2 for stride, length in zip(array.stride(), array.shape, strict=True))
 
-    def paired(self, first: Any, second: Any) -> Any:
-        return self.xp.stack(self.xp.broadcast_tensors(first, second), dim=-1)
+    def broadcast(self, first: Any, second: Any) -> Any:
+        return self.xp.broadcast_tensors(first, second)
 
     def finish(self, array: Any, length: int, raw_bfloat16: bool, target: Any) -> Any:
         with self.xp.no_grad():
@@ -180,6 +184,10 @@ class Jax(Kind):
         with self._wide(True):
             return self.xp.array(array, dtype)
 
+    def broadcast(self, first: Any, second: Any) -> Any:
+        with self._wide(True):
+            return super().broadcast(first, second)
+
     def paired(self, first: Any, second: Any) -> Any:
         with self._wide(True):
             return super().paired(first, second)
@@ -206,3 +214,8 @@ def _find_kind(array_type: type) -> Kind:
 
 
 kind_of: Callable[[type], Kind] = functools.lru_cache(maxsize=256)(_find_kind)
+
+
+def has_own_kind(value: object) -> bool:
+    """Whether results for this input are other than NumPy's, or it is on a GPU."""
+    return kind_of(type(value)) not in (NUMPY, FOREIGN) or is_on_gpu(value)

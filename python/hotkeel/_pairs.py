@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotkeel import _core
-from hotkeel._arrays import AnyArray, Array, ArrayLike, as_numpy, frame_columns, is_frame, take
-from hotkeel._kinds import FOREIGN, NUMPY, is_on_gpu, kind_of
+from hotkeel._arrays import AnyArray, Array, ArrayLike, as_numpy, broadcast, frame_columns, is_frame, take
+from hotkeel._kinds import has_own_kind, kind_of
 
 
 class _Texts:
@@ -73,16 +73,12 @@ def _is_text(values: Any, name: str) -> bool:
     for _ in range(_core.MAX_AXES):
         if isinstance(values, list | tuple):
             values = values[0] if values else None
-        elif _has_own_kind(values) or isinstance(values, str | bytes) or not hasattr(type(values), "__array__"):
+        elif has_own_kind(values) or isinstance(values, str | bytes) or not hasattr(type(values), "__array__"):
             break
         else:
             array = as_numpy(values, name)
             values = array.flat[0] if array.size and array.dtype.kind in "OSUT" else None
     return isinstance(values, str | bytes)
-
-
-def _has_own_kind(value: object) -> bool:
-    return kind_of(type(value)) not in (NUMPY, FOREIGN) or is_on_gpu(value)
 
 
 def _entity_ids(entities: ArrayLike, name: str) -> tuple[NDArray[np.int64], Array]:
@@ -102,15 +98,7 @@ def pairs(entities: ArrayLike, times: ArrayLike) -> AnyArray:
     if _is_text(entities, "entities"):
         entities, texts = _entity_ids(entities, "entities")
     halves = take(entities, "entities", "int64", _core.KEYS), take(times, "times", "int64", _core.KEYS)
-    try:
-        np.broadcast_shapes(halves[0].shape, halves[1].shape)
-    except ValueError:
-        raise ValueError(f"times has shape {halves[1].shape}; expected {halves[0].shape}, as entities has") from None
-    ranks = [
-        (half.device != "cpu", _has_own_kind(given)) for half, given in zip(halves, (entities, times), strict=True)
-    ]
-    like = halves[ranks.index(max(ranks))]
-    first, second = (like.copy_of(half).result() for half in halves)
+    first, second = broadcast((entities, times), halves, ("entities", "times"))
     keys = kind_of(type(first)).paired(first, second)
     return _named(keys, texts) if texts is not None and isinstance(keys, np.ndarray) else keys
 

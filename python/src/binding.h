@@ -111,13 +111,24 @@ typedef struct {
     hk_dtype dtype;
     size_t dim;
     int device;
+    double rows_per_range; /* In the latest result of ranges, to guess the size of the next; 0 before the first. */
 } hkpy_table;
 
 /* Keys for this table, and the shape of their batch. */
 hkpy_array *hkpy_take_keys(const hkpy_table *table, PyObject *value, const char *name, hkpy_shape *batch);
+/* Fills in `rows` with the shape of a batch's rows, and gives it. */
+const hkpy_shape *hkpy_row_shape(const hkpy_table *table, const hkpy_shape *batch, hkpy_shape *rows);
 /* Outputs for `count` of the table's keys, and of its rows. */
 hkpy_array *hkpy_empty_keys(const hkpy_table *table, const hkpy_array *like, size_t count);
 hkpy_array *hkpy_empty_rows(const hkpy_table *table, const hkpy_array *like, size_t count);
+
+/* After HK_ESPACE. The margin lets the next try succeed even while another thread writes. */
+static inline size_t hkpy_with_margin(size_t needed) { return hk_size_add(needed, needed / 8 + 64); }
+bool hkpy_grow_strings(hkpy_array *array);
+
+/* For a function that parses its own arguments, of which the table is the first. */
+#define HKPY_FAST(function) (PyCFunction)(void (*)(void))(function), METH_FASTCALL
+hkpy_table *hkpy_table_of(PyObject *const *args, Py_ssize_t count, Py_ssize_t expected);
 
 /* Gives `keys, rows` from a call that takes its capacities as hk_table_items does, and has at most `most` results. */
 typedef hk_status hkpy_query(const void *context, hk_table *table, void *keys, void *rows, size_t *n, hk_stream stream);

@@ -32,7 +32,7 @@ hkpy_array *hkpy_take_keys(const hkpy_table *table, PyObject *value, const char 
     return NULL;
 }
 
-static const hkpy_shape *row_shape(const hkpy_table *table, const hkpy_shape *batch, hkpy_shape *rows) {
+const hkpy_shape *hkpy_row_shape(const hkpy_table *table, const hkpy_shape *batch, hkpy_shape *rows) {
     hkpy_copy_shape(rows, batch);
     if (table->dim) rows->length[rows->axes++] = (Py_ssize_t)table->dim;
     return rows;
@@ -44,20 +44,17 @@ hkpy_array *hkpy_empty_keys(const hkpy_table *table, const hkpy_array *like, siz
 
 hkpy_array *hkpy_empty_rows(const hkpy_table *table, const hkpy_array *like, size_t count) {
     hkpy_shape shape;
-    return hkpy_empty(like, row_shape(table, &(hkpy_shape){1, {(Py_ssize_t)count}}, &shape), table->dtype);
+    return hkpy_empty(like, hkpy_row_shape(table, &(hkpy_shape){1, {(Py_ssize_t)count}}, &shape), table->dtype);
 }
 
-static hkpy_table *table_of(PyObject *const *args, Py_ssize_t count, Py_ssize_t expected) {
+hkpy_table *hkpy_table_of(PyObject *const *args, Py_ssize_t count, Py_ssize_t expected) {
     hkpy_table *table;
     if (count != expected) return (void *)PyErr_Format(PyExc_TypeError, "expected %zd arguments", expected);
     return hkpy_parse_table(args[0], &table) ? table : NULL;
 }
 
-/* After HK_ESPACE. The margin lets the next try succeed even while another thread writes. */
-static size_t with_margin(size_t needed) { return hk_size_add(needed, needed / 8 + 64); }
-
-static bool grow_strings(hkpy_array *array) {
-    return array->dtype != HK_BYTES || hkpy_reserve_strings(array, with_margin(array->strings.size));
+bool hkpy_grow_strings(hkpy_array *array) {
+    return array->dtype != HK_BYTES || hkpy_reserve_strings(array, hkpy_with_margin(array->strings.size));
 }
 
 static bool look_up(hkpy_table *table, hkpy_array *keys, hkpy_array *rows, hkpy_array *found, const void *fill) {
@@ -67,13 +64,13 @@ static bool look_up(hkpy_table *table, hkpy_array *keys, hkpy_array *rows, hkpy_
         hk_status status =
             hk_table_get(table->table, keys->data, found->count, rows->data, found->data, fill, call.stream);
         if (status != HK_ESPACE) return hkpy_end(&call, status);
-        if (!hkpy_end(&call, HK_OK) || !grow_strings(rows)) return false;
+        if (!hkpy_end(&call, HK_OK) || !hkpy_grow_strings(rows)) return false;
     }
 }
 
 /* get(table, keys, default, out) */
 static PyObject *get(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
-    hkpy_table *table = table_of(args, count, 4);
+    hkpy_table *table = hkpy_table_of(args, count, 4);
     uint64_t fill = 0;
     if (!table ||
         (table->dtype != HK_BYTES && !hkpy_store_number(args[2], "default", table->dtype, HKPY_ROUNDED, &fill)))
@@ -85,7 +82,7 @@ static PyObject *get(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssiz
     hkpy_array *keys = hkpy_take_keys(table, args[1], "keys", &batch);
     if (!keys) return NULL;
     hkpy_shape shape;
-    row_shape(table, &batch, &shape);
+    hkpy_row_shape(table, &batch, &shape);
     hkpy_array *rows = out == Py_None ? hkpy_empty(keys, &shape, table->dtype)
                                       : hkpy_take_output(out, "out", &shape, table->dtype, keys);
     if (rows && out == Py_None) rows->name = "keys"; /* It is where the keys are. */
@@ -101,7 +98,7 @@ static PyObject *get(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssiz
 typedef hk_status mask_call(hk_table *table, const void *keys, size_t n, uint8_t *mask, hk_stream stream);
 
 static PyObject *make_mask(mask_call *function, PyObject *const *args, Py_ssize_t count) {
-    hkpy_table *table = table_of(args, count, 2);
+    hkpy_table *table = hkpy_table_of(args, count, 2);
     hkpy_shape batch;
     hkpy_array *keys = table ? hkpy_take_keys(table, args[1], "keys", &batch) : NULL;
     hkpy_array *mask = keys ? hkpy_empty(keys, &batch, HK_BOOL) : NULL;
@@ -125,7 +122,7 @@ static PyObject *delete_keys(PyObject *Py_UNUSED(module), PyObject *const *args,
 static bool check_rows(const hkpy_table *table, const hkpy_array *keys, const hkpy_array *rows,
                        const hkpy_shape *batch) {
     hkpy_shape shape;
-    return (keys->count == 0 && is_empty_list(rows)) || hkpy_check_shape(rows, row_shape(table, batch, &shape));
+    return (keys->count == 0 && is_empty_list(rows)) || hkpy_check_shape(rows, hkpy_row_shape(table, batch, &shape));
 }
 
 static hk_status name_entities(hk_table *table, const hkpy_array *texts) {
@@ -141,7 +138,7 @@ typedef hk_status write_call(hk_table *table, const void *keys, size_t n, const 
 
 /* (table, keys, rows, the texts behind the keys' entities or None) */
 static PyObject *write_rows(write_call *function, PyObject *const *args, Py_ssize_t count) {
-    hkpy_table *table = table_of(args, count, 4);
+    hkpy_table *table = hkpy_table_of(args, count, 4);
     hkpy_shape batch;
     hkpy_array *texts;
     if (!table || !hkpy_parse_array(args[3], &texts)) return NULL;
@@ -192,8 +189,8 @@ static PyObject *try_items(hkpy_table *table, const hkpy_array *like, item_sizes
             hkpy_shorten(rows, n);
             result = hkpy_result_pair(keys, rows);
         }
-        *sizes = (item_sizes){n > sizes->keys ? with_margin(n) : sizes->keys, with_margin(keys->strings.size),
-                              with_margin(rows->strings.size)};
+        *sizes = (item_sizes){n > sizes->keys ? hkpy_with_margin(n) : sizes->keys, hkpy_with_margin(keys->strings.size),
+                              hkpy_with_margin(rows->strings.size)};
     }
     hkpy_drop(keys);
     hkpy_drop(rows);
@@ -276,7 +273,7 @@ static bool look_up_names(hkpy_table *table, const hkpy_array *ids, hkpy_array *
         if (!HKPY_BEGIN(&call, table, NULL)) return false;
         hk_status status = hk_table_entity_names(table->table, ids->data, ids->count, &texts->strings, found->data);
         if (status != HK_ESPACE) return hkpy_end(&call, status);
-        if (!hkpy_end(&call, HK_OK) || !grow_strings(texts)) return false;
+        if (!hkpy_end(&call, HK_OK) || !hkpy_grow_strings(texts)) return false;
     }
 }
 
@@ -293,14 +290,12 @@ static PyObject *entity_names(PyObject *Py_UNUSED(module), PyObject *args) {
     return result;
 }
 
-#define FAST(function) (PyCFunction)(void (*)(void))(function), METH_FASTCALL
-
 PyMethodDef hkpy_table_functions[] = {
-    {"get", FAST(get), NULL},
-    {"contains", FAST(contains), NULL},
-    {"delete", FAST(delete_keys), NULL},
-    {"put", FAST(put), NULL},
-    {"add", FAST(add), NULL},
+    {"get", HKPY_FAST(get), NULL},
+    {"contains", HKPY_FAST(contains), NULL},
+    {"delete", HKPY_FAST(delete_keys), NULL},
+    {"put", HKPY_FAST(put), NULL},
+    {"add", HKPY_FAST(add), NULL},
     {"items", items, METH_VARARGS, NULL},
     {"reserve", reserve, METH_VARARGS, NULL},
     {"sync", sync_table, METH_O, NULL},
