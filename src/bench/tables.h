@@ -22,10 +22,11 @@ typedef struct {
     size_t n;           /* Keys in a timed call. */
     size_t writer_keys; /* In each put of a concurrent writer. */
     hk_draw draw;
-    unsigned threads; /* Clients; on the CPU, the back end's threads (0: all). */
-    bool fresh;       /* Each call gets other keys, so that the cache holds none of their rows. */
-    bool pinned;      /* The host arrays of the timed call. */
-    bool persistent;  /* The kind of a concurrent compute kernel. */
+    unsigned threads;             /* Clients; on the CPU, the back end's threads (0: all). */
+    unsigned idle_guests, gap_us; /* Rings that are attached beside the clients'; a client's pause between calls. */
+    bool fresh;                   /* Each call gets other keys, so that the cache holds none of their rows. */
+    bool pinned;                  /* The host arrays of the timed call. */
+    bool persistent;              /* The kind of a concurrent compute kernel. */
 } hk_table_case;
 
 typedef enum { HK_ON_DEVICE, HK_ON_HOST, HK_PINNED } hk_rig_place;
@@ -82,6 +83,11 @@ hk_table_method hk_time_hits, hk_time_misses, hk_time_churned_misses, hk_time_in
 hk_table_method hk_time_host_gets, hk_time_host_puts, hk_time_first_get;
 /* Several things at once: tables_traffic.c. */
 hk_table_method hk_time_clients, hk_time_compute_under_gets;
+/* Clients in other processes: tables_guests.c. */
+hk_table_method hk_time_guests, hk_time_compute_under_guests;
+
+/* A step whose context is the rig: the case's kind of compute kernel. */
+hk_bench_step hk_rig_compute;
 
 /* Sleeps until the resident kernel has gone. */
 void hk_rig_idle(void);

@@ -107,7 +107,7 @@ hk_status hk_time_clients(hk_rig *rig) {
     return status;
 }
 
-static hk_status compute(void *context) {
+hk_status hk_rig_compute(void *context) {
     hk_rig *rig = context;
     return rig->backend->compute(rig->bench->queue, rig->current->persistent, (float *)rig->batch.sample.rows);
 }
@@ -117,11 +117,11 @@ hk_status hk_time_compute_under_gets(hk_rig *rig) {
     hk_timing alone;
     HK_TRY(hk_rig_need_table(rig));
     hk_rig_idle();
-    HK_TRY(hk_bench_time_host(NULL, compute, rig, COMPUTE_REPEATS, &alone));
+    HK_TRY(hk_bench_time_host(NULL, hk_rig_compute, rig, COMPUTE_REPEATS, &alone));
     hk_status status = client_start(&reader, rig, HK_ON_HOST, rig->current->n);
     client_await(&reader, WARM_UP_CALLS);
     uint64_t start = hk_now_ns();
-    if (status == HK_OK) status = hk_bench_time_host(NULL, compute, rig, COMPUTE_REPEATS, &rig->result.timing);
+    if (status == HK_OK) status = hk_bench_time_host(NULL, hk_rig_compute, rig, COMPUTE_REPEATS, &rig->result.timing);
     double us_a_get = (double)(hk_now_ns() - start) / 1e3 / (double)(total_calls(&reader, 1) + 1 - WARM_UP_CALLS);
     rig->result.baseline = "the kernel alone";
     rig->result.baseline_us = alone.median_us;

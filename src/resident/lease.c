@@ -1,18 +1,15 @@
 /* Starts the resident kernel's leases. A caller that finds none running starts one itself; between callers, a keeper
  * thread renews them until the ring has been quiet for a while, and then sleeps. */
+#include "resident/launch.h"
 #include "resident/service.h"
 
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <time.h>
 
-enum { QUIET_NS = 100000000, KEEPER_POLL_NS = 10000, LEASES_A_MEMORY = 16, FEWEST_PACKETS = 4 };
-
-#ifdef HK_WITH_CUDA
-#define ON_GPU(call) (call)
-#else
-#define ON_GPU(call) HK_EDEVICE
-#endif
+enum { KEEPER_POLL_NS = 10000, LEASES_A_MEMORY = 16, FEWEST_PACKETS = 4 };
+/* The kernel may have to wait for a long one of the application's to leave it room. */
+enum { PATIENCE_S = 120, STEPS_A_LOOK = 256 };
 
 static hk_resident services[HK_MAX_GPUS];
 static pthread_mutex_t services_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -29,20 +26,49 @@ static hk_status begin_lease(hk_resident *service) {
     hk_scope scope;
     HK_TRY(hk_device_enter(service->queue.device, &scope));
     service->leases_begun = lease;
-    hk_status status = ON_GPU(hk_resident_launch(service->queue, service->ring, service->state, lease,
-                                                 service->solo.served, service->pool.served));
+    hk_status status = HK_ON_GPU(hk_resident_launch(service->queue, service->ring, service->state, lease,
+                                                    service->solo.served, service->pool.served));
     if (status != HK_OK) service->leases_begun = lease - 1;
     hk_device_leave(&scope);
     service->lease_begun_ns = hk_now_ns();
     return status;
 }
 
-hk_status hk_lease_renew(hk_resident *service) {
+static hk_status renew(hk_resident *service) {
     /* Whoever has the lock is about to look too, and the caller comes back until it is answered. */
     if (pthread_mutex_trylock(&service->lease_lock) != 0) return HK_OK;
     hk_status status = hk_lease_is_running(service) || service->abandoned ? HK_OK : begin_lease(service);
     pthread_mutex_unlock(&service->lease_lock);
     pthread_cond_signal(&service->lease_begun);
+    return status;
+}
+
+static hk_status check_health(hk_resident *service, uint64_t waited_ns) {
+    hk_scope scope;
+    HK_TRY(hk_device_enter(service->queue.device, &scope));
+    hk_status status = hk_runtime_of(service->queue.device)->stream_error(service->queue.stream);
+    hk_device_leave(&scope);
+    if (status != HK_OK || (waited_ns / 1000000000 < PATIENCE_S && !service->abandoned)) return status;
+    return hk_fail(HK_ETIMEOUT, "the resident kernel did not answer in %d s", PATIENCE_S);
+}
+
+/* A caller that stalled after taking its packet may find that the leases have narrowed since. */
+static void want_again(hk_resident *service, unsigned packet) {
+    if (packet < HK_SOLO_PACKETS)
+        hk_width_want(&service->solo, packet + 1);
+    else if (packet < HK_READ_PACKETS)
+        hk_width_want(&service->pool, packet - HK_SOLO_PACKETS + 1);
+}
+
+hk_status hk_lease_await(hk_resident *service, hk_wait *wait, unsigned packet) {
+    if (++wait->looks >= STEPS_A_LOOK) want_again(service, packet);
+    hk_status status = hk_lease_is_running(service) ? HK_OK : renew(service);
+    if (status == HK_OK && wait->looks % STEPS_A_LOOK == 0 && wait->looks > 8 * STEPS_A_LOOK) {
+        if (!wait->since_ns) wait->since_ns = hk_now_ns();
+        status = check_health(service, hk_now_ns() - wait->since_ns);
+    }
+    if (status != HK_OK) service->abandoned = true;
+    hk_back_off(&wait->steps);
     return status;
 }
 
@@ -67,10 +93,10 @@ static void *keep(void *argument) {
         uint64_t now = hk_now_ns(), age = now - service->lease_begun_ns;
         if (service->recent_request) {
             service->recent_request = false;
-            quiet_at = now + QUIET_NS;
+            quiet_at = now + HK_QUIET_NS;
         }
         bool quiet = now >= quiet_at || !service->tables || service->abandoned;
-        if (quiet) hk_device_set_occupied(service->queue.device, 0);
+        if (quiet) hk_note_occupied(service->queue.device, HK_OWN_KERNEL, 0);
         if (quiet)
             pthread_cond_wait(&service->lease_begun, &service->lease_lock);
         else if (!hk_lease_is_running(service))
@@ -107,7 +133,7 @@ static hk_status start(hk_resident *service, int gpu) {
     const hk_runtime *runtime = hk_runtime_of(gpu);
     service->queue.device = gpu;
 
-    HK_TRY(ON_GPU(hk_resident_load()));
+    HK_TRY(HK_ON_GPU(hk_resident_load()));
     if (!service->queue.stream) HK_TRY(runtime->stream_create(&service->queue.stream));
     if (!service->ring) HK_TRY(runtime->alloc_mapped(sizeof *service->ring, &service->ring));
     if (!service->state) HK_TRY(runtime->alloc(sizeof *service->state, &service->state));

@@ -18,15 +18,19 @@ static hk_status exchange(hk_resident *service, hk_hash_index *index, hk_write_o
     uint64_t payload[HK_PACKET_ROOM] = {0};
     bool is_inline = hk_body_is_inline(body);
     hk_write_order order = {(uint16_t)op, (uint16_t)batch->n, (uint32_t)batch->keys.size};
-    uint64_t header =
-        hk_header(index->state, HK_WRITE_LEAD_WORDS + (is_inline ? hk_words_for(body.bytes) : 0), 0, false);
+    uint64_t header = hk_header_theme(hk_target(index->state, false), 0, HK_ASK_EQUAL, false) +
+                      hk_header_sizes(0, HK_WRITE_LEAD_WORDS + (is_inline ? hk_words_for(body.bytes) : 0));
     memcpy(payload, &order, sizeof order);
     pack_body(is_inline ? (uint8_t *)&payload[1] : service->ring->write_body, body, &index->table.shape, batch);
 
     const uint64_t *reply = service->ring->replies[HK_WRITE_PACKET];
     hk_hash_expect(index, op, batch);
-    hk_ticket ticket = hk_packet_send(service, HK_WRITE_PACKET, header, payload, reply, false);
-    HK_TRY(hk_packet_await(service, &ticket, HK_WRITE_MASK_WORD + HK_WRITE_KEYS / 64));
+    uint64_t sequence = ++service->packets[HK_WRITE_PACKET].sequence;
+    hk_ticket ticket =
+        hk_packet_send(service->ring->requests[HK_WRITE_PACKET], sequence, header, payload, reply, false);
+    hk_note_request(service);
+    for (hk_wait wait = {0}; !hk_reply_is_whole(&ticket, sequence, HK_WRITE_MASK_WORD + HK_WRITE_KEYS / 64, 0);)
+        HK_TRY(hk_lease_await(service, &wait, HK_WRITE_PACKET));
     hk_hash_publish(index->report, index->demand, (const hk_hash_counts *)(reply + HK_LEAD_WORDS));
     for (size_t first = 0; batch->mask && first < batch->n; first += 64)
         hk_bits_to_bytes(batch->mask + first, reply[HK_WRITE_MASK_WORD + first / 64], hk_min(64, batch->n - first));

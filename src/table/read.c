@@ -47,9 +47,11 @@ static hk_status read_gpu_table(hk_call *call) {
     bool served = false;
     /* With nothing to copy, a launch overtakes the ring sooner. */
     unsigned pinned = hk_pinned_arrays(call);
+    hk_lookup lookup = {.batch = call->batch};
     if (!call->on_gpu && call->batch.n && call->on_host & ~pinned & ~HK_MASK)
-        status = hk_resident_read(table->resident, &table->hash, &call->batch, &served);
+        status = hk_resident_read(table->resident, &table->readable, &lookup, &served);
     if (served) {
+        call->batch.rows.size = lookup.batch.rows.size;
         hk_table_seat(table)->resident_calls++;
         return status;
     }
@@ -58,6 +60,11 @@ static hk_status read_gpu_table(hk_call *call) {
     status = call->batch.n ? read_by_launch(call, pinned, waits) : read_nothing(call);
     hk_device_leave(&scope);
     return status;
+}
+
+hk_status hk_table_look_up(hk_table *table, hk_lookup *lookup) {
+    HK_TRY(hk_batch_check(&table->shape, &lookup->batch, true, false));
+    return table->index->read(table, table->queue, &lookup->batch);
 }
 
 static uint64_t fill_word(hk_dtype dtype, const void *fill) {

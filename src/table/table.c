@@ -1,6 +1,8 @@
 /* A table's life, and the calls that take no batch. */
 #include "table/table.h"
 
+#include "resident/owner.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -11,6 +13,8 @@ static hk_status open_on_device(hk_table *table) {
     if (status == HK_OK && table->queue.device != HK_CPU)
         status = hk_resident_acquire(table->queue.device, &table->resident);
     if (status == HK_OK) status = table->index->create(table);
+    uint64_t target = hk_target(table->gate, table->options.index == HK_INDEX_ORDERED);
+    table->readable = (hk_readable){table->shape, table->queue.device, target, table, hk_table_look_up};
     hk_device_leave(&scope);
     return status;
 }
@@ -60,6 +64,7 @@ void hk_table_close(hk_table *table) {
     if (!table) return;
     hk_table_close(table->entities);
     hk_table_delist(table);
+    hk_owners_forget(&table->readable);
     destroy(table);
 }
 

@@ -36,6 +36,7 @@ struct hk_table {
     };
     hk_gate *gate;                      /* the index's, in the device's memory */
     uint32_t *read_fault, *write_fault; /* the index's, in mapped memory */
+    hk_readable readable;               /* for rings */
     hk_seat seats[HK_THREAD_SEATS];
 
     /* Held to make or queue a write, and for as long as a call needs no write to happen. */
@@ -45,6 +46,9 @@ struct hk_table {
 };
 
 HK_EXTERN hk_seat *hk_table_seat(hk_table *table);
+
+/* The read of hk_readable, for a CPU table. */
+HK_EXTERN hk_status hk_table_look_up(hk_table *table, hk_lookup *lookup);
 
 /* Checks options and keeps a copy in the table. */
 HK_EXTERN hk_status hk_table_keep_options(hk_table *table, const hk_table_options *options);
