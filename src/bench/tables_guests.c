@@ -45,9 +45,8 @@ static hk_status draw_and_get(hk_guest *guest, hk_rig_batch *batch, double *us) 
     const hk_sample *sample = &batch->sample;
     HK_TRY(hk_rig_next_keys(batch));
     uint64_t start = hk_now_ns();
-    hk_lookup lookup = {
-        .batch = {.keys.data = sample->keys, .rows.data = sample->rows, .n = sample->n, .mask = sample->found}};
-    HK_TRY(hk_guest_read(guest, 0, &batch->rig->table->shape, &lookup));
+    hk_batch keys = {.keys.data = sample->keys, .rows.data = sample->rows, .n = sample->n, .mask = sample->found};
+    HK_TRY(hk_guest_read(guest, 0, &batch->rig->table->shape, &keys));
     *us = (double)(hk_now_ns() - start) / 1e3;
     return HK_OK;
 }

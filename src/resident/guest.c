@@ -42,14 +42,14 @@ static void announce(hk_guest *guest) {
 
 static hk_status too_long(void) { return hk_fail(HK_ELIMIT, "a key or a row is too long for a shared-memory ring"); }
 
-hk_status hk_guest_start(hk_guest *guest, unsigned number, const hk_shape *shape, hk_lookup *lookup) {
+hk_status hk_guest_start(hk_guest *guest, unsigned number, const hk_shape *shape, hk_batch *batch) {
     hk_reading *reading = &guest->reading;
     if (guest->lost) return hk_fail(HK_EIO, "the shared-memory ring was given up after an earlier failure");
-    if (!lookup->batch.n) {
-        *reading = (hk_reading){.ring = reading->ring, .lookup = lookup};
+    if (!batch->n) {
+        *reading = (hk_reading){.ring = reading->ring, .batch = batch};
         return HK_OK;
     }
-    if (!hk_reading_plan(reading, shape, number, lookup)) return too_long();
+    if (!hk_reading_plan(reading, shape, number, batch)) return too_long();
     bool to_gpu = !guest->link.put && status_of(guest) == HK_RING_ON_GPU;
     hk_reading_start(reading, guest->packets, hk_first_lanes(hk_reading_packets(reading)), to_gpu);
     announce(guest);
@@ -112,8 +112,8 @@ void hk_guest_pause(hk_guest *guest) {
         hk_back_off(&guest->steps);
 }
 
-hk_status hk_guest_read(hk_guest *guest, unsigned number, const hk_shape *shape, hk_lookup *lookup) {
-    HK_TRY(hk_guest_start(guest, number, shape, lookup));
+hk_status hk_guest_read(hk_guest *guest, unsigned number, const hk_shape *shape, hk_batch *batch) {
+    HK_TRY(hk_guest_start(guest, number, shape, batch));
     for (bool done;; hk_guest_pause(guest)) {
         hk_status status = hk_guest_test(guest, &done);
         if (done) return status;

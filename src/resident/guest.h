@@ -1,6 +1,6 @@
 /* A guest's end of its ring. It needs no CUDA, and serves one thread and one read at a time. owner.h has the other end.
  *
- * A batch of any size flows through the ring, but see hk_lookup_is_small. What cannot is HK_ELIMIT, and must go by
+ * A batch of any size flows through the ring, but see hk_read_is_small. What cannot is HK_ELIMIT, and must go by
  * another route: a bytes key of more than 232 bytes, or a row of more than about 144 KiB. */
 #ifndef HK_RESIDENT_GUEST_H
 #define HK_RESIDENT_GUEST_H
@@ -34,14 +34,14 @@ typedef struct {
 /* For a ring that the owner has just attached. There is nothing to close. */
 HK_EXTERN void hk_guest_open(hk_guest *guest, hk_guest_ring *ring, const hk_guest_link *link);
 
-/* Reads the table of that shape which the owner has granted as `number`. The keys have passed hk_batch_check.
- * HK_EINVAL: no such grant, or it is not ordered. HK_ELIMIT: see above. HK_ESPACE: see hk_lookup; it sets no message.
+/* Reads the table of that shape which the owner has granted as `number`. The batch is as for hk_readable.
+ * HK_EINVAL: no such grant, or it is not ordered. HK_ELIMIT: see above. HK_ESPACE: see hk_readable.
  * After HK_EIO (the ring was closed), HK_ETIMEOUT or an error from `check`, the guest is lost. */
-HK_EXTERN hk_status hk_guest_read(hk_guest *guest, unsigned number, const hk_shape *shape, hk_lookup *lookup);
+HK_EXTERN hk_status hk_guest_read(hk_guest *guest, unsigned number, const hk_shape *shape, hk_batch *batch);
 
 /* The same in steps, so that one thread can read from several owners at once: start, then test until *done, which an
- * error also sets. The shape and the lookup must last until then. Between rounds of tests, pause on one that is not. */
-HK_EXTERN hk_status hk_guest_start(hk_guest *guest, unsigned number, const hk_shape *shape, hk_lookup *lookup);
+ * error also sets. The shape and the batch must last until then. Between rounds of tests, pause on one that is not. */
+HK_EXTERN hk_status hk_guest_start(hk_guest *guest, unsigned number, const hk_shape *shape, hk_batch *batch);
 HK_EXTERN hk_status hk_guest_test(hk_guest *guest, bool *done);
 HK_EXTERN void hk_guest_pause(hk_guest *guest);
 

@@ -12,7 +12,7 @@
 #define HK_RESIDENT_OWNER_H
 
 #include "resident/guest_ring.h"
-#include "resident/lookup.h"
+#include "resident/readable.h"
 
 typedef struct hk_owner hk_owner;
 

@@ -7,8 +7,8 @@
  *  request  | check | header | keys: one word each, or two; or a length byte each, then strings padded to words |
  *  reply    | check | found bits, words | nearest keys, if asked | for bytes rows, a 32-bit length each | rows |
  *
- *            63       18      15    12     11      6       0
- *  header   |  target  | place | ask | rows | keys | words |
+ *            63       18      15       12     11      6       0
+ *  header   |  target  | place | lookup | rows | keys | words |
  *
  * Each row is padded to whole words. A miss has a row of zeros, and its query as its nearest key. */
 #ifndef HK_RESIDENT_PACKET_H
@@ -26,9 +26,6 @@ enum {
     HK_LEASE_NS = 1000000,
 };
 
-/* Which stored key a query wants: its own, or that of floor or ceil, strict or not. */
-typedef enum { HK_ASK_EQUAL, HK_ASK_AT_MOST, HK_ASK_BELOW, HK_ASK_AT_LEAST, HK_ASK_ABOVE } hk_ask;
-
 /* A kernel's name for a table: the address of its index's state, which is aligned to 256 bytes and begins with
  * its gate, and the index's kind. In a guest's header the target is the number of a grant instead. */
 HK_HD uint64_t hk_target(const void *state, bool ordered) { return (uint64_t)(uintptr_t)state >> 7 | ordered; }
@@ -36,14 +33,14 @@ HK_HD void *hk_target_state(uint64_t target) { return (void *)(uintptr_t)(target
 HK_HD bool hk_target_is_ordered(uint64_t target) { return target & 1; }
 
 /* A header is the sum of what a read's packets share, and of what each has to itself. */
-HK_HD uint64_t hk_header_theme(uint64_t target, unsigned place, hk_ask ask, bool with_rows) {
-    return target << 18 | place << 15 | (unsigned)ask << 12 | (unsigned)with_rows << 11;
+HK_HD uint64_t hk_header_theme(uint64_t target, unsigned place, hk_lookup lookup, bool with_rows) {
+    return target << 18 | place << 15 | (unsigned)lookup << 12 | (unsigned)with_rows << 11;
 }
 HK_HD uint64_t hk_header_sizes(unsigned keys, size_t words) { return keys << 6 | words; }
 
 HK_HD uint64_t hk_header_target(uint64_t header) { return header >> 18; }
 HK_HD unsigned hk_header_place(uint64_t header) { return header >> 15 & 7; }
-HK_HD hk_ask hk_header_ask(uint64_t header) { return (hk_ask)(header >> 12 & 7); }
+HK_HD hk_lookup hk_header_lookup(uint64_t header) { return (hk_lookup)(header >> 12 & 7); }
 HK_HD bool hk_header_with_rows(uint64_t header) { return header >> 11 & 1; }
 HK_HD unsigned hk_header_keys(uint64_t header) { return header >> 6 & 31; }
 HK_HD unsigned hk_header_words(uint64_t header) { return header & 63; }
@@ -54,8 +51,8 @@ HK_HD size_t hk_words_for(size_t bytes) { return (bytes + 7) / 8; }
 
 /* Whether a whole request is one that this table can answer. */
 HK_HD bool hk_request_is_sound(const hk_shape *shape, bool ordered, const uint64_t *packet) {
-    unsigned keys = hk_header_keys(packet[1]), ask = packet[1] >> 12 & 7;
-    if (!keys || ask > (ordered ? HK_ASK_ABOVE : HK_ASK_EQUAL)) return false;
+    unsigned keys = hk_header_keys(packet[1]), lookup = packet[1] >> 12 & 7;
+    if (!keys || lookup > (ordered ? HK_ABOVE : HK_GET)) return false;
     size_t words = shape->key_bytes ? keys * shape->key_bytes / 8 : hk_words_for(keys);
     for (unsigned i = 0; !shape->key_bytes && i < keys; i++)
         words += hk_words_for(((const uint8_t *)(packet + HK_LEAD_WORDS))[i]);
@@ -75,11 +72,11 @@ HK_HD uint64_t hk_pair_check(uint64_t salt, uint64_t first_word, uint64_t a, uin
 
 HK_HD uint64_t hk_reply_lead(uint32_t words, uint32_t found) { return (uint64_t)words << 32 | found; }
 
-HK_HD unsigned hk_reply_lengths_at(const hk_shape *shape, hk_ask ask, unsigned keys) {
-    return HK_LEAD_WORDS + (ask == HK_ASK_EQUAL ? 0 : keys * shape->key_bytes / 8);
+HK_HD unsigned hk_reply_lengths_at(const hk_shape *shape, hk_lookup lookup, unsigned keys) {
+    return HK_LEAD_WORDS + (lookup == HK_GET ? 0 : keys * shape->key_bytes / 8);
 }
-HK_HD unsigned hk_reply_rows_at(const hk_shape *shape, hk_ask ask, unsigned keys, bool with_rows) {
-    return hk_reply_lengths_at(shape, ask, keys) + (with_rows && !shape->row_bytes ? (keys + 1) / 2 : 0);
+HK_HD unsigned hk_reply_rows_at(const hk_shape *shape, hk_lookup lookup, unsigned keys, bool with_rows) {
+    return hk_reply_lengths_at(shape, lookup, keys) + (with_rows && !shape->row_bytes ? (keys + 1) / 2 : 0);
 }
 
 /* Where a ring has its packets. A reply goes to the place that its request names. Place 0 is the packet's short reply.

@@ -45,11 +45,11 @@ static hk_status await_replies(hk_resident *service, hk_reading *reading, unsign
     return HK_OK;
 }
 
-hk_status hk_resident_read(hk_resident *service, const hk_readable *table, hk_lookup *lookup, bool *served) {
+hk_status hk_resident_read(hk_resident *service, const hk_readable *table, hk_batch *batch, bool *served) {
     hk_reading reading;
     reading.ring = hk_ring_view_from(service->ring, HK_SOLO_PACKETS);
-    *served = !service->abandoned && hk_lookup_is_small(&table->shape, lookup) &&
-              hk_reading_plan(&reading, &table->shape, table->target, lookup);
+    *served = !service->abandoned && hk_read_is_small(&table->shape, batch) &&
+              hk_reading_plan(&reading, &table->shape, table->target, batch);
     if (!*served) return HK_OK;
 
     size_t packets = hk_reading_packets(&reading);

@@ -12,8 +12,7 @@ enum {
     LINE_WORDS = 8,
 };
 
-bool hk_lookup_is_small(const hk_shape *shape, const hk_lookup *lookup) {
-    const hk_batch *batch = &lookup->batch;
+bool hk_read_is_small(const hk_shape *shape, const hk_batch *batch) {
     size_t row_bytes = hk_column_is_used(&batch->rows) ? shape->row_bytes : 0;
     return batch->n * hk_max(shape->key_bytes / 8, batch->rows.offsets ? 2 : 1) <= MOST_KEYS &&
            batch->n * row_bytes <= MOST_ROW_BYTES;
@@ -27,13 +26,12 @@ static size_t keys_that_fit(const hk_shape *shape, const hk_batch *batch) {
     return hk_max(HK_PACKET_ROOM * batch->n / (batch->keys.size / 8 + batch->n), 1);
 }
 
-bool hk_reading_plan(hk_reading *self, const hk_shape *shape, uint64_t target, hk_lookup *lookup) {
-    const hk_batch *batch = &lookup->batch;
+bool hk_reading_plan(hk_reading *self, const hk_shape *shape, uint64_t target, hk_batch *batch) {
     self->shape = shape;
     self->target = target;
-    self->lookup = lookup;
+    self->batch = batch;
     self->with_rows = hk_column_is_used(&batch->rows);
-    size_t words_a_key = hk_reply_lengths_at(shape, lookup->ask, 1) - HK_LEAD_WORDS +
+    size_t words_a_key = hk_reply_lengths_at(shape, batch->lookup, 1) - HK_LEAD_WORDS +
                          (self->with_rows ? hk_words_for(shape->row_bytes) : 0);
     size_t keys = hk_min(keys_that_fit(shape, batch), batch->rows.offsets ? STRING_ROWS_A_PACKET : HK_PACKET_ROOM);
     if (keys * words_a_key > REPLY_WORDS_A_WARP) keys = hk_max(REPLY_WORDS_A_WARP / words_a_key, 1);
@@ -66,7 +64,7 @@ static size_t pack_strings(const hk_bytes *strings, size_t first, unsigned *keys
 }
 
 static void send_next(hk_reading *self, unsigned lane) {
-    const hk_batch *batch = &self->lookup->batch;
+    const hk_batch *batch = self->batch;
     hk_flight *next = &self->flights[lane];
     next->first = self->sent;
     next->keys = (unsigned)hk_min(self->keys_a_packet, batch->n - self->sent);
@@ -74,7 +72,7 @@ static void send_next(hk_reading *self, unsigned lane) {
     uint64_t strings[HK_PACKET_ROOM];
     const uint64_t *payload = each ? (const uint64_t *)batch->keys.data + next->first * each : strings;
     if (!each) words = pack_strings(&batch->keys, next->first, &next->keys, strings);
-    uint64_t header = hk_header_theme(self->target, self->place, self->lookup->ask, self->with_rows) +
+    uint64_t header = hk_header_theme(self->target, self->place, self->batch->lookup, self->with_rows) +
                       hk_header_sizes(next->keys, HK_LEAD_WORDS + words);
     next->ticket = hk_packet_send(self->ring.requests + (size_t)lane * HK_PACKET_WORDS, ++self->packets[lane].sequence,
                                   header, payload, hk_place_of(&self->ring, lane, self->place), self->streaming);
@@ -85,8 +83,7 @@ static void send_next(hk_reading *self, unsigned lane) {
 
 static void fill_lanes(hk_reading *self) {
     uint64_t lanes = self->lanes & hk_first_lanes(hk_place_lanes(self->place));
-    for (; lanes && self->sent < self->lookup->batch.n; lanes &= lanes - 1)
-        send_next(self, (unsigned)__builtin_ctzll(lanes));
+    for (; lanes && self->sent < self->batch->n; lanes &= lanes - 1) send_next(self, (unsigned)__builtin_ctzll(lanes));
 }
 
 void hk_reading_start(hk_reading *self, hk_packet_state *packets, uint64_t lanes, bool to_gpu) {
@@ -98,7 +95,7 @@ void hk_reading_start(hk_reading *self, hk_packet_state *packets, uint64_t lanes
 }
 
 static void unpack_rows(const hk_reading *self, const hk_flight *landed, const uint64_t *from, uint32_t found) {
-    const hk_batch *batch = &self->lookup->batch;
+    const hk_batch *batch = self->batch;
     size_t bytes = self->shape->row_bytes, words = hk_words_for(bytes);
     uint8_t *to = (uint8_t *)batch->rows.data + landed->first * bytes;
     if (landed->keys * bytes == HK_PACKET_ROOM * sizeof *from && bytes % 8 == 0) /* a fixed size needs no call */
@@ -116,7 +113,7 @@ static void unpack_rows(const hk_reading *self, const hk_flight *landed, const u
 
 /* Past the capacity, strings are only measured. */
 static void unpack_strings(hk_reading *self, const hk_flight *landed, const uint64_t *from) {
-    const hk_bytes *rows = &self->lookup->batch.rows;
+    const hk_bytes *rows = &self->batch->rows;
     const uint32_t *lengths = (const uint32_t *)from;
     from += (landed->keys + 1) / 2;
     for (size_t i = 0; i < landed->keys; from += hk_words_for(lengths[i++])) {
@@ -127,14 +124,14 @@ static void unpack_strings(hk_reading *self, const hk_flight *landed, const uint
 }
 
 static void unpack(hk_reading *self, const hk_flight *landed) {
-    const hk_lookup *lookup = self->lookup;
+    const hk_batch *batch = self->batch;
     const uint64_t *reply = landed->ticket.reply;
-    const uint64_t *rest = reply + hk_reply_lengths_at(self->shape, lookup->ask, landed->keys);
+    const uint64_t *rest = reply + hk_reply_lengths_at(self->shape, batch->lookup, landed->keys);
     size_t key_bytes = self->shape->key_bytes;
-    if (lookup->batch.mask) hk_bits_to_bytes(lookup->batch.mask + landed->first, reply[1], landed->keys);
-    if (lookup->nearest)
-        memcpy((uint8_t *)lookup->nearest + landed->first * key_bytes, reply + HK_LEAD_WORDS, landed->keys * key_bytes);
-    if (lookup->batch.rows.offsets)
+    if (batch->mask) hk_bits_to_bytes(batch->mask + landed->first, reply[1], landed->keys);
+    if (batch->nearest)
+        memcpy((uint8_t *)batch->nearest + landed->first * key_bytes, reply + HK_LEAD_WORDS, landed->keys * key_bytes);
+    if (batch->rows.offsets)
         unpack_strings(self, landed, rest);
     else if (self->with_rows)
         unpack_rows(self, landed, rest, (uint32_t)reply[1]);
@@ -145,14 +142,14 @@ static void unpack(hk_reading *self, const hk_flight *landed) {
  * to end, must wait their turn. */
 static bool take_reply(hk_reading *self, unsigned lane) {
     const hk_flight *flight = &self->flights[lane];
-    if (self->lookup->batch.rows.offsets && flight->first != self->landed && !self->setback) return false;
+    if (self->batch->rows.offsets && flight->first != self->landed && !self->setback) return false;
     if (!hk_reply_is_whole(&flight->ticket, self->packets[lane].sequence, 0, hk_place_words(&self->ring, self->place)))
         return false;
     uint32_t words = (uint32_t)(flight->ticket.reply[1] >> 32);
     if (!self->setback && words >= HK_REPLY_REFUSED) self->setback = words;
     if (!self->setback) unpack(self, flight);
     self->flying &= ~(1ull << lane);
-    if (!self->setback && self->sent < self->lookup->batch.n) send_next(self, lane);
+    if (!self->setback && self->sent < self->batch->n) send_next(self, lane);
     return true;
 }
 
@@ -176,14 +173,14 @@ bool hk_reading_advance(hk_reading *self) {
     }
     bool moved = false;
     for (; begun; begun &= begun - 1) moved |= take_reply(self, (unsigned)__builtin_ctzll(begun));
-    if (!self->flying && self->setback == HK_REPLY_TOO_LONG && self->lookup->batch.rows.offsets &&
+    if (!self->flying && self->setback == HK_REPLY_TOO_LONG && self->batch->rows.offsets &&
         self->place < self->ring.last_place)
         widen(self);
     return moved;
 }
 
 hk_status hk_reading_finish(const hk_reading *self) {
-    hk_bytes *rows = &self->lookup->batch.rows;
+    hk_bytes *rows = &self->batch->rows;
     if (!rows->offsets) return HK_OK;
     size_t capacity = rows->size;
     rows->offsets[0] = 0;

@@ -1,9 +1,9 @@
-/* A lookup on its way through a ring, whoever the caller is. It is cut into packets; as each reply comes, its packet
+/* A read on its way through a ring, whoever the caller is. It is cut into packets; as each reply comes, its packet
  * takes the next keys. Nothing here waits. */
 #ifndef HK_RESIDENT_READING_H
 #define HK_RESIDENT_READING_H
 
-#include "resident/lookup.h"
+#include "resident/readable.h"
 #include "resident/sender.h"
 
 typedef struct {
@@ -17,7 +17,7 @@ typedef struct {
     hk_ring_view ring;
     hk_packet_state *packets;
     const hk_shape *shape;
-    hk_lookup *lookup;
+    hk_batch *batch;
     uint64_t target, lanes, flying;
     size_t keys_a_packet, sent, landed, string_bytes;
     unsigned place;
@@ -31,11 +31,11 @@ HK_HD uint64_t hk_first_lanes(size_t count) { return UINT64_MAX >> (HK_MOST_LANE
 HK_HD unsigned hk_lanes_width(uint64_t lanes) { return HK_MOST_LANES - (unsigned)__builtin_clzll(lanes); }
 
 /* For at least one key. False if a key or a row is too long for the ring. */
-HK_EXTERN bool hk_reading_plan(hk_reading *self, const hk_shape *shape, uint64_t target, hk_lookup *lookup);
+HK_EXTERN bool hk_reading_plan(hk_reading *self, const hk_shape *shape, uint64_t target, hk_batch *batch);
 
 /* How many packets the plan can use at once. */
 HK_HD size_t hk_reading_packets(const hk_reading *self) {
-    size_t n = self->lookup->batch.n;
+    size_t n = self->batch->n;
     return n <= self->keys_a_packet ? 1 : hk_min(hk_ceil_div(n, self->keys_a_packet), hk_place_lanes(self->place));
 }
 

@@ -3,7 +3,7 @@
 #define HK_RESIDENT_RESIDENT_H
 
 #include "hash/hash.h"
-#include "resident/lookup.h"
+#include "resident/readable.h"
 
 typedef struct hk_resident hk_resident;
 
@@ -18,7 +18,7 @@ HK_EXTERN hk_status hk_resident_drain(hk_resident *service);
 
 /* Checked batches in host memory; no need to enter the GPU. *served is false if the batch is better launched, or cannot
  * be carried. A write must have room, and the table's earlier writes must have finished. */
-HK_EXTERN hk_status hk_resident_read(hk_resident *service, const hk_readable *table, hk_lookup *lookup, bool *served);
+HK_EXTERN hk_status hk_resident_read(hk_resident *service, const hk_readable *table, hk_batch *batch, bool *served);
 HK_EXTERN hk_status hk_resident_write(hk_resident *service, hk_hash_index *index, hk_write_op op, const hk_batch *batch,
                                       bool *served);
 

@@ -59,8 +59,8 @@ static hk_span row_of(const twin *self, size_t i) {
 static uint64_t pack_reply(const twin *self, uint64_t *reply, size_t first, unsigned keys) {
     const hk_shape *shape = &self->table->shape;
     bool with_rows = hk_header_with_rows(self->header);
-    size_t lengths_at = hk_reply_lengths_at(shape, hk_header_ask(self->header), keys);
-    size_t at = hk_reply_rows_at(shape, hk_header_ask(self->header), keys, with_rows);
+    size_t lengths_at = hk_reply_lengths_at(shape, hk_header_lookup(self->header), keys);
+    size_t at = hk_reply_rows_at(shape, hk_header_lookup(self->header), keys, with_rows);
     size_t words = at + (with_rows ? keys * hk_words_for(shape->row_bytes) : 0);
     for (size_t i = 0; with_rows && !shape->row_bytes && i < keys; i++)
         words += hk_words_for(row_of(self, first + i).length);
@@ -83,16 +83,15 @@ static uint64_t pack_reply(const twin *self, uint64_t *reply, size_t first, unsi
 static void answer_run(twin *self) {
     if (!self->count) return;
     const hk_shape *shape = &self->table->shape;
-    hk_ask ask = hk_header_ask(self->header);
-    hk_lookup lookup = {{.keys.data = self->key_data, .n = self->keys, .mask = self->found},
-                        ask,
-                        ask == HK_ASK_EQUAL ? NULL : self->nearest};
-    if (!shape->key_bytes) lookup.batch.keys = (hk_bytes){self->key_data, self->key_offsets, self->key_bytes};
+    hk_batch batch = {.keys.data = self->key_data, .n = self->keys, .mask = self->found};
+    batch.lookup = hk_header_lookup(self->header);
+    if (batch.lookup != HK_GET) batch.nearest = self->nearest;
+    if (!shape->key_bytes) batch.keys = (hk_bytes){self->key_data, self->key_offsets, self->key_bytes};
     if (hk_header_with_rows(self->header))
-        lookup.batch.rows = shape->row_bytes ? (hk_bytes){.data = self->rows}
-                                             : (hk_bytes){self->rows, self->row_offsets, sizeof self->rows};
-    bool fits = !lookup.batch.rows.data || self->keys * shape->row_bytes <= sizeof self->rows;
-    hk_status status = fits ? self->table->read(self->table->table, &lookup) : HK_ESPACE;
+        batch.rows = shape->row_bytes ? (hk_bytes){.data = self->rows}
+                                      : (hk_bytes){self->rows, self->row_offsets, sizeof self->rows};
+    bool fits = !batch.rows.data || self->keys * shape->row_bytes <= sizeof self->rows;
+    hk_status status = fits ? self->table->read(self->table->table, &batch) : HK_ESPACE;
     uint64_t setback = hk_reply_lead(status == HK_ESPACE ? HK_REPLY_TOO_LONG : HK_REPLY_REFUSED, 0);
     for (size_t i = 0, first = 0; i < self->count; first += self->requests[i++].keys) {
         request next = self->requests[i];

@@ -18,7 +18,7 @@ static hk_status exchange(hk_resident *service, hk_hash_index *index, hk_write_o
     uint64_t payload[HK_PACKET_ROOM] = {0};
     bool is_inline = hk_body_is_inline(body);
     hk_write_order order = {(uint16_t)op, (uint16_t)batch->n, (uint32_t)batch->keys.size};
-    uint64_t header = hk_header_theme(hk_target(index->state, false), 0, HK_ASK_EQUAL, false) +
+    uint64_t header = hk_header_theme(hk_target(index->state, false), 0, HK_GET, false) +
                       hk_header_sizes(0, HK_WRITE_LEAD_WORDS + (is_inline ? hk_words_for(body.bytes) : 0));
     memcpy(payload, &order, sizeof order);
     pack_body(is_inline ? (uint8_t *)&payload[1] : service->ring->write_body, body, &index->table.shape, batch);

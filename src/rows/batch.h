@@ -29,12 +29,17 @@ typedef enum { HK_PUT, HK_ADD, HK_DELETE, HK_INSERT } hk_write_op;
 /* Whether an add must gather a key's duplicates before it stores. Integers and float64 lose nothing one at a time. */
 HK_HD bool hk_add_rounds(hk_dtype dtype) { return hk_dtype_is_float(dtype) && dtype != HK_FLOAT64; }
 
+/* What a read finds for each key. HK_BELOW and HK_ABOVE are the strict floor and ceil. All but the first need order. */
+typedef enum { HK_GET, HK_FLOOR, HK_BELOW, HK_CEIL, HK_ABOVE, HK_RANK } hk_lookup;
+
 /* A column of fixed-size keys or rows has data alone. A column that the call does not use is all zero. */
 typedef struct {
     hk_bytes keys, rows;
     size_t n;
     uint8_t *mask; /* found, or removed */
     uint64_t fill; /* for the rows of misses: one number, repeated over the word */
+    hk_lookup lookup;
+    void *nearest; /* NULL, or for the keys that floor and ceil find */
 } hk_batch;
 
 HK_HD bool hk_column_is_used(const hk_bytes *column) { return column->data || column->offsets; }

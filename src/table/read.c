@@ -47,11 +47,9 @@ static hk_status read_gpu_table(hk_call *call) {
     bool served = false;
     /* With nothing to copy, a launch overtakes the ring sooner. */
     unsigned pinned = hk_pinned_arrays(call);
-    hk_lookup lookup = {.batch = call->batch};
     if (!call->on_gpu && call->batch.n && call->on_host & ~pinned & ~HK_MASK)
-        status = hk_resident_read(table->resident, &table->readable, &lookup, &served);
+        status = hk_resident_read(table->resident, &table->readable, &call->batch, &served);
     if (served) {
-        call->batch.rows.size = lookup.batch.rows.size;
         hk_table_seat(table)->resident_calls++;
         return status;
     }
@@ -62,9 +60,9 @@ static hk_status read_gpu_table(hk_call *call) {
     return status;
 }
 
-hk_status hk_table_look_up(hk_table *table, hk_lookup *lookup) {
-    HK_TRY(hk_batch_check(&table->shape, &lookup->batch, true, false));
-    return table->index->read(table, table->queue, &lookup->batch);
+hk_status hk_table_look_up(hk_table *table, hk_batch *batch) {
+    HK_TRY(hk_batch_check(&table->shape, batch, true, false));
+    return table->index->read(table, table->queue, batch);
 }
 
 static uint64_t fill_word(hk_dtype dtype, const void *fill) {

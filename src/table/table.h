@@ -48,7 +48,7 @@ struct hk_table {
 HK_EXTERN hk_seat *hk_table_seat(hk_table *table);
 
 /* The read of hk_readable, for a CPU table. */
-HK_EXTERN hk_status hk_table_look_up(hk_table *table, hk_lookup *lookup);
+HK_EXTERN hk_status hk_table_look_up(hk_table *table, hk_batch *batch);
 
 /* Checks options and keeps a copy in the table. */
 HK_EXTERN hk_status hk_table_keep_options(hk_table *table, const hk_table_options *options);

@@ -49,13 +49,13 @@ void visitor_open(visitor *self, const lodging *place) {
     begin_visit(self, place->ring, place->home->asleep, place->guest);
 }
 
-hk_status visitor_read(void *context, const stock *goods, hk_lookup *lookup) {
+hk_status visitor_read(void *context, const stock *goods, hk_batch *batch) {
     visitor *self = context;
-    return hk_guest_read(&self->guest, self->number, &goods->shape, lookup);
+    return hk_guest_read(&self->guest, self->number, &goods->shape, batch);
 }
 
 hk_status visitor_check(visitor *self, const stock *goods, size_t n) {
-    return stock_check(goods, visitor_read, self, n, HK_ASK_EQUAL, 0, &self->random);
+    return stock_check(goods, visitor_read, self, n, HK_GET, 0, &self->random);
 }
 
 static hk_status visit(const lodging *place, visitor_act *act, const stock *goods) {

@@ -10,13 +10,13 @@ static const stock NUMBERS = {{.dtype = HK_INT64}, .universe = 30000};
 
 static hk_status read_in_every_manner(visitor *self, const stock *goods) {
     static const size_t sizes[] = {1, 0, 2, 14, 15, 16, 29, 30, 31, 61, 1000, 1921, 20000};
-    size_t asks = goods->options.index == HK_INDEX_ORDERED ? HK_ASK_ABOVE + 1 : 1;
+    size_t lookups = goods->options.index == HK_INDEX_ORDERED ? HK_ABOVE + 1 : 1;
     size_t most = (test_is_light() ? 1 << 17 : 1 << 21) / hk_max(goods->shape.row_bytes, goods->longest / 32 + 8);
     for (size_t i = 0; i < 3 * HK_COUNT(sizes); i++)
-        for (hk_ask ask = HK_ASK_EQUAL; ask < asks; ask++) {
+        for (hk_lookup lookup = HK_GET; lookup < lookups; lookup++) {
             unsigned manner = i < HK_COUNT(sizes) ? 0 : test_random(&self->random) & EVERY_MANNER;
-            size_t n = hk_min(sizes[i % HK_COUNT(sizes)], most / asks);
-            HK_TRY(stock_check(goods, visitor_read, self, n, ask, manner, &self->random));
+            size_t n = hk_min(sizes[i % HK_COUNT(sizes)], most / lookups);
+            HK_TRY(stock_check(goods, visitor_read, self, n, lookup, manner, &self->random));
         }
     return HK_OK;
 }
@@ -92,7 +92,7 @@ static void only_what_is_granted_is_read(void **state) {
     assert_status(hk_owner_grant(home.owner, place.guest, HK_MAX_GRANTS, &first.table->readable), HK_ELIMIT);
     lodging_grant(&place, self.number = HK_MAX_GRANTS - 1, &first);
     for (int round = 0; round < 200; round++) assert_ok(visitor_check(&self, &first, 100));
-    assert_status(stock_check(&first, visitor_read, &self, 5, HK_ASK_AT_MOST, 0, &self.random), HK_EINVAL);
+    assert_status(stock_check(&first, visitor_read, &self, 5, HK_FLOOR, 0, &self.random), HK_EINVAL);
     lodging_grant(&place, self.number, &second);
     assert_ok(visitor_check(&self, &second, 100));
     lodging_grant(&place, self.number, NULL);

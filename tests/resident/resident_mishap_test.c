@@ -46,8 +46,8 @@ static uint64_t forge(uint64_t *random, uint64_t *payload) {
         words = (keys + 7) / 8;
         for (size_t i = 0; i < keys; i++) words += (((uint8_t *)payload)[i] + 7u) / 8;
     }
-    hk_ask ask = dice & 6 ? HK_ASK_EQUAL : (hk_ask)(test_random(random) % 8);
-    uint64_t header = hk_header_theme(number, test_random(random) % (dice & 8 ? 8 : 2), ask, dice & 48) +
+    hk_lookup lookup = dice & 6 ? HK_GET : (hk_lookup)(test_random(random) % 8);
+    uint64_t header = hk_header_theme(number, test_random(random) % (dice & 8 ? 8 : 2), lookup, dice & 48) +
                       hk_header_sizes(keys, HK_LEAD_WORDS + hk_min(words, HK_PACKET_ROOM));
     if (!(dice & 192)) header ^= 1ull << (6 + test_random(random) % 58);
     if (!(dice & 0xf00)) header = header >> 6 << 6 | (HK_LEAD_WORDS + test_random(random) % (HK_PACKET_ROOM + 1));

@@ -28,10 +28,10 @@ static uint8_t row_byte(size_t id, size_t at) { return (uint8_t)((id >> 8 * (at 
 
 static bool is_stored(const stock *goods, size_t id) { return id && id % 3 == 0 && id < goods->universe; }
 
-static size_t answer_to(const stock *goods, size_t id, hk_ask ask) {
-    if (ask == HK_ASK_EQUAL) return is_stored(goods, id) ? id : NO_ID;
-    size_t step = ask == HK_ASK_AT_MOST || ask == HK_ASK_BELOW ? SIZE_MAX : 1;
-    for (size_t near = ask == HK_ASK_BELOW || ask == HK_ASK_ABOVE ? id + step : id; near < goods->universe;
+static size_t answer_to(const stock *goods, size_t id, hk_lookup lookup) {
+    if (lookup == HK_GET) return is_stored(goods, id) ? id : NO_ID;
+    size_t step = lookup == HK_FLOOR || lookup == HK_BELOW ? SIZE_MAX : 1;
+    for (size_t near = lookup == HK_BELOW || lookup == HK_ABOVE ? id + step : id; near < goods->universe;
          near += step) {
         if (goods->options.key == HK_KEY_PAIR && near / ENTITY_IDS != id / ENTITY_IDS) break;
         if (is_stored(goods, near)) return near;
@@ -91,59 +91,59 @@ static size_t length_of_answer(const stock *goods, size_t answer) {
     return answer == NO_ID && goods->options.dtype == HK_BYTES ? 0 : row_length(goods, answer);
 }
 
-static hk_status compare(const stock *goods, const hk_lookup *lookup, const size_t *ids) {
-    const hk_batch *batch = &lookup->batch;
+static hk_status compare(const stock *goods, const hk_batch *batch, const size_t *ids) {
+
     for (size_t i = 0, used = 0; i < batch->n; i++) {
-        size_t answer = answer_to(goods, ids[i], lookup->ask), length = length_of_answer(goods, answer);
+        size_t answer = answer_to(goods, ids[i], batch->lookup), length = length_of_answer(goods, answer);
         uint8_t key[LONGEST_KEY];
         size_t key_bytes = key_of(goods, answer == NO_ID ? ids[i] : answer, key);
         const char *wrong = NULL;
         if (batch->mask && batch->mask[i] != (answer != NO_ID)) wrong = "found";
-        if (lookup->nearest && memcmp((uint8_t *)lookup->nearest + i * key_bytes, key, key_bytes) != 0) wrong = "key";
+        if (batch->nearest && memcmp((uint8_t *)batch->nearest + i * key_bytes, key, key_bytes) != 0) wrong = "key";
         if (batch->rows.offsets && (size_t)batch->rows.offsets[i + 1] != used + length) wrong = "offset";
         for (size_t at = 0; batch->rows.data && !wrong && at < length; at++)
             if (((uint8_t *)batch->rows.data)[used + at] !=
                 (answer == NO_ID ? (uint8_t)batch->fill : row_byte(answer, at)))
                 wrong = "row";
         if (wrong)
-            return hk_fail(HK_EFORMAT, "wrong %s at item %zu of %zu (id %zu, ask %d, key type %d, %u-byte rows)", wrong,
-                           i, batch->n, ids[i], lookup->ask, goods->options.key, goods->shape.row_bytes);
+            return hk_fail(HK_EFORMAT, "wrong %s at item %zu of %zu (id %zu, lookup %d, key type %d, %u-byte rows)",
+                           wrong, i, batch->n, ids[i], batch->lookup, goods->options.key, goods->shape.row_bytes);
         used += length;
     }
     return HK_OK;
 }
 
-static hk_status read_and_compare(const stock *goods, stock_reader *read, void *context, hk_lookup *lookup,
+static hk_status read_and_compare(const stock *goods, stock_reader *read, void *context, hk_batch *batch,
                                   const size_t *ids, bool cramped) {
-    hk_bytes *rows = &lookup->batch.rows;
+    hk_bytes *rows = &batch->rows;
     size_t needed = rows->size;
     if (cramped && needed) {
         rows->size--;
-        hk_status status = read(context, goods, lookup);
+        hk_status status = read(context, goods, batch);
         if (status != HK_ESPACE) return status == HK_OK ? hk_fail(HK_EFORMAT, "too little room was no error") : status;
     }
-    if (rows->size == needed) HK_TRY(read(context, goods, lookup));
+    if (rows->size == needed) HK_TRY(read(context, goods, batch));
     if (rows->size != needed) return hk_fail(HK_EFORMAT, "the rows have %zu bytes, not %zu", needed, rows->size);
-    return compare(goods, lookup, ids);
+    return compare(goods, batch, ids);
 }
 
-hk_status stock_check(const stock *goods, stock_reader *read, void *context, size_t n, hk_ask ask, unsigned manner,
-                      uint64_t *random) {
+hk_status stock_check(const stock *goods, stock_reader *read, void *context, size_t n, hk_lookup lookup,
+                      unsigned manner, uint64_t *random) {
     size_t *ids = malloc((n + 1) * sizeof *ids), bytes = 0;
     if (!ids) abort();
     for (size_t i = 0; i < n; i++) {
         ids[i] = test_random(random) % goods->universe;
-        bytes += length_of_answer(goods, answer_to(goods, ids[i], ask));
+        bytes += length_of_answer(goods, answer_to(goods, ids[i], lookup));
     }
     hk_bytes mask = column(n, n, false), nearest = column(n, n * 16, false);
-    hk_lookup lookup = {.batch = {.keys = keys_of(goods, ids, n), .n = n}, .ask = ask};
-    if (!(manner & WITHOUT_ROWS)) lookup.batch.rows = column(n, bytes, goods->options.dtype == HK_BYTES);
-    if (!(manner & WITHOUT_MASK)) lookup.batch.mask = mask.data;
-    if (!(manner & WITHOUT_NEAREST) && ask != HK_ASK_EQUAL) lookup.nearest = nearest.data;
-    if (manner & FILLED && goods->options.dtype != HK_BYTES) memset(&lookup.batch.fill, FILL_BYTE, sizeof(uint64_t));
-    hk_status status = read_and_compare(goods, read, context, &lookup, ids, manner & CRAMPED);
-    release(&lookup.batch.keys);
-    release(&lookup.batch.rows);
+    hk_batch batch = {.keys = keys_of(goods, ids, n), .n = n, .lookup = lookup};
+    if (!(manner & WITHOUT_ROWS)) batch.rows = column(n, bytes, goods->options.dtype == HK_BYTES);
+    if (!(manner & WITHOUT_MASK)) batch.mask = mask.data;
+    if (!(manner & WITHOUT_NEAREST) && lookup != HK_GET) batch.nearest = nearest.data;
+    if (manner & FILLED && goods->options.dtype != HK_BYTES) memset(&batch.fill, FILL_BYTE, sizeof(uint64_t));
+    hk_status status = read_and_compare(goods, read, context, &batch, ids, manner & CRAMPED);
+    release(&batch.keys);
+    release(&batch.rows);
     release(&mask);
     release(&nearest);
     free(ids);

@@ -4,7 +4,7 @@
 #ifndef HK_TESTS_RESIDENT_STOCK_H
 #define HK_TESTS_RESIDENT_STOCK_H
 
-#include "resident/lookup.h"
+#include "resident/readable.h"
 #include "support/support.h"
 
 enum { ENTITY_IDS = 10 };
@@ -25,10 +25,10 @@ hk_status stock_put(const stock *goods, size_t first, size_t end);
 
 enum { WITHOUT_ROWS = 1, WITHOUT_MASK = 2, WITHOUT_NEAREST = 4, FILLED = 8, CRAMPED = 16, EVERY_MANNER = 31 };
 
-typedef hk_status stock_reader(void *context, const stock *goods, hk_lookup *lookup);
+typedef hk_status stock_reader(void *context, const stock *goods, hk_batch *batch);
 
 /* Looks up n random keys, and compares. A wrong answer is HK_EFORMAT, with a message. */
-hk_status stock_check(const stock *goods, stock_reader *read, void *context, size_t n, hk_ask ask, unsigned manner,
-                      uint64_t *random);
+hk_status stock_check(const stock *goods, stock_reader *read, void *context, size_t n, hk_lookup lookup,
+                      unsigned manner, uint64_t *random);
 
 #endif
