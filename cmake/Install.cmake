@@ -3,7 +3,7 @@ include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
 install(TARGETS hotkeel hotkeel_static hotkeel_command)
-install(DIRECTORY include/ TYPE INCLUDE)
+install(DIRECTORY include/ TYPE INCLUDE PATTERN hotkeel_cluster.h EXCLUDE)
 
 # The static library's users link the CUDA runtime themselves, from where this build found it.
 set(static_needs -pthread -lm)

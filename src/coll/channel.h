@@ -1,0 +1,34 @@
+/* Messages between each two PEs, in order. Only the thread that drives the engine calls these. */
+#ifndef HK_COLL_CHANNEL_H
+#define HK_COLL_CHANNEL_H
+
+#include "coll/idle.h"
+#include "coll/schedule.h"
+
+/* From this size a neighbour reads symmetric memory in place, which saves a copy and costs a reply. */
+enum { HK_LEND_BYTES = 2 << 10 };
+
+/* The most of the heap that channels take. */
+enum { HK_CHANNEL_BYTES = 16 << 20, HK_MAX_PES = 1024 };
+
+typedef enum { HK_STUCK, HK_MOVED, HK_MISMATCHED, HK_UNREADABLE } hk_passage;
+
+/* Collective. */
+HK_EXTERN hk_status hk_channels_open(void);
+HK_EXTERN void hk_channels_close(void);
+
+/* Each does what it can without waiting, and sets step->done at the end. `signature` names the collective; on a
+ * mismatch, which may also be of sizes, *theirs is the sender's. */
+HK_EXTERN hk_passage hk_channel_send(hk_step *step, uint32_t signature);
+HK_EXTERN hk_passage hk_channel_receive(hk_step *step, hk_fold_loop *fold, uint32_t signature, uint32_t *theirs);
+
+/* Wakes the PEs that those calls have written to. Call it before waiting or returning to the program. */
+HK_EXTERN void hk_channels_ring(void);
+/* Where this PE sleeps until a peer writes. */
+HK_EXTERN hk_alarm *hk_channels_alarm(void);
+
+/* One word, not 0, that tells every PE why collectives have stopped; and the one that this PE has been told, or 0. */
+HK_EXTERN void hk_channels_break(uint64_t cause);
+HK_EXTERN uint64_t hk_channels_broken(void);
+
+#endif

@@ -1,0 +1,30 @@
+/* The queue of collectives, which run one at a time, in order, on a caller's thread or on the progress thread. */
+#ifndef HK_COLL_ENGINE_H
+#define HK_COLL_ENGINE_H
+
+#include "coll/schedule.h"
+#include "hotkeel_cluster.h"
+
+/* Queues a checked call. `request` is as in the public calls. */
+HK_EXTERN hk_status hk_engine_start(const hk_collective_call *call, hk_stream stream, hk_request **request);
+
+/* Queues work that is made of several collectives and of local steps between them, as one request. `task` runs once,
+ * in its turn, unless this call fails to queue it: on the progress thread, or on a thread that waits for it. The
+ * collectives that it calls run at once. Its status, message and errno become the request's.
+ * `context` is copied: the task gets the copy, which lasts until the request is freed. */
+typedef hk_status hk_engine_task(void *context);
+HK_EXTERN hk_status hk_engine_start_task(hk_engine_task *task, const void *context, size_t context_bytes,
+                                         hk_request **request);
+
+/* HK_EINVAL outside a job. */
+HK_EXTERN hk_status hk_check_in_job(void);
+
+/* Has `hook` called when this PE leaves the job: after every PE has begun to, and before the heap goes. It may not call
+ * collectives. The latest runs first. HK_ELIMIT: there are more than 8. */
+HK_EXTERN hk_status hk_at_job_end(void (*hook)(void));
+
+/* For job.c. */
+HK_EXTERN hk_status hk_engine_open(void);
+HK_EXTERN void hk_engine_close(void);
+
+#endif
