@@ -26,6 +26,9 @@ typedef struct {
 enum { HK_BUCKET_SLOTS = 4, HK_PROBE_BITS = 6, HK_MAX_PROBES = (1 << HK_PROBE_BITS) - 1 };
 static_assert(HK_BUCKET_SLOTS * sizeof(hk_slot) == 64, "a bucket is one DRAM access");
 
+/* A key lies fewer buckets than this after its home, so the keys of a range of hashes can be listed. */
+enum { HK_PROBE_REACH = 1024 };
+
 /* What growth replaces. */
 typedef struct {
     hk_slot *slots;
@@ -65,7 +68,8 @@ HK_HD uint32_t hk_home(const hk_hash_layout *layout, uint64_t hash) {
  * which, unlike a fixed step, cannot fall into a short cycle. They depend only on bits that the word keeps. */
 HK_HD uint32_t hk_probe_distance(const hk_hash_layout *layout, uint64_t hash, uint32_t probe) {
     uint32_t x = ((uint32_t)hash ^ probe * (uint32_t)HK_GOLDEN) * 0x85ebca6bu;
-    return (uint32_t)((uint64_t)((x ^ x >> 15) * 0xc2b2ae35u) * layout->buckets >> 32);
+    uint32_t reach = layout->buckets < HK_PROBE_REACH ? layout->buckets : (uint32_t)HK_PROBE_REACH;
+    return (uint32_t)((uint64_t)((x ^ x >> 15) * 0xc2b2ae35u) * reach >> 32);
 }
 
 HK_HD uint32_t hk_bucket_number(const hk_hash_layout *layout, uint64_t hash, uint32_t probe) {
