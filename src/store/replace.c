@@ -127,3 +127,21 @@ hk_status hk_replace_file(const char *path, hk_file_filler *fill, void *context)
     errno = cause;
     return status;
 }
+
+typedef struct {
+    const char *path, *data;
+    size_t size;
+} content;
+
+static hk_status write_content(void *context, int fd) {
+    for (content *left = context; left->size;) {
+        ssize_t wrote = write(fd, left->data, left->size);
+        if (wrote < 0 && errno != EINTR) return hk_cannot_write(left->path);
+        if (wrote > 0) left->data += wrote, left->size -= (size_t)wrote;
+    }
+    return HK_OK;
+}
+
+hk_status hk_replace_with_bytes(const char *path, const void *data, size_t size) {
+    return hk_replace_file(path, write_content, &(content){path, data, size});
+}

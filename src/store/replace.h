@@ -10,6 +10,9 @@ typedef hk_status hk_file_filler(void *context, int fd);
 /* The new file is synced, and has the old one's permissions. A symbolic link is followed, and stays. */
 HK_EXTERN hk_status hk_replace_file(const char *path, hk_file_filler *fill, void *context);
 
+/* The same for a small file that is all in memory. */
+HK_EXTERN hk_status hk_replace_with_bytes(const char *path, const void *data, size_t size);
+
 /* HK_EIO, with errno as the cause. */
 HK_EXTERN hk_status hk_cannot_write(const char *path);
 
