@@ -3,12 +3,20 @@ hotkeel_sources(bench_sources src/bench)
 add_library(hotkeel_bench STATIC ${bench_sources})
 target_link_libraries(hotkeel_bench PUBLIC hotkeel_internal)
 
+# Only the command links libevent.
+hotkeel_require_header(EVENT_INCLUDE_DIR event2/event.h libevent-dev)
+hotkeel_sources(server_sources src/server)
+add_library(hotkeel_server STATIC ${server_sources})
+target_link_libraries(hotkeel_server PUBLIC hotkeel_internal event_core)
+target_include_directories(hotkeel_server SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+target_compile_definitions(hotkeel_server PRIVATE XXH_INLINE_ALL)
+
 # All but main is a library, which the tests also link.
 hotkeel_require_header(CSV_INCLUDE_DIR csv.h libcsv-dev)
 hotkeel_sources(command_sources src/cli)
 list(FILTER command_sources EXCLUDE REGEX "/main\\.c$")
 add_library(hotkeel_cli STATIC ${command_sources})
-target_link_libraries(hotkeel_cli PUBLIC hotkeel_bench csv)
+target_link_libraries(hotkeel_cli PUBLIC hotkeel_bench hotkeel_server csv)
 target_include_directories(hotkeel_cli SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 target_compile_definitions(hotkeel_cli PRIVATE XXH_INLINE_ALL)
 

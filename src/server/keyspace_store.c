@@ -1,0 +1,144 @@
+/* The keyspace's way to the disk and back. */
+#include "server/keyspace.h"
+
+#include "store/save.h"
+
+/* What a record of the log begins with. The offsets of the three arrays follow, then their bytes. */
+typedef struct {
+    uint64_t flushes, puts, deletes;
+} change_head;
+
+typedef struct {
+    change_head head;
+    hk_bytes keys, rows, deletes;
+} change;
+
+static change change_of(const hk_draft *draft) {
+    return (change){{draft->flushes, draft->keys.count, draft->deletes.count},
+                    hk_strings_view(&draft->keys),
+                    hk_strings_view(&draft->rows),
+                    hk_strings_view(&draft->deletes)};
+}
+
+static size_t offset_bytes(uint64_t strings) { return strings ? (strings + 1) * sizeof(int64_t) : 0; }
+
+hk_status hk_keyspace_log(const hk_keyspace *keyspace, hk_log *log) {
+    change all = change_of(&keyspace->draft);
+    hk_span parts[] = {{(uint8_t *)&all.head, sizeof all.head},
+                       {(uint8_t *)all.keys.offsets, offset_bytes(all.head.puts)},
+                       {(uint8_t *)all.rows.offsets, offset_bytes(all.head.puts)},
+                       {(uint8_t *)all.deletes.offsets, offset_bytes(all.head.deletes)},
+                       {all.keys.data, all.keys.size},
+                       {all.rows.data, all.rows.size},
+                       {all.deletes.data, all.deletes.size}};
+    return hk_log_append(log, HK_RECORD_KEYS, parts, HK_COUNT(parts));
+}
+
+/* The table checks the offsets themselves. */
+static bool parse_change(hk_span record, change *all) {
+    if (record.length < sizeof all->head) return false;
+    memcpy(&all->head, record.data, sizeof all->head);
+    hk_bytes *arrays[] = {&all->keys, &all->rows, &all->deletes};
+    uint64_t counts[] = {all->head.puts, all->head.puts, all->head.deletes};
+    size_t at = sizeof all->head;
+    for (size_t i = 0; i < HK_COUNT(arrays); i++) {
+        if (counts[i] > record.length || offset_bytes(counts[i]) > record.length - at) return false;
+        arrays[i]->offsets = (int64_t *)(record.data + at);
+        arrays[i]->size = counts[i] ? (size_t)arrays[i]->offsets[counts[i]] : 0;
+        at += offset_bytes(counts[i]);
+    }
+    for (size_t i = 0; i < HK_COUNT(arrays); i++) {
+        if (arrays[i]->size > record.length - at) return false;
+        arrays[i]->data = record.data + at;
+        at += arrays[i]->size;
+    }
+    return at == record.length && all->head.flushes <= 1;
+}
+
+/* Only the put can fail, and then nothing has changed. */
+static hk_status apply(hk_keyspace *keyspace, const change *all) {
+    hk_table *old = keyspace->table, *table = old;
+    if (all->head.flushes) HK_TRY(hk_keyspace_new_table(&table));
+    pthread_mutex_lock(&keyspace->lock);
+    hk_status status = all->head.puts ? hk_table_put(table, &all->keys, all->head.puts, &all->rows, HK_HOST) : HK_OK;
+    if (status == HK_OK && all->head.deletes)
+        status = hk_table_delete(table, &all->deletes, all->head.deletes, NULL, HK_HOST);
+    if (status == HK_OK) {
+        keyspace->table = table;
+        keyspace->flushes += all->head.flushes;
+        keyspace->file = 0;
+    }
+    pthread_mutex_unlock(&keyspace->lock);
+    if (all->head.flushes) hk_table_close(status == HK_OK ? old : table);
+    return status;
+}
+
+hk_status hk_keyspace_apply(hk_keyspace *keyspace) {
+    change all = change_of(&keyspace->draft);
+    HK_TRY(apply(keyspace, &all));
+    keyspace->expiring += (size_t)keyspace->draft_expiring;
+    if (all.head.flushes) hk_keyspace_recount(keyspace); /* The new table has new hashes. */
+    return HK_OK;
+}
+
+void hk_keyspace_drop_draft(hk_keyspace *keyspace) {
+    hk_draft_clear(&keyspace->draft);
+    keyspace->draft_keys = keyspace->draft_expiring = 0;
+}
+
+hk_status hk_keyspace_replay(hk_keyspace *keyspace, hk_span record) {
+    change all;
+    return parse_change(record, &all) ? apply(keyspace, &all) : hk_fail(HK_EFORMAT, "its parts do not add up");
+}
+
+typedef struct {
+    hk_keyspace *keyspace;
+    const atomic_bool *cancelled;
+    hk_strings keys, rows;
+} copier;
+
+static hk_status copy_entry(void *context, const hk_peek *entry) {
+    copier *copy = context;
+    HK_TRY(hk_strings_add(&copy->keys, entry->key.data, entry->key.length));
+    return hk_strings_add(&copy->rows, entry->row.data, entry->row.length);
+}
+
+/* Of a range of hashes that holds about a megabyte, so that a write never waits long for the lock. */
+static uint64_t chunk_width(const hk_keyspace *keyspace) {
+    enum { CHUNK_BYTES = 1 << 20, BYTES_AN_ENTRY = 64 };
+    const hk_hash_counts *counts = &keyspace->table->hash.state->counts;
+    return UINT64_MAX / ((counts->keys * BYTES_AN_ENTRY + counts->key_bytes + counts->row_bytes) / CHUNK_BYTES + 1);
+}
+
+static hk_status give_chunks(void *source, hk_table_visitor *visit, void *context) {
+    copier *copy = source;
+    hk_keyspace *keyspace = copy->keyspace;
+    uint64_t flushes = 0;
+    for (uint64_t first = 0, last = 0; last != UINT64_MAX; first = last + 1) {
+        if (*copy->cancelled) return hk_fail(HK_EIO, "the server is stopping");
+        hk_strings_clear(&copy->keys);
+        hk_strings_clear(&copy->rows);
+        pthread_mutex_lock(&keyspace->lock);
+        if (!first) flushes = keyspace->flushes;
+        /* The log has the flush, so nothing more is needed; and under new hashes a key could come twice. */
+        bool flushed = keyspace->flushes != flushes;
+        last = flushed ? UINT64_MAX : hk_size_add(first, chunk_width(keyspace));
+        hk_status status = flushed ? HK_OK : hk_hash_walk(&keyspace->table->hash, first, last, copy_entry, copy);
+        pthread_mutex_unlock(&keyspace->lock);
+        HK_TRY(status);
+        hk_bytes keys = hk_strings_view(&copy->keys), rows = hk_strings_view(&copy->rows);
+        if (copy->keys.count) HK_TRY(visit(context, &keys, &rows, copy->keys.count));
+    }
+    return HK_OK;
+}
+
+hk_status hk_keyspace_save(hk_keyspace *keyspace, const char *path, const atomic_bool *cancelled) {
+    hk_table *model; /* The table itself may be replaced meanwhile. */
+    HK_TRY(hk_keyspace_new_table(&model));
+    copier copy = {.keyspace = keyspace, .cancelled = cancelled};
+    hk_status status = hk_save_items(model, give_chunks, &copy, path);
+    hk_strings_free(&copy.keys);
+    hk_strings_free(&copy.rows);
+    hk_table_close(model);
+    return status;
+}

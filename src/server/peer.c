@@ -1,0 +1,246 @@
+#include "server/server.h"
+
+#include <errno.h>
+#include <event2/event.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+enum {
+    LEAST_READ_BYTES = 4 << 10,
+    FIRST_INPUT_BYTES = 16 << 10,
+    MOST_READ_BYTES = 256 << 10,
+    AHEAD_BYTES = 256 << 10, /* With more unread, reading stops while the server is the one that is behind. */
+};
+
+void hk_peer_enqueue(hk_peer *peer, hk_peer_queue *queue) {
+    if (peer->dead) return;
+    if (peer->queue) TAILQ_REMOVE(peer->queue, peer, in_queue);
+    peer->queue = queue;
+    if (queue) TAILQ_INSERT_TAIL(queue, peer, in_queue);
+}
+
+void hk_peers_wake(hk_server *server) {
+    while (!TAILQ_EMPTY(&server->parked)) hk_peer_enqueue(TAILQ_FIRST(&server->parked), &server->ready);
+}
+
+static void account(hk_peer *peer) {
+    size_t bytes = peer->dead ? 0 : peer->input.capacity + peer->reply.bytes.capacity + peer->queued.capacity;
+    peer->server->buffered_bytes += bytes - peer->accounted;
+    peer->accounted = bytes;
+}
+
+void hk_peer_close(hk_peer *peer) {
+    hk_server *server = peer->server;
+    if (peer->dead) return;
+    hk_peer_enqueue(peer, &server->dead);
+    peer->dead = true;
+    TAILQ_REMOVE(&server->peers, peer, in_all);
+    server->peer_count--;
+    account(peer);
+    if (peer->readable) event_free(peer->readable);
+    if (peer->writable) event_free(peer->writable);
+    close(peer->fd);
+    if (peer->passed_fd >= 0) close(peer->passed_fd);
+    hk_watch_forget(&server->keyspace.watches, &peer->watcher);
+    hk_buffer_free(&peer->reply.bytes);
+    peer->sent = 0;
+}
+
+void hk_peers_reap(hk_server *server) {
+    for (hk_peer *peer = TAILQ_FIRST(&server->dead), *next; peer; peer = next) {
+        next = TAILQ_NEXT(peer, in_queue);
+        if (peer->role != HK_OUTSIDER) continue;
+        TAILQ_REMOVE(&server->dead, peer, in_queue);
+        if (peer->detach) peer->detach(peer->attachment);
+        hk_buffer_free(&peer->input);
+        hk_buffer_free(&peer->reply.bytes);
+        hk_buffer_free(&peer->queued);
+        free(peer->name);
+        free(peer->library);
+        free(peer->library_version);
+        free(peer);
+    }
+}
+
+/* Frees the buffers that hold nothing. */
+static void trim(hk_peer *peer) {
+    if (peer->role != HK_OUTSIDER) return;
+    if (!hk_peer_unread(peer)) hk_buffer_free(&peer->input), peer->consumed = 0;
+    if (!hk_peer_unsent(peer)) hk_buffer_free(&peer->reply.bytes), peer->sent = 0;
+    if (!peer->transaction.open) hk_buffer_free(&peer->queued);
+    account(peer);
+}
+
+static void evict(hk_peer *peer) {
+    peer->server->stats.evicted_clients++;
+    hk_peer_close(peer);
+}
+
+static void keep_to_budget(hk_server *server) {
+    hk_peer *peer;
+    if (server->buffered_bytes <= server->options.buffer_bytes) return;
+    TAILQ_FOREACH (peer, &server->peers, in_all) trim(peer);
+    while (server->buffered_bytes > server->options.buffer_bytes) {
+        hk_peer *largest = TAILQ_FIRST(&server->peers);
+        TAILQ_FOREACH (peer, &server->peers, in_all)
+            if (peer->accounted > largest->accounted) largest = peer;
+        evict(largest);
+    }
+}
+
+static void watch_for(struct event *event, bool *watching, bool wanted) {
+    if (wanted != *watching) *watching = wanted ? event_add(event, NULL) == 0 : event_del(event) != 0;
+}
+
+/* A client that has not read its replies is still read from, since it may be sending a whole pipeline first. */
+static void after_transfer(hk_peer *peer) {
+    bool is_ahead = hk_peer_unread(peer) >= AHEAD_BYTES && (peer->queue || peer->role || !peer->trusted);
+    watch_for(peer->readable, &peer->reading, !peer->ended && !is_ahead);
+    account(peer);
+    keep_to_budget(peer->server);
+}
+
+/* A key writer's requests stay where they are, in case they must run again. */
+static hk_status make_input_room(hk_peer *peer) {
+    hk_buffer *input = &peer->input;
+    size_t unread = hk_peer_unread(peer);
+    if (peer->role != HK_KEY_WRITER && peer->consumed && peer->consumed >= unread) {
+        memmove(input->data, input->data + peer->consumed, unread);
+        input->size = unread;
+        peer->consumed = 0;
+    }
+    if (unread > HK_MAX_REQUEST_BYTES + MOST_READ_BYTES) return HK_ELIMIT;
+    return hk_buffer_room(input, input->data ? LEAST_READ_BYTES : FIRST_INPUT_BYTES);
+}
+
+/* A read that fills a small buffer has most likely left more. */
+static void receive(hk_peer *peer) {
+    hk_buffer *input = &peer->input;
+    for (size_t total = 0, room = 0, got = 0; got == room && total < MOST_READ_BYTES; total += got) {
+        if (make_input_room(peer) != HK_OK) return evict(peer);
+        room = hk_min(input->capacity - input->size, MOST_READ_BYTES);
+        ssize_t result = recv(peer->fd, input->data + input->size, room, 0);
+        if (result < 0 && (errno == EAGAIN || errno == EINTR)) return;
+        if (result < 0) return hk_peer_close(peer);
+        got = (size_t)result;
+        peer->ended = !got;
+        if (!peer->leaving) input->size += got;
+        peer->server->stats.input_bytes += got;
+    }
+}
+
+static void on_readable(evutil_socket_t fd, short what, void *context) {
+    (void)fd, (void)what;
+    hk_peer *peer = context;
+    receive(peer);
+    if (peer->dead) return;
+    peer->active_ns = hk_now_ns();
+    if (!peer->asked_ns) peer->asked_ns = peer->active_ns;
+    if (!peer->queue && hk_peer_unsent(peer) <= HK_BACKLOG_BYTES) hk_peer_enqueue(peer, &peer->server->ready);
+    after_transfer(peer);
+}
+
+static void on_writable(evutil_socket_t fd, short what, void *context) {
+    (void)fd, (void)what;
+    hk_peer *peer = context;
+    peer->active_ns = hk_now_ns();
+    hk_peer_flush(peer);
+    if (!peer->queue && hk_peer_unsent(peer) <= HK_BACKLOG_BYTES) hk_peer_enqueue(peer, &peer->server->ready);
+}
+
+void hk_peer_open(hk_server *server, int fd, bool local, const char *address) {
+    hk_peer *peer = calloc(1, sizeof *peer);
+    if (!peer) return (void)close(fd);
+    peer->server = server;
+    peer->fd = fd;
+    peer->passed_fd = -1;
+    peer->id = ++server->last_peer_id;
+    peer->local = local;
+    peer->trusted = !server->options.password;
+    peer->reply.limit = hk_min(HK_MAX_REPLY_BYTES, server->options.buffer_bytes / 2);
+    peer->opened_ns = peer->active_ns = peer->stranger_ns = hk_now_ns();
+    (void)snprintf(peer->address, sizeof peer->address, "%s", address);
+    TAILQ_INSERT_TAIL(&server->peers, peer, in_all);
+    server->peer_count++;
+    peer->readable = event_new(server->events, fd, EV_READ | EV_PERSIST, on_readable, peer);
+    peer->writable = event_new(server->events, fd, EV_WRITE | EV_PERSIST, on_writable, peer);
+    if (peer->readable && peer->writable) watch_for(peer->readable, &peer->reading, true);
+    if (!peer->reading) hk_peer_close(peer);
+}
+
+hk_status hk_peer_pass_fd(hk_peer *peer, int fd) {
+    if (!peer->local || peer->passed_fd >= 0) {
+        close(fd);
+        return hk_fail(HK_EINVAL, peer->local ? "a descriptor is still on its way" : "this needs the Unix socket");
+    }
+    peer->passed_fd = fd;
+    peer->passed_at = peer->reply.bytes.size;
+    return HK_OK;
+}
+
+static ssize_t send_with_fd(hk_peer *peer, size_t bytes) {
+    alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {0};
+    struct iovec part = {peer->reply.bytes.data + peer->sent, bytes};
+    struct msghdr message = {
+        .msg_iov = &part, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
+    struct cmsghdr *rights = (struct cmsghdr *)control;
+    *rights = (struct cmsghdr){.cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    memcpy(CMSG_DATA(rights), &peer->passed_fd, sizeof(int));
+    ssize_t sent = sendmsg(peer->fd, &message, MSG_NOSIGNAL);
+    if (sent > 0) close(peer->passed_fd), peer->passed_fd = -1;
+    return sent;
+}
+
+/* False if the connection is broken. */
+static bool send_up_to(hk_peer *peer, size_t end) {
+    while (peer->sent < end) {
+        bool passes = peer->passed_fd >= 0 && peer->passed_at == peer->sent;
+        size_t bytes = (peer->passed_fd >= 0 && !passes ? hk_min(peer->passed_at, end) : end) - peer->sent;
+        ssize_t sent = passes ? send_with_fd(peer, bytes)
+                              : send(peer->fd, peer->reply.bytes.data + peer->sent, bytes, MSG_NOSIGNAL);
+        if (sent < 0) return errno == EAGAIN || errno == EINTR;
+        peer->sent += (size_t)sent;
+        peer->server->stats.output_bytes += (size_t)sent;
+        if ((size_t)sent < bytes) break;
+    }
+    return true;
+}
+
+/* Closing with bytes unread resets the connection, which can lose the replies on their way. */
+static void hang_up(hk_peer *peer) {
+    char unwanted[FIRST_INPUT_BYTES];
+    for (size_t total = 0; total < MOST_READ_BYTES && recv(peer->fd, unwanted, sizeof unwanted, 0) > 0;)
+        total += sizeof unwanted;
+    hk_peer_close(peer);
+}
+
+void hk_peer_flush(hk_peer *peer) {
+    if (peer->dead) return;
+    hk_buffer *bytes = &peer->reply.bytes;
+    bool holds = peer->role == HK_KEY_WRITER;
+    size_t end = holds ? peer->mark.reply_bytes : bytes->size;
+    if (!send_up_to(peer, end)) return hk_peer_close(peer);
+    if (peer->role == HK_OUTSIDER) hk_stats_note_replies(&peer->server->stats, peer);
+    if (peer->leaving && peer->role == HK_OUTSIDER && peer->sent == end) return hang_up(peer);
+    watch_for(peer->writable, &peer->writing, peer->sent < end);
+    if (!holds && peer->sent && peer->sent >= hk_peer_unsent(peer)) {
+        bytes->size -= peer->sent;
+        memmove(bytes->data, bytes->data + peer->sent, bytes->size);
+        peer->passed_at -= peer->sent;
+        peer->sent = 0;
+    }
+    after_transfer(peer);
+}
+
+void hk_peers_tend(hk_server *server) {
+    enum { IDLE_NS = 1000000000, MODEST_BYTES = 64 << 20 };
+    uint64_t now = hk_now_ns();
+    for (hk_peer *peer = TAILQ_FIRST(&server->peers), *next; peer; peer = next) {
+        next = TAILQ_NEXT(peer, in_all);
+        if (!peer->trusted && now - peer->stranger_ns > HK_STRANGER_SECONDS * 1000000000ull)
+            hk_peer_close(peer);
+        else if (peer->accounted && (now - peer->active_ns > IDLE_NS || peer->accounted > MODEST_BYTES))
+            trim(peer);
+    }
+}
