@@ -36,6 +36,7 @@ HK_ATOMIC_LOAD(hk_atomic_load_acquire, "acquire", __ATOMIC_ACQUIRE)
 HK_ATOMIC_FETCH(hk_atomic_fetch_add, "relaxed.gpu.add.u64", __atomic_fetch_add, __ATOMIC_RELAXED)
 HK_ATOMIC_FETCH(hk_atomic_fetch_add_acquire, "acquire.gpu.add.u64", __atomic_fetch_add, __ATOMIC_ACQUIRE)
 HK_ATOMIC_FETCH(hk_atomic_fetch_and, "relaxed.gpu.and.b64", __atomic_fetch_and, __ATOMIC_RELAXED)
+HK_ATOMIC_FETCH(hk_atomic_exchange, "relaxed.gpu.exch.b64", __atomic_exchange_n, __ATOMIC_RELAXED)
 HK_ATOMIC_UPDATE(hk_atomic_store, "st.relaxed.gpu.u64", __atomic_store_n, __ATOMIC_RELAXED)
 HK_ATOMIC_UPDATE(hk_atomic_add, "red.relaxed.gpu.add.u64", __atomic_fetch_add, __ATOMIC_RELAXED)
 HK_ATOMIC_UPDATE(hk_atomic_add_release, "red.release.gpu.add.u64", __atomic_fetch_add, __ATOMIC_RELEASE)
@@ -50,6 +51,15 @@ HK_HD uint64_t hk_atomic_cas(uint64_t *word, uint64_t expected, uint64_t desired
 #else
     __atomic_compare_exchange_n(word, &expected, desired, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
     return expected;
+#endif
+}
+
+/* Makes the word at least `value`. */
+HK_HD void hk_atomic_raise(uint64_t *word, uint64_t value) {
+#ifdef __CUDA_ARCH__
+    if (hk_atomic_load(word) < value) atomicMax((unsigned long long *)word, value);
+#else
+    for (uint64_t held = hk_atomic_load(word); held < value;) held = hk_atomic_cas(word, held, value);
 #endif
 }
 

@@ -12,6 +12,14 @@ typedef struct {
     uint64_t stale_marks;          /* overflow bits that deleted keys may have left set; never decreases */
 } hk_hash_counts;
 
+/* Adds a CPU thread's changes, of which heap_used is never one. */
+static inline void hk_hash_counts_add(hk_hash_counts *counts, const hk_hash_counts *change) {
+    if (change->keys) hk_atomic_add(&counts->keys, change->keys);
+    if (change->key_bytes) hk_atomic_add(&counts->key_bytes, change->key_bytes);
+    if (change->row_bytes) hk_atomic_add(&counts->row_bytes, change->row_bytes);
+    if (change->stale_marks) hk_atomic_add(&counts->stale_marks, change->stale_marks);
+}
+
 /* The word that claims or keeps a vacant or stored spot for `hash`. */
 HK_HD uint64_t hk_spot_word(const hk_hash_layout *layout, const hk_spot *spot, uint64_t hash, uint32_t stamp) {
     return hk_identity(layout, hash, spot->probe) | (spot->word & hk_overflow_bit(layout)) | stamp;
@@ -52,10 +60,11 @@ HK_HD uint8_t *hk_spot_prepare(const hk_hash *table, const hk_spot *spot, hk_key
     if (shape->storage == HK_HEAP) {
         if (is_new && !shape->key_bytes) change->key_bytes += key.string.length;
         if (!shape->row_bytes) change->row_bytes += row_length - (is_new ? 0 : hk_spot_row(table, spot).length);
-        if (!shape->row_bytes && !room) hk_heap_resize_row(store, spot->payload, row_length);
+        if (!shape->row_bytes && !room) hk_heap_resize_row(shape, store, spot->payload, row_length);
     }
     if (!room) return hk_spot_row(table, spot).data;
     uint64_t payload = shape->storage == HK_HEAP ? start : hk_record_take(shape, store, start);
+    if (shape->storage == HK_HEAP && !is_new) payload = hk_payload_moved(shape, spot->payload, payload);
     hk_atomic_store(&spot->slot->payload, payload);
     return hk_store_begin_entry(shape, store, payload, key.string, row_length);
 }

@@ -36,10 +36,15 @@ static hk_status sweep(hk_hash_index *index, hk_queue queue) {
     return HK_OK;
 }
 
+/* Readers may be writing its score. */
+HK_HD hk_slot slot_at(const hk_hash_layout *layout, size_t slot) {
+    return (hk_slot){layout->slots[slot].word, hk_atomic_load(&layout->slots[slot].payload)};
+}
+
 static void prefetch_entry(const hk_hash *table, size_t slot, size_t end) {
     if (table->shape.storage != HK_INLINE && slot < end &&
         hk_word_is_used(&table->layout, table->layout.slots[slot].word))
-        __builtin_prefetch(table->layout.store.entries + table->layout.slots[slot].payload);
+        __builtin_prefetch(hk_store_at(&table->shape, &table->layout.store, slot_at(&table->layout, slot).payload));
 }
 
 /* The bytes of a slot's heap entry; 0 if it has none. */
@@ -55,15 +60,17 @@ static void rebuild_task(void *context, size_t task) {
     size_t end = task_end(&old.layout, task), heap_bytes = 0;
     for (size_t i = task * TASK_SLOTS; old.shape.storage == HK_HEAP && i < end; i++) {
         prefetch_entry(&old, i + AHEAD_SLOTS, end);
-        heap_bytes += heap_bytes_of(&old, old.layout.slots[i]);
+        heap_bytes += heap_bytes_of(&old, slot_at(&old.layout, i));
     }
     uint64_t packed = hk_atomic_fetch_add(&work->index->state->counts.heap_used, heap_bytes);
     for (size_t i = task * TASK_SLOTS; i < end; i++) {
-        hk_slot slot = old.layout.slots[i];
+        hk_slot slot = slot_at(&old.layout, i);
         if (!hk_word_is_used(&old.layout, slot.word)) continue;
         size_t bytes = heap_bytes_of(&old, slot);
-        if (bytes) memcpy(next.layout.store.entries + packed, old.layout.store.entries + slot.payload, bytes);
-        hk_hash_place(&next, true, hk_slot_hash(&old.layout, i, slot.word), bytes ? packed : slot.payload);
+        if (bytes)
+            memcpy(next.layout.store.entries + packed, hk_store_at(&old.shape, &old.layout.store, slot.payload), bytes);
+        hk_hash_place(&next, true, hk_slot_hash(&old.layout, i, slot.word),
+                      bytes ? hk_payload_moved(&old.shape, slot.payload, packed) : slot.payload);
         packed += bytes;
     }
 }
@@ -107,7 +114,7 @@ static hk_status copy_out(const hk_hash_index *index, hk_queue queue, size_t fir
         }
         for (size_t k = 0; k < count; k++, n++) {
             if (k + AHEAD_SLOTS / 2 < count) prefetch_entry(&table, start + used[k + AHEAD_SLOTS / 2], first + slots);
-            hk_slot slot = table.layout.slots[start + used[k]];
+            hk_slot slot = slot_at(&table.layout, start + used[k]);
             uint64_t word_key =
                 hk_word_key_of_hash(table.seed, hk_slot_hash(&table.layout, start + used[k], slot.word));
             hk_entry entry = {.row = {(uint8_t *)&slot.payload, table.shape.row_bytes}};
@@ -129,8 +136,9 @@ static hk_status read_keys(const hk_hash_index *index, hk_queue queue, hk_batch 
     return HK_ISA_PICK(hk_hash_cpu_read)(index, queue, batch);
 }
 
-static hk_status write_keys(hk_hash_index *index, hk_queue queue, hk_write_op op, const hk_batch *batch, bool checked) {
-    return HK_ISA_PICK(hk_hash_cpu_write)(index, queue, op, batch, checked);
+static hk_status write_keys(hk_hash_index *index, hk_queue queue, hk_write_op op, const hk_batch *batch, bool checked,
+                            const hk_admission *admission) {
+    return HK_ISA_PICK(hk_hash_cpu_write)(index, queue, op, batch, checked, admission);
 }
 
 static hk_status count_absent(const hk_hash_index *index, hk_queue queue, const hk_batch *batch,

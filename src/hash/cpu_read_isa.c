@@ -6,12 +6,14 @@
 #include <immintrin.h>
 #endif
 
-enum { TILE = 1024, AHEAD = 48, TILES_A_TASK = 4, FEW_KEYS = 3 };
+enum { TILE = HK_LOCATED_KEYS, AHEAD = 48, TILES_A_TASK = 4, FEW_KEYS = 3 };
 
 typedef struct {
     size_t first, count;
     uint64_t hashes[TILE], payloads[TILE];
     uint8_t found[TILE];
+    bool wants_slots;
+    hk_slot *slots[TILE]; /* of the keys found, if wanted */
 } tile;
 
 /* hk_glance_at's matches, with slot j at bit 2j. The compiler's own version takes twice the time. */
@@ -37,25 +39,28 @@ HK_HD uint32_t matches_in(const hk_hash_layout *layout, const hk_slot *bucket, u
 }
 
 /* Looks in one bucket for the key at `i` of the tile. True if the search must go on. */
-HK_HD bool try_bucket(const hk_hash_layout *layout, tile *keys, size_t i, uint32_t probe, uint64_t fill) {
+HK_HD bool try_bucket(const hk_hash_layout *layout, tile *keys, size_t i, uint32_t probe, uint64_t fill,
+                      bool wants_slots) {
     uint64_t hash = keys->hashes[i];
-    const hk_slot *bucket = hk_bucket(layout, hash, probe);
+    hk_slot *bucket = hk_bucket(layout, hash, probe);
     uint32_t matches = matches_in(layout, bucket, hk_identity(layout, hash, probe));
-    uint64_t payload = ((const uint64_t *)bucket)[hk_lowest_bit(matches | 0x40) + 1], missed = -(uint64_t)!matches;
+    hk_slot *slot = (hk_slot *)((uint64_t *)bucket + hk_lowest_bit(matches | 0x40));
+    uint64_t payload = wants_slots ? hk_atomic_load(&slot->payload) : slot->payload, missed = -(uint64_t)!matches;
+    if (wants_slots) keys->slots[i] = slot;
     keys->payloads[i] = payload ^ ((payload ^ fill) & missed);
     keys->found[i] = matches != 0;
     return (bucket[hash % HK_BUCKET_SLOTS].word & hk_overflow_bit(layout) & missed) != 0;
 }
 
 /* Finds each hash's first match. */
-static void match_hashes(hk_hash_layout layout, tile *keys, uint64_t fill) {
+HK_HD void match_hashes(hk_hash_layout layout, tile *keys, uint64_t fill, bool wants_slots) {
     uint16_t pending[TILE];
     size_t count = keys->count, left = 0;
     for (size_t i = 0; i < hk_min(AHEAD, count); i++) __builtin_prefetch(hk_bucket(&layout, keys->hashes[i], 0));
     for (size_t i = 0; i < count; i++) {
         if (i + AHEAD < count) __builtin_prefetch(hk_bucket(&layout, keys->hashes[i + AHEAD], 0));
         pending[left] = (uint16_t)i;
-        left += try_bucket(&layout, keys, i, 0, fill);
+        left += try_bucket(&layout, keys, i, 0, fill, wants_slots);
     }
     for (uint32_t probe = 1; left && probe < HK_MAX_PROBES; probe++) {
         count = left;
@@ -63,7 +68,7 @@ static void match_hashes(hk_hash_layout layout, tile *keys, uint64_t fill) {
         for (size_t k = 0; k < count; k++) __builtin_prefetch(hk_bucket(&layout, keys->hashes[pending[k]], probe));
         for (size_t k = 0; k < count; k++) {
             pending[left] = pending[k];
-            left += try_bucket(&layout, keys, pending[k], probe, fill);
+            left += try_bucket(&layout, keys, pending[k], probe, fill, wants_slots);
         }
     }
 }
@@ -73,12 +78,13 @@ static void seek_one(const hk_hash *table, const hk_batch *batch, tile *keys, si
     hk_spot spot = hk_hash_seek(table, true, key, HK_TO_READ);
     keys->found[i] = spot.outcome == HK_STORED;
     keys->payloads[i] = keys->found[i] ? spot.payload : fill;
+    keys->slots[i] = spot.slot;
 }
 
 /* Prefetches the start of an entry, or as much of a wide one as the hardware's own prefetcher is slow to. */
 HK_HD void prefetch_entry(const hk_hash *table, const tile *keys, size_t i) {
     if (i >= keys->count) return;
-    const uint8_t *entry = table->layout.store.entries + keys->payloads[i];
+    const uint8_t *entry = hk_store_at(&table->shape, &table->layout.store, keys->payloads[i]);
     size_t bytes =
         hk_min(table->shape.storage == HK_HEAP ? 32 + table->shape.row_bytes : table->shape.record_bytes, 512);
     for (size_t at = 0; at < bytes; at += 64) __builtin_prefetch(entry + at);
@@ -93,7 +99,10 @@ static void find_tile(const hk_hash *table, const hk_batch *batch, tile *keys) {
         for (size_t i = 0; i < keys->count; i++) seek_one(table, batch, keys, i, fill);
         return;
     }
-    match_hashes(table->layout, keys, fill);
+    if (keys->wants_slots)
+        match_hashes(table->layout, keys, fill, true);
+    else
+        match_hashes(table->layout, keys, fill, false);
     if (!hk_store_keeps_key(&table->shape)) return;
     for (size_t i = 0; i < AHEAD / 2; i++) prefetch_entry(table, keys, i);
     for (size_t i = 0; i < keys->count; i++) {
@@ -103,6 +112,34 @@ static void find_tile(const hk_hash *table, const hk_batch *batch, tile *keys) {
         if (!hk_same_string(stored, hk_key_string_at(&table->shape, batch, keys->first + i)))
             seek_one(table, batch, keys, i, fill);
     }
+}
+
+/* For a table that evicts. `counted` is how many of the keys count as hits or misses: all that were wanted, or none. */
+static void note_uses(hk_hash_state *state, const tile *keys, size_t counted) {
+    hk_shape shape = state->table.shape;
+    uint32_t now = hk_usage_tick(&shape, &state->usage, keys->count);
+    size_t hits = 0;
+    for (size_t i = 0; i < keys->count; i++) {
+        if (!keys->found[i]) continue;
+        hk_note_use(&shape, keys->slots[i], keys->payloads[i], now);
+        hits++;
+    }
+    if (counted) hk_usage_count(&state->usage, counted, hits);
+}
+
+void HK_ISA_NAME(hk_hash_cpu_locate)(hk_hash_state *state, const hk_batch *batch, size_t first, size_t count,
+                                     const uint64_t *padding, const uint8_t **rows) {
+    const hk_hash *table = &state->table;
+    tile keys;
+    keys.first = first, keys.count = count, keys.wants_slots = true;
+    find_tile(table, batch, &keys);
+    size_t wanted = count;
+    for (size_t i = 0; i < count; i++) {
+        if (padding && ((const uint64_t *)batch->keys.data)[first + i] == *padding) keys.found[i] = false, wanted--;
+        hk_spot spot = {.slot = keys.slots[i], .payload = keys.payloads[i]};
+        rows[i] = keys.found[i] ? hk_spot_row(table, &spot).data : NULL;
+    }
+    if (table->shape.evict) note_uses(state, &keys, wanted);
 }
 
 static void give_inline_rows(const tile *keys, uint8_t *to, size_t bytes) {
@@ -144,12 +181,14 @@ static void read_task(void *context, size_t task) {
     hk_hash_state *state = ((job *)context)->state;
     const hk_hash *table = &state->table;
     size_t end = hk_min(batch->n, (task + 1) * TILES_A_TASK * TILE);
+    bool with_rows = hk_column_is_used(&batch->rows), in_slots = table->shape.storage == HK_INLINE;
     tile keys;
+    keys.wants_slots = table->shape.evict;
     for (keys.first = task * TILES_A_TASK * TILE; keys.first < end; keys.first += TILE) {
         keys.count = hk_min(TILE, end - keys.first);
-        bool with_rows = hk_column_is_used(&batch->rows), in_slots = table->shape.storage == HK_INLINE;
         uint64_t pass = hk_gate_enter(&state->gate, HK_READER);
         find_tile(table, batch, &keys);
+        if (table->shape.evict && (with_rows || batch->refresh)) note_uses(state, &keys, with_rows ? keys.count : 0);
         if (with_rows && !in_slots) give_stored_rows(table, batch, &keys);
         hk_gate_leave(&state->gate, HK_READER, pass);
         size_t bytes = table->shape.row_bytes;
@@ -181,6 +220,7 @@ static void count_task(void *context, size_t task) {
     size_t absent = 0, end = hk_min(batch->n, (task + 1) * COUNT_TASK_KEYS);
     bool set_is_full = false;
     tile keys;
+    keys.wants_slots = table->shape.evict;
     for (keys.first = task * COUNT_TASK_KEYS; keys.first < end; keys.first += TILE) {
         keys.count = hk_min(TILE, end - keys.first);
         find_tile(table, batch, &keys);

@@ -1,5 +1,6 @@
 /* Writes on the CPU. Each thread takes the keys of one range of hashes, in the batch's order: so duplicates meet in one
  * thread and need no stamps, and threads contend only for empty slots. */
+#include "hash/admission.h"
 #include "hash/backends.h"
 
 enum { TILE = 512, AHEAD = 32, KEYS_A_THREAD = 8192, MOST_THREADS = 16, SUM_NUMBERS = 128 };
@@ -24,6 +25,16 @@ typedef struct {
     uint64_t hashes[TILE];
 } tile;
 
+static void drop_unadmitted(const uint8_t *mask, tile *keys) {
+    size_t count = 0;
+    for (size_t k = 0; k < keys->count; k++) {
+        keys->items[count] = keys->items[k];
+        keys->hashes[count] = keys->hashes[k];
+        count += mask[keys->items[k]];
+    }
+    keys->count = count;
+}
+
 /* Takes the part's next keys, from item `next` on. Returns where to go on. */
 HK_HD size_t take_tile(const job *work, const hk_hash *table, size_t part, size_t next, tile *keys) {
     enum { RUN = 64 };
@@ -39,6 +50,7 @@ HK_HD size_t take_tile(const job *work, const hk_hash *table, size_t part, size_
         }
     }
     keys->count = count;
+    if (work->batch->masked) drop_unadmitted(work->batch->mask, keys);
     return next;
 }
 
@@ -159,7 +171,7 @@ HK_HD void store_tile(const job *work, const hk_hash *table, const tile *keys, h
         } else if (table->shape.storage == HK_INLINE || (table->shape.storage == HK_HEAP && !mine.room)) {
             write_row(work, table, keys, &mine, 0, change); /* at once: a duplicate must see a string's new length */
         } else {
-            if (!mine.room) __builtin_prefetch(layout->store.entries + mine.spot.payload, 1);
+            if (!mine.room) __builtin_prefetch(hk_store_at(&table->shape, &layout->store, mine.spot.payload), 1);
             line.room += mine.room;
             line.turns[line.count++] = mine;
             if (line.count == HK_COUNT(line.turns)) serve_waiting(work, table, keys, &line, change);
@@ -203,10 +215,7 @@ HK_HD void write_part_stored_as(const job *work, size_t part, hk_storage storage
             store_tile(work, &table, &keys, &change);
         hk_gate_leave(&state->gate, HK_WRITER, pass);
     }
-    if (change.keys) hk_atomic_add(&state->counts.keys, change.keys);
-    if (change.key_bytes) hk_atomic_add(&state->counts.key_bytes, change.key_bytes);
-    if (change.row_bytes) hk_atomic_add(&state->counts.row_bytes, change.row_bytes);
-    if (change.stale_marks) hk_atomic_add(&state->counts.stale_marks, change.stale_marks);
+    hk_hash_counts_add(&state->counts, &change);
 }
 
 static void write_part(void *context, size_t part) {
@@ -218,19 +227,21 @@ static void write_part(void *context, size_t part) {
 }
 
 hk_status HK_ISA_NAME(hk_hash_cpu_write)(hk_hash_index *index, hk_queue queue, hk_write_op op, const hk_batch *batch,
-                                         bool checked) {
-    (void)queue, (void)checked;
+                                         bool checked, const hk_admission *admission) {
+    (void)checked;
     const hk_shape *shape = &index->table.shape;
     size_t weight = batch->n + (batch->n * shape->row_bytes + batch->rows.size) / 64;
-    job work = {.index = index, .op = op, .batch = batch, .election = hk_full_election(batch->n)};
+    job work = {
+        .index = index, .op = op == HK_INSERT ? HK_PUT : op, .batch = batch, .election = hk_full_election(batch->n)};
     work.parts = hk_max(hk_min(hk_min(hk_thread_count(), MOST_THREADS), weight / KEYS_A_THREAD), 1);
 
     bool rounds = op == HK_ADD && batch->n > 1 && hk_add_rounds(shape->dtype);
     size_t scratch_bytes = (work.election.cells + batch->n) * sizeof(uint64_t);
     if (rounds) HK_TRY(hk_runtime_cpu.alloc(scratch_bytes, &work.election.set));
     if (rounds) work.links = work.election.set + work.election.cells;
-    hk_parallel(work.parts, write_part, &work);
+    hk_status status = hk_admission_evict(admission, queue);
+    if (status == HK_OK) hk_parallel(work.parts, write_part, &work);
     if (rounds) hk_runtime_cpu.free(work.election.set, scratch_bytes);
     hk_hash_publish(index->report, index->demand, &index->state->counts);
-    return HK_OK;
+    return status;
 }

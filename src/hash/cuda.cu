@@ -1,4 +1,5 @@
 /* The GPU back end's passes over all slots, and its table of functions. */
+#include "hash/admission.h"
 #include "hash/backends.h"
 #include "rows/copy.cuh"
 #include "rows/cuda.h"
@@ -36,9 +37,10 @@ static __global__ void __launch_bounds__(HK_BLOCK) rebuild_kernel(hk_hash old, h
     if (old.shape.storage == HK_HEAP) {
         hk_entry entry = used ? hk_store_entry(&old.shape, &old.layout.store, slot.payload) : hk_entry{};
         size_t key_end = hk_heap_entry_bytes(entry.key.length, 0);
-        const uint8_t *from = old.layout.store.entries + slot.payload;
-        slot.payload = hk_block_claim(heap_used, used ? hk_heap_entry_bytes(entry.key.length, entry.row.length) : 0);
-        uint8_t *to = next.layout.store.entries + slot.payload;
+        const uint8_t *from = hk_store_at(&old.shape, &old.layout.store, slot.payload);
+        uint64_t offset = hk_block_claim(heap_used, used ? hk_heap_entry_bytes(entry.key.length, entry.row.length) : 0);
+        slot.payload = hk_payload_moved(&old.shape, slot.payload, offset);
+        uint8_t *to = hk_store_at(&old.shape, &next.layout.store, slot.payload);
         /* Key and row move apart, since a move's length has 32 bits. */
         if (used) *(uint64_t *)to = *(const uint64_t *)from;
         hk_move_strings(&moves, HK_BLOCK, used ? to + HK_HEAP_HEADER_BYTES : NULL, entry.key.data,
@@ -132,6 +134,7 @@ static hk_status copy_out(const hk_hash_index *index, hk_queue queue, size_t fir
 static hk_status load(void) {
     HK_TRY(hk_hash_cuda_load_reads());
     HK_TRY(hk_hash_cuda_load_writes());
+    HK_TRY(hk_admission_cuda_load());
     return hk_cuda_load(sweep_kernel);
 }
 

@@ -1,6 +1,7 @@
 /* Keyed reads by a launch. These kernels may be replayed from a graph long after the table has moved, so they are given
  * only what never changes, and read the layout inside the gate. */
 #include "hash/backends.h"
+#include "hash/reader.cuh"
 #include "rows/copy.cuh"
 #include "rows/cuda.h"
 
@@ -11,6 +12,7 @@ struct read_job {
     hk_batch batch;
     uint32_t *fault;
     unsigned tile;
+    bool notes_uses;
     /* Bytes rows are copied here in any order, within the gate, and gathered once their offsets are known. */
     uint8_t *pile;
     uint64_t *pile_used;
@@ -61,25 +63,20 @@ static __global__ void __launch_bounds__(HK_BLOCK, 5) read_index_kernel(const __
 template <hk_storage STORAGE>
 static __global__ void __launch_bounds__(HK_BLOCK, 4) read_store_kernel(const __grid_constant__ read_job job) {
     __shared__ hk_moves moves;
+    __shared__ uint32_t now;
     const hk_batch *batch = &job.batch;
     size_t first = (size_t)blockIdx.x * job.tile, i = first + threadIdx.x;
     unsigned count = (unsigned)hk_min(job.tile, batch->n - first);
     hk_hash table = {job.shape, job.seed};
     table.shape.storage = STORAGE;
     bool mine = threadIdx.x < count;
-    hk_span given = {NULL, 0}, row = {NULL, 0};
-    hk_fault fault = mine ? hk_batch_key(&table.shape, batch, i, &given) : HK_FAULT_NONE;
-    if (fault) *job.fault = fault;
-    /* The keys travel while the gate answers. */
-    uint64_t word = mine && !hk_store_keeps_key(&table.shape) ? __ldcs((const uint64_t *)given.data) : 0;
-    if (mine && hk_store_keeps_key(&table.shape)) hk_prefetch(given.data);
+    hk_block_key key = hk_block_key_fetch(&table.shape, batch, mine, i, job.fault);
+    if (job.notes_uses) hk_block_tick(job.state, &table.shape, count, &now);
 
     uint64_t pass = hk_block_enter(&job.state->gate, HK_READER);
-    table.layout = job.state->table.layout;
-    hk_key key = hk_store_keeps_key(&table.shape) ? hk_key_of(&table.shape, table.seed, given)
-                                                  : hk_word_key(&table.shape, table.seed, word);
-    hk_spot spot = hk_hash_seek(&table, mine && !fault, key, HK_TO_READ);
-    if (spot.outcome == HK_STORED) row = hk_spot_row(&table, &spot);
+    hk_spot spot = hk_block_seek(job.state, &table, &key);
+    if (job.notes_uses) hk_block_note_uses(job.state, &table.shape, &spot, now, batch->refresh ? 0 : count);
+    hk_span row = spot.outcome == HK_STORED ? hk_spot_row(&table, &spot) : hk_span{};
     if (mine && batch->mask) batch->mask[i] = row.data != NULL;
     if (STORAGE == HK_HEAP && batch->rows.offsets) {
         uint64_t start = hk_block_claim(job.pile_used, row.length);
@@ -103,7 +100,9 @@ static hk_status launch(read_job *job, hk_queue queue) {
     enum { TYPICAL_STRING_BYTES = 256 };
     const hk_batch *batch = &job->batch;
     size_t row_bytes = batch->rows.offsets ? TYPICAL_STRING_BYTES : batch->rows.data ? job->shape.row_bytes : 0;
-    bool index_alone = job->shape.storage == HK_INLINE || (!row_bytes && !hk_store_keeps_key(&job->shape));
+    job->notes_uses = job->shape.evict && (row_bytes || batch->refresh);
+    bool index_alone =
+        job->shape.storage == HK_INLINE || (!row_bytes && !batch->refresh && !hk_store_keeps_key(&job->shape));
     job->tile = hk_keys_a_block(queue, batch->n, row_bytes, index_alone ? WORD_KEYS_A_THREAD * HK_BLOCK : HK_BLOCK);
     void (*kernel)(read_job) = index_alone                     ? read_index_kernel
                                : job->shape.storage == HK_HEAP ? read_store_kernel<HK_HEAP>

@@ -1,4 +1,5 @@
 /* Writes by a launch. */
+#include "hash/admission.h"
 #include "hash/backends.h"
 #include "hash/tile.cuh"
 #include "rows/cuda.h"
@@ -126,7 +127,7 @@ hk_status hk_hash_cuda_count_absent(const hk_hash_index *index, hk_queue queue, 
 }
 
 static hk_status launch(hk_queue queue, const hk_write_job *job, const launch_plan *plan, size_t tiles) {
-    write_kernel_type *kernel = write_kernels[job->table.shape.storage][job->op == HK_PUT];
+    write_kernel_type *kernel = write_kernels[job->table.shape.storage][job->op == HK_PUT || job->op == HK_INSERT];
     kernel<<<(unsigned)tiles, HK_BLOCK, 0, hk_cuda_stream(queue)>>>(*job, *plan);
     return hk_cuda_launched();
 }
@@ -157,7 +158,8 @@ static hk_status elect(hk_queue queue, const hk_write_job *job, hk_election elec
 }
 
 /* Unless it must round once, a batch goes in slices, which bounds the scratch memory. */
-static hk_status write_after_elections(hk_queue queue, hk_write_job *job, launch_plan plan) {
+static hk_status write_after_elections(hk_queue queue, hk_write_job *job, launch_plan plan,
+                                       const hk_admission *admission) {
     enum { SLICE_KEYS = 1 << 22 };
     size_t n = job->batch.n,
            step = job->op == HK_ADD && hk_add_rounds(job->table.shape.dtype) ? n : hk_min(n, SLICE_KEYS);
@@ -169,7 +171,7 @@ static hk_status write_after_elections(hk_queue queue, hk_write_job *job, launch
     election.set = scratch + 1;
     job->sums = scratch + zeroed_words;
     hk_hash_report *report = plan.report;
-    hk_status status = HK_OK;
+    hk_status status = hk_admission_evict(admission, queue);
     for (size_t first = 0; first < n && status == HK_OK; first += step) {
         size_t tiles = hk_ceil_div(hk_min(step, n - first), plan.tile);
         job->links = election.set + election.cells - first; /* indexed by an item's number in the whole batch */
@@ -183,8 +185,8 @@ static hk_status write_after_elections(hk_queue queue, hk_write_job *job, launch
     return status;
 }
 
-hk_status hk_hash_cuda_write(hk_hash_index *index, hk_queue queue, hk_write_op op, const hk_batch *batch,
-                             bool checked) {
+hk_status hk_hash_cuda_write(hk_hash_index *index, hk_queue queue, hk_write_op op, const hk_batch *batch, bool checked,
+                             const hk_admission *admission) {
     const hk_shape *shape = &index->table.shape;
     hk_write_job job = {index->table, *batch, op, index->state, &index->report->write_fault};
     size_t row_bytes = op == HK_DELETE ? 0 : shape->row_bytes + batch->rows.size / batch->n;
@@ -195,6 +197,8 @@ hk_status hk_hash_cuda_write(hk_hash_index *index, hk_queue queue, hk_write_op o
                                      job.fault));
     }
     size_t tiles = hk_ceil_div(batch->n, plan.tile);
-    if (tiles == 1 || (op == HK_DELETE && !batch->mask)) return launch(queue, &job, &plan, tiles);
-    return op == HK_PUT ? put_with_stamps(index, queue, &job, plan) : write_after_elections(queue, &job, plan);
+    if (tiles > 1 && (op == HK_ADD || (op == HK_DELETE && batch->mask)))
+        return write_after_elections(queue, &job, plan, admission);
+    HK_TRY(hk_admission_evict(admission, queue));
+    return tiles > 1 && op == HK_PUT ? put_with_stamps(index, queue, &job, plan) : launch(queue, &job, &plan, tiles);
 }

@@ -1,5 +1,6 @@
 /* How large a hash index is, and when it grows. */
 #include "hash/hash.h"
+#include "hash/admission.h"
 
 #include <sys/random.h>
 
@@ -12,6 +13,9 @@ enum {
     /* Records beyond those reserved, so that a small write to a table at its reserved size need not ask the device. */
     EXTRA_RECORDS = 4096,
     EXTRA_RECORD_BYTES = 1 << 20,
+    /* Growth needs the old memory beside the new. So past this share of a bound that it is meant to reach, a table goes
+     * the whole way at once. */
+    LAST_STEP = 8,
 };
 
 static size_t entry_bytes(const hk_hash_index *index) {
@@ -24,22 +28,46 @@ static size_t spare_bytes(const hk_hash_index *index) {
 
 static size_t slot_bytes(const hk_hash_index *index) { return hk_slot_count(&index->table.layout) * sizeof(hk_slot); }
 
+/* Of the entries, those on the table's device. */
+static size_t near_bytes(const hk_hash_index *index) {
+    size_t each = index->table.shape.record_bytes;
+    if (entry_bytes(index) <= index->gpu_bytes) return entry_bytes(index);
+    return each ? index->gpu_bytes / each * each : 0;
+}
+
 size_t hk_hash_memory_bytes(const hk_hash_index *index) {
-    return slot_bytes(index) + entry_bytes(index) + spare_bytes(index);
+    return slot_bytes(index) + near_bytes(index) + spare_bytes(index);
 }
 
-static void free_layout(const hk_hash_index *index) {
+size_t hk_hash_host_bytes(const hk_hash_index *index) { return entry_bytes(index) - near_bytes(index); }
+
+/* `shared` are entries that another layout goes on using. */
+static void free_layout(const hk_hash_index *index, const uint8_t *shared) {
     const hk_runtime *runtime = hk_runtime_of(index->device);
+    const hk_store *store = &index->table.layout.store;
     runtime->free(index->table.layout.slots, slot_bytes(index));
-    runtime->free(index->table.layout.store.entries, entry_bytes(index));
-    runtime->free(index->table.layout.store.spare, spare_bytes(index));
+    if (store->entries != shared) runtime->free(store->entries, near_bytes(index));
+    runtime->free(store->spare, spare_bytes(index));
+    runtime->free_mapped(store->spilled, hk_hash_host_bytes(index));
 }
 
-/* Gives `index` a new, empty layout, and forgets its old one. */
+static hk_status alloc_store(hk_hash_index *index) {
+    const hk_runtime *runtime = hk_runtime_of(index->device);
+    hk_store *store = &index->table.layout.store;
+    if (index->table.shape.evict && entry_bytes(index) > HK_MAX_CACHE_BYTES)
+        return hk_fail(HK_ELIMIT, "a table that evicts has at most %zu bytes of rows and strings", HK_MAX_CACHE_BYTES);
+    store->split = near_bytes(index);
+    if (store->split && !store->entries) HK_TRY(runtime->alloc(store->split, &store->entries));
+    if (spare_bytes(index)) HK_TRY(runtime->alloc(spare_bytes(index), &store->spare));
+    return hk_hash_host_bytes(index) ? runtime->alloc_mapped(hk_hash_host_bytes(index), &store->spilled) : HK_OK;
+}
+
+/* Gives `index` a new, empty layout, and forgets its old one; but records that fill gpu_bytes stay where they are. */
 static hk_status alloc_layout(hk_hash_index *index, size_t keys, size_t heap_bytes) {
     const hk_runtime *runtime = hk_runtime_of(index->device);
     const hk_shape *shape = &index->table.shape;
     hk_hash_layout *layout = &index->table.layout;
+    hk_store old = layout->store;
     size_t buckets =
         keys * (index->dense ? DENSE_BYTES_A_KEY : INDEX_BYTES_A_KEY) / (HK_BUCKET_SLOTS * sizeof(hk_slot));
     buckets = hk_min(hk_max(buckets, index->backend->fewest_buckets), UINT32_MAX) / 2 * 2;
@@ -48,24 +76,29 @@ static hk_status alloc_layout(hk_hash_index *index, size_t keys, size_t heap_byt
                                .implied_bits = 63 - __builtin_clzll(buckets)};
     index->sized_for = keys;
     index->heap_bytes = heap_bytes;
-    index->capacity = hk_min(hk_slot_count(layout) * FULL_PERCENT / 100, HK_MAX_KEYS);
+    index->capacity = hk_min(hk_slot_count(layout) * FULL_PERCENT / 100, index->limit);
     if (shape->storage == HK_RECORDS) {
         size_t extra = keys / 32 + hk_min(EXTRA_RECORDS, EXTRA_RECORD_BYTES / shape->record_bytes);
         index->capacity = hk_min(index->capacity, keys + extra);
     }
-    hk_status status = entry_bytes(index) ? runtime->alloc(entry_bytes(index), &layout->store.entries) : HK_OK;
-    if (status == HK_OK && spare_bytes(index)) status = runtime->alloc(spare_bytes(index), &layout->store.spare);
+    if (shape->storage == HK_RECORDS && old.split == near_bytes(index)) layout->store.entries = old.entries;
+    hk_status status = alloc_store(index);
     if (status == HK_OK) status = runtime->alloc(slot_bytes(index), &layout->slots);
     if (status == HK_OK) return HK_OK;
-    free_layout(index);
+    free_layout(index, old.entries);
     *layout = (hk_hash_layout){0};
     return status;
 }
 
-hk_status hk_hash_create(hk_hash_index *index, hk_queue queue, hk_shape shape, bool dense) {
+hk_status hk_hash_create(hk_hash_index *index, hk_queue queue, const hk_table_options *options) {
     const hk_runtime *runtime = hk_runtime_of(queue.device);
-    *index = (hk_hash_index){
-        .device = queue.device, .backend = HK_BACKEND(queue.device, hk_hash), .dense = dense, .table.shape = shape};
+    hk_shape shape = hk_shape_of(options);
+    *index = (hk_hash_index){.device = queue.device,
+                             .backend = HK_BACKEND(queue.device, hk_hash),
+                             .dense = options->dense,
+                             .limit = options->capacity ? options->capacity : HK_MAX_KEYS,
+                             .gpu_bytes = options->gpu_bytes && queue.device != HK_CPU ? options->gpu_bytes : SIZE_MAX,
+                             .table.shape = shape};
     if (getentropy(&index->table.seed, sizeof index->table.seed) != 0)
         return hk_fail(HK_EIO, "the system gave no random bytes to seed the table");
     if (index->backend->load) HK_TRY(index->backend->load());
@@ -78,7 +111,7 @@ hk_status hk_hash_create(hk_hash_index *index, hk_queue queue, hk_shape shape, b
 
 void hk_hash_destroy(hk_hash_index *index) {
     if (!index->backend) return;
-    free_layout(index);
+    free_layout(index, NULL);
     hk_runtime_of(index->device)->free(index->state, sizeof *index->state);
     hk_runtime_of(index->device)->free_mapped(index->report, sizeof *index->report);
 }
@@ -87,11 +120,21 @@ static size_t heap_demand(const hk_hash_index *index, const hk_batch *batch) {
     return hk_heap_bound(&index->table.shape, batch->n, hk_size_add(batch->keys.size, batch->rows.size));
 }
 
+/* The most keys that there can be after a write of n more, if none left. */
+static size_t most_keys(const hk_hash_index *index, size_t n) {
+    return index->demand.keys - hk_atomic_load(&index->report->unused.keys) + n;
+}
+
+static size_t after_eviction(const hk_hash_index *index, size_t keys) {
+    return index->table.shape.evict ? hk_min(keys, index->limit) : keys;
+}
+
+static bool adds_keys(hk_write_op op) { return op != HK_DELETE && op != HK_UPDATE; }
+
 bool hk_hash_has_room(const hk_hash_index *index, hk_write_op op, const hk_batch *batch) {
-    size_t keys = index->demand.keys - hk_atomic_load(&index->report->unused.keys);
     size_t heap_used = index->demand.heap_bytes - hk_atomic_load(&index->report->unused.heap_bytes);
-    return op == HK_DELETE || (keys + batch->n <= index->capacity &&
-                               hk_size_add(heap_used, heap_demand(index, batch)) <= index->heap_bytes);
+    return !adds_keys(op) || (after_eviction(index, most_keys(index, batch->n)) <= index->capacity &&
+                              hk_size_add(heap_used, heap_demand(index, batch)) <= index->heap_bytes);
 }
 
 bool hk_hash_needs_sweep(const hk_hash_index *index) {
@@ -107,6 +150,12 @@ hk_status hk_hash_count(hk_hash_index *index, hk_queue queue, hk_hash_counts *co
     return HK_OK;
 }
 
+hk_status hk_hash_usage(const hk_hash_index *index, hk_queue queue, hk_usage *usage) {
+    const hk_runtime *runtime = hk_runtime_of(index->device);
+    HK_TRY(runtime->copy(queue, usage, &index->state->usage, sizeof *usage));
+    return runtime->stream_wait(queue.stream);
+}
+
 /* Builds beside the old layout, which serves readers until the end and survives any failure. */
 static hk_status rebuild(hk_hash_index *index, hk_queue queue, size_t keys, size_t heap_bytes) {
     const hk_runtime *runtime = hk_runtime_of(index->device);
@@ -115,13 +164,14 @@ static hk_status rebuild(hk_hash_index *index, hk_queue queue, size_t keys, size
     hk_status status = HK_OK;
     if (spare_bytes(index)) {
         const hk_store *from = &index->table.layout.store, *to = &next.table.layout.store;
-        status = runtime->copy(queue, to->entries, from->entries, entry_bytes(index));
+        if (to->entries != from->entries) status = runtime->copy(queue, to->entries, from->entries, from->split);
+        if (from->spilled) hk_parallel_copy(to->spilled, from->spilled, hk_hash_host_bytes(index));
         if (status == HK_OK) status = runtime->copy(queue, to->spare, from->spare, spare_bytes(index));
     }
     hk_hash_counts counts;
     if (status == HK_OK) status = index->backend->rebuild(index, queue, &next.table);
     if (status == HK_OK) status = hk_hash_count(index, queue, &counts);
-    free_layout(status == HK_OK ? index : &next);
+    free_layout(status == HK_OK ? index : &next, (status == HK_OK ? &next : index)->table.layout.store.entries);
     if (status != HK_OK) return status;
     index->table.layout = next.table.layout;
     index->sized_for = keys;
@@ -158,21 +208,31 @@ static hk_status count_absent(const hk_hash_index *index, hk_queue queue, const 
     return status;
 }
 
+static size_t grown_size(const hk_hash_index *index, size_t keys) {
+    const hk_shape *shape = &index->table.shape;
+    /* An index alone holds 1.6 times what it is sized for, so this doubles it; wide rows grow by half. */
+    size_t grown =
+        hk_max(keys, index->capacity + index->capacity / (shape->storage == HK_RECORDS || index->dense ? 2 : 4));
+    size_t on_gpu = shape->record_bytes ? index->gpu_bytes / shape->record_bytes : SIZE_MAX;
+    if (grown > on_gpu / LAST_STEP) grown = hk_max(grown, on_gpu);
+    return shape->evict && grown > index->limit / LAST_STEP ? index->limit : hk_min(grown, index->limit);
+}
+
 /* `frugal`: count the new keys exactly, and leave no room for later ones. */
 static hk_status fit_batch(hk_hash_index *index, hk_queue queue, const hk_batch *batch, bool frugal) {
     hk_hash_counts counts;
     HK_TRY(hk_hash_count(index, queue, &counts));
     size_t absent = batch->n, incoming = heap_demand(index, batch);
-    if (counts.keys + absent > index->capacity)
-        HK_TRY(count_absent(index, queue, batch, frugal ? hk_full_election(batch->n) : hk_quick_election(batch->n),
+    bool exact = frugal || (counts.keys + absent > index->limit && !index->table.shape.evict);
+    if (after_eviction(index, counts.keys + absent) > index->capacity)
+        HK_TRY(count_absent(index, queue, batch, exact ? hk_full_election(batch->n) : hk_quick_election(batch->n),
                             &absent));
-    size_t keys = counts.keys + absent, heap_bytes = hk_size_add(live_heap(index, &counts), incoming);
+    size_t keys = after_eviction(index, counts.keys + absent),
+           heap_bytes = hk_size_add(live_heap(index, &counts), incoming);
     if (keys <= index->capacity && hk_size_add(counts.heap_used, incoming) <= index->heap_bytes) return HK_OK;
     if (keys > HK_MAX_KEYS) return too_many_keys(keys);
-
-    /* An index alone holds 1.6 times what it is sized for, so this doubles it; wide rows grow by half. */
-    size_t step = index->capacity / (index->table.shape.storage == HK_RECORDS || index->dense ? 2 : 4);
-    size_t grown = frugal ? keys : hk_min(hk_max(keys, index->capacity + step), HK_MAX_KEYS);
+    if (keys > index->limit) return hk_fail_past_capacity(keys, index->limit);
+    size_t grown = frugal ? keys : grown_size(index, keys);
     return rebuild(index, queue, keys > index->capacity ? grown : index->sized_for,
                    frugal ? heap_bytes : roomy_heap(index, heap_bytes));
 }
@@ -194,14 +254,27 @@ hk_status hk_hash_trim(hk_hash_index *index, hk_queue queue) {
 
 hk_status hk_hash_reserve(hk_hash_index *index, hk_queue queue, size_t keys) {
     if (keys > HK_MAX_KEYS) return too_many_keys(keys);
+    keys = hk_min(keys, index->limit);
     return keys <= index->capacity ? HK_OK : rebuild(index, queue, keys, index->heap_bytes);
 }
 
 void hk_hash_expect(hk_hash_index *index, hk_write_op op, const hk_batch *batch) {
     index->writes++;
-    if (op == HK_DELETE) return;
+    if (!adds_keys(op)) return;
     index->demand.keys += batch->n;
     index->demand.heap_bytes += heap_demand(index, batch);
+}
+
+static hk_status admit_and_write(hk_hash_index *index, hk_queue queue, hk_write_op op, const hk_batch *batch,
+                                 bool checked, size_t limit) {
+    hk_admission admission;
+    hk_status status = hk_admission_begin(&admission, index, queue, op, batch, checked, limit);
+    if (status == HK_OK) {
+        hk_hash_expect(index, op, batch);
+        status = index->backend->write(index, queue, op == HK_UPDATE ? HK_ADD : op, &admission.batch, true, &admission);
+    }
+    hk_admission_end(&admission, queue);
+    return status;
 }
 
 hk_status hk_hash_write(hk_hash_index *index, hk_queue queue, hk_write_op op, const hk_batch *batch, bool checked) {
@@ -209,6 +282,19 @@ hk_status hk_hash_write(hk_hash_index *index, hk_queue queue, hk_write_op op, co
         index->swept_marks = hk_atomic_load(&index->report->stale_marks);
         HK_TRY(index->backend->sweep(index, queue));
     }
-    hk_hash_expect(index, op, batch);
-    return index->backend->write(index, queue, op, batch, checked);
+    bool evicts = index->table.shape.evict && op != HK_DELETE;
+    size_t limit = evicts && adds_keys(op) && most_keys(index, batch->n) > index->limit ? index->limit : 0;
+    if (batch->evicted && !limit) {
+        batch->evicted->n = 0;
+        HK_TRY(hk_column_empty(queue, &batch->evicted->keys));
+        HK_TRY(hk_column_empty(queue, &batch->evicted->rows));
+    }
+    if (limit || op == HK_INSERT || op == HK_UPDATE || (evicts && batch->mask)) {
+        HK_TRY(admit_and_write(index, queue, op, batch, checked, limit));
+    } else {
+        hk_hash_expect(index, op, batch);
+        HK_TRY(index->backend->write(index, queue, op, batch, checked, NULL));
+    }
+    return evicts ? index->backend->read(index, queue, &(hk_batch){.keys = batch->keys, .n = batch->n, .refresh = true})
+                  : HK_OK;
 }

@@ -6,6 +6,7 @@
 #include "device/gate.h"
 #include "hash/change.h"
 #include "hash/election.h"
+#include "hash/usage.h"
 
 /* In the device's memory, at one address for life: kernels and captured graphs find the table through it. */
 typedef struct {
@@ -15,6 +16,7 @@ typedef struct {
     uint64_t blocks_done; /* of the running write */
     uint64_t rejected;    /* the serial of the latest write whose input was bad */
     uint64_t tally;       /* the result of a kernel that counts */
+    alignas(128) hk_usage usage;
 } hk_hash_state;
 
 /* The most that all writes so far can have taken, had every key been new. */
@@ -37,6 +39,7 @@ HK_HD void hk_hash_publish(hk_hash_report *report, hk_hash_demand demand, const 
 }
 
 typedef struct hk_hash_backend hk_hash_backend;
+typedef struct hk_admission hk_admission;
 
 typedef struct {
     int device;
@@ -44,7 +47,9 @@ typedef struct {
     hk_hash_state *state;
     hk_hash_report *report;
     bool dense;
-    hk_hash table; /* Readers may use its shape and seed, but not its layout. */
+    size_t limit;     /* on keys */
+    size_t gpu_bytes; /* for entries, past which they are in host memory */
+    hk_hash table;    /* Readers may use its shape and seed, but not its layout. */
     size_t sized_for, capacity, heap_bytes;
     hk_hash_demand demand;
     uint64_t swept_marks, writes, rebuilds;
@@ -57,8 +62,10 @@ struct hk_hash_backend {
     hk_status (*load)(void);
     /* get, or contains if the batch has no rows. Bytes rows wait, set rows.size, and may give HK_ESPACE. */
     hk_status (*read)(const hk_hash_index *index, hk_queue queue, hk_batch *batch);
-    /* There is room. It publishes the counts when done. `checked`: the input is known to be good. */
-    hk_status (*write)(hk_hash_index *index, hk_queue queue, hk_write_op op, const hk_batch *batch, bool checked);
+    /* There is room. It publishes the counts when done. `checked`: the input is known to be good.
+     * A masked batch, as every HK_INSERT is, comes with its admission; any other with NULL. Never HK_UPDATE. */
+    hk_status (*write)(hk_hash_index *index, hk_queue queue, hk_write_op op, const hk_batch *batch, bool checked,
+                       const hk_admission *admission);
     /* At least the number of distinct keys that are absent. Waits. */
     hk_status (*count_absent)(const hk_hash_index *index, hk_queue queue, const hk_batch *batch,
                               const hk_election *election, size_t *absent);
@@ -72,7 +79,7 @@ struct hk_hash_backend {
 HK_EXTERN const hk_hash_backend hk_hash_cpu, hk_hash_cuda;
 
 /* Call on the entered device. Destroy accepts what a failed create left. */
-HK_EXTERN hk_status hk_hash_create(hk_hash_index *index, hk_queue queue, hk_shape shape, bool dense);
+HK_EXTERN hk_status hk_hash_create(hk_hash_index *index, hk_queue queue, const hk_table_options *options);
 HK_EXTERN void hk_hash_destroy(hk_hash_index *index);
 
 /* Whether a write surely fits. Never waits. */
@@ -88,12 +95,17 @@ HK_EXTERN hk_status hk_hash_reserve(hk_hash_index *index, hk_queue queue, size_t
 /* After a write that needed room, on its queue: gives back heap that its duplicates turned out not to need. Waits. */
 HK_EXTERN hk_status hk_hash_trim(hk_hash_index *index, hk_queue queue);
 
-/* Queues a write for which there is room. */
+/* Queues a write for which there is room. On a table that evicts, a put or an add may have a mask, and `evicted`. */
 HK_EXTERN hk_status hk_hash_write(hk_hash_index *index, hk_queue queue, hk_write_op op, const hk_batch *batch,
                                   bool checked);
 /* Counts a write that is about to be made, by that call or by the resident kernel. */
 HK_EXTERN void hk_hash_expect(hk_hash_index *index, hk_write_op op, const hk_batch *batch);
 
+/* Waits. */
+HK_EXTERN hk_status hk_hash_usage(const hk_hash_index *index, hk_queue queue, hk_usage *usage);
+
+/* On the table's device, and in pinned host memory. */
 HK_EXTERN size_t hk_hash_memory_bytes(const hk_hash_index *index);
+HK_EXTERN size_t hk_hash_host_bytes(const hk_hash_index *index);
 
 #endif

@@ -245,11 +245,14 @@ HK_DEVICE void hk_tile_write(hk_tile *tile, const hk_write_job *job, hk_write_op
     hk_hash table = job->table;
     table.shape.storage = STORAGE;
     hk_hash_counts change = {}, *counts = &job->state->counts;
-    hk_tile_choose(tile, &table, &job->batch, range, op == HK_PUT);
+    hk_tile_choose(tile, &table, &job->batch, range, op == HK_PUT && job->op != HK_INSERT);
     /* A block that is alone has nothing else to hide the latency with. */
     for (unsigned i = threadIdx.x; alone && i < range.count; i += HK_BLOCK)
         for (uint32_t probe = 0; probe < 2; probe++) hk_prefetch(hk_bucket(&table.layout, tile->hashes[i], probe));
     if (op == HK_ADD) hk_tile_list_duplicates(tile, range);
+    /* From here on, each thread looks only at its own items' choices. */
+    for (unsigned i = threadIdx.x; job->batch.masked && i < range.count; i += HK_BLOCK)
+        if (!job->batch.mask[range.first + i]) tile->chosen[i] = HK_TILE;
     if (STORAGE == HK_INLINE && op == HK_PUT) {
         hk_tile_put_inline(tile, job, &table, range, stamp, &change);
     } else {

@@ -2,16 +2,25 @@
 
 #include "base/shape.h"
 
+static uint16_t clock_shift(const hk_table_options *options) {
+    enum { LFU_UNITS = 16, FEWEST_LFU_EVICTIONS = 64 };
+    size_t unit = options->evict == HK_EVICT_LRU ? hk_max(options->capacity / HK_EXACT_CAPACITY, 1)
+                                                 : hk_max(options->capacity / LFU_UNITS, FEWEST_LFU_EVICTIONS);
+    return (uint16_t)(63 - __builtin_clzll(unit));
+}
+
 hk_shape hk_shape_of(const hk_table_options *options) {
     hk_key_type key = options->key;
     hk_shape shape = {.key = key,
                       .dtype = options->dtype,
                       .numbers = (uint32_t)hk_column_count(options),
                       .key_bytes = (uint32_t)hk_key_bytes(options),
-                      .row_bytes = (uint32_t)hk_row_bytes(options)};
+                      .row_bytes = (uint32_t)hk_row_bytes(options),
+                      .evict = (uint16_t)options->evict,
+                      .clock_shift = options->evict ? clock_shift(options) : 0};
     if (!shape.key_bytes || !shape.row_bytes) {
         shape.storage = HK_HEAP;
-    } else if (key == HK_KEY_PAIR || shape.row_bytes > 8) {
+    } else if (key == HK_KEY_PAIR || shape.row_bytes > 8 || shape.evict) {
         shape.storage = HK_RECORDS;
         shape.record_bytes = (key == HK_KEY_PAIR ? 16 : 0) + (uint32_t)hk_round_up(shape.row_bytes, 16);
     }
@@ -34,6 +43,15 @@ hk_batch hk_batch_slice(const hk_shape *shape, const hk_batch *batch, size_t fir
     if (slice.rows.data) slice.rows.data = (uint8_t *)slice.rows.data + first * shape->row_bytes;
     if (slice.mask) slice.mask += first;
     return slice;
+}
+
+hk_status hk_column_empty(hk_queue queue, hk_bytes *column) {
+    column->size = 0;
+    return column->offsets ? hk_runtime_of(queue.device)->fill(queue, column->offsets, 0, sizeof(int64_t)) : HK_OK;
+}
+
+hk_status hk_fail_past_capacity(size_t keys, size_t capacity) {
+    return hk_fail(HK_ELIMIT, "%zu keys would pass the table's capacity of %zu, and it does not evict", keys, capacity);
 }
 
 void hk_row_fill(uint8_t *row, size_t bytes, uint64_t fill) {

@@ -19,12 +19,18 @@ typedef struct {
     uint32_t numbers;              /* in a row */
     uint32_t key_bytes, row_bytes; /* 0 for strings */
     uint32_t record_bytes;         /* 0 unless the storage is HK_RECORDS */
+    uint16_t evict;                /* an hk_eviction. A table that evicts is never HK_INLINE. */
+    uint16_t clock_shift;          /* its scores' unit of time, as a power of two */
 } hk_shape;
+
+/* Up to this capacity, eviction follows its policy exactly. */
+enum { HK_EXACT_CAPACITY = 2048 };
 
 HK_EXTERN hk_shape hk_shape_of(const hk_table_options *options);
 
-/* HK_INSERT is a put of absent keys only: the first duplicate wins, and the mask says which were stored. */
-typedef enum { HK_PUT, HK_ADD, HK_DELETE, HK_INSERT } hk_write_op;
+/* HK_INSERT is a put of absent keys only: the first duplicate wins, and the mask says which were stored.
+ * HK_UPDATE is an add to stored keys only, for a table that evicts. */
+typedef enum { HK_PUT, HK_ADD, HK_DELETE, HK_INSERT, HK_UPDATE } hk_write_op;
 
 /* Whether an add must gather a key's duplicates before it stores. Integers and float64 lose nothing one at a time. */
 HK_HD bool hk_add_rounds(hk_dtype dtype) { return hk_dtype_is_float(dtype) && dtype != HK_FLOAT64; }
@@ -33,13 +39,18 @@ HK_HD bool hk_add_rounds(hk_dtype dtype) { return hk_dtype_is_float(dtype) && dt
 typedef enum { HK_GET, HK_FLOOR, HK_BELOW, HK_CEIL, HK_ABOVE, HK_RANK } hk_lookup;
 
 /* A column of fixed-size keys or rows has data alone. A column that the call does not use is all zero. */
-typedef struct {
+typedef struct hk_batch {
     hk_bytes keys, rows;
     size_t n;
-    uint8_t *mask; /* found, or removed */
+    uint8_t *mask; /* found, removed or stored */
     uint64_t fill; /* for the rows of misses: one number, repeated over the word */
     hk_lookup lookup;
     void *nearest; /* NULL, or for the keys that floor and ceil find */
+    /* NULL, or for the keys that a write evicts and their rows.
+     * Its n and sizes are capacities, and become what it holds or needs. */
+    struct hk_batch *evicted;
+    bool masked;  /* A write takes only the items that the mask names. */
+    bool refresh; /* A read only records that the keys were used. */
 } hk_batch;
 
 HK_HD bool hk_column_is_used(const hk_bytes *column) { return column->data || column->offsets; }
@@ -95,6 +106,12 @@ HK_EXTERN hk_status hk_batch_check(const hk_shape *shape, const hk_batch *batch,
 
 /* Items `first` to `first + n` of a batch. A column of strings can only be taken whole. */
 HK_EXTERN hk_batch hk_batch_slice(const hk_shape *shape, const hk_batch *batch, size_t first, size_t n);
+
+/* Makes an output on the queue's device hold no strings: one offset, if it has offsets. */
+HK_EXTERN hk_status hk_column_empty(hk_queue queue, hk_bytes *column);
+
+/* The error of a write that would leave `keys` in a table of less capacity. */
+HK_EXTERN hk_status hk_fail_past_capacity(size_t keys, size_t capacity);
 
 /* Writes a fill word over a row in host memory. */
 HK_EXTERN void hk_row_fill(uint8_t *row, size_t bytes, uint64_t fill);

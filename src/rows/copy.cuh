@@ -70,11 +70,15 @@ HK_DEVICE void hk_move_share(uint8_t *__restrict__ to, const uint8_t *__restrict
     if (member < length % sizeof(Unit)) to[units * sizeof(Unit) + member] = from[units * sizeof(Unit) + member];
 }
 
-HK_DEVICE void hk_move_string(const hk_moves *moves, unsigned i, unsigned member, unsigned team) {
-    if (((uintptr_t)moves->to[i] | (uintptr_t)moves->from[i]) % 8 == 0)
-        hk_move_share<uint64_t>(moves->to[i], moves->from[i], moves->length[i], member, team);
+HK_DEVICE void hk_move_bytes(uint8_t *to, const uint8_t *from, size_t length, unsigned member, unsigned team) {
+    if (((uintptr_t)to | (uintptr_t)from) % 8 == 0)
+        hk_move_share<uint64_t>(to, from, length, member, team);
     else
-        hk_move_share<uint8_t>(moves->to[i], moves->from[i], moves->length[i], member, team);
+        hk_move_share<uint8_t>(to, from, length, member, team);
+}
+
+HK_DEVICE void hk_move_string(const hk_moves *moves, unsigned i, unsigned member, unsigned team) {
+    hk_move_bytes(moves->to[i], moves->from[i], moves->length[i], member, team);
 }
 
 /* The same for strings: a small team takes each short one, and the whole block each long one. */

@@ -14,6 +14,9 @@ typedef struct {
     /* Positions from the table's size upwards hold the free records, so the size is also the stack pointer. Each is
      * XORed with its position's own offset, which makes zeroed memory a stack of every record in order. */
     uint64_t *spare;
+    /* NULL, or pinned host memory that holds the entries from offset `split` on. A heap is never split in two. */
+    uint8_t *spilled;
+    uint64_t split;
 } hk_store;
 
 typedef struct {
@@ -21,6 +24,25 @@ typedef struct {
 } hk_entry;
 
 enum { HK_HEAP_HEADER_BYTES = 8 };
+
+/* A table that evicts keeps a key's score in the rest of its payload. */
+enum { HK_OFFSET_BITS = 40 };
+static_assert(HK_MAX_CACHE_BYTES == (size_t)1 << HK_OFFSET_BITS, "every entry of such a table has an offset");
+
+HK_HD uint64_t hk_payload_offset(const hk_shape *shape, uint64_t payload) {
+    return shape->evict ? payload & (HK_MAX_CACHE_BYTES - 1) : payload;
+}
+
+/* The payload of an entry that has moved to `offset`. */
+HK_HD uint64_t hk_payload_moved(const hk_shape *shape, uint64_t payload, uint64_t offset) {
+    return payload - hk_payload_offset(shape, payload) + offset;
+}
+
+HK_HD uint8_t *hk_store_at(const hk_shape *shape, const hk_store *store, uint64_t payload) {
+    uint64_t offset = hk_payload_offset(shape, payload);
+    return store->spilled && offset >= store->split ? store->spilled + (offset - store->split)
+                                                    : store->entries + offset;
+}
 
 HK_HD size_t hk_pad_to_word(size_t bytes) { return (bytes + 7) & ~(size_t)7; }
 
@@ -30,7 +52,8 @@ HK_HD bool hk_store_keeps_key(const hk_shape *shape) {
 
 /* For HK_RECORDS and HK_HEAP. */
 HK_HD hk_entry hk_store_entry(const hk_shape *shape, const hk_store *store, uint64_t payload) {
-    hk_entry entry = {{store->entries + payload, hk_store_keeps_key(shape) ? 16u : 0u}, {NULL, shape->row_bytes}};
+    hk_entry entry = {{hk_store_at(shape, store, payload), hk_store_keeps_key(shape) ? 16u : 0u},
+                      {NULL, shape->row_bytes}};
     if (shape->storage == HK_HEAP) {
         uint64_t lengths = *(const uint64_t *)entry.key.data;
         entry.key.data += HK_HEAP_HEADER_BYTES;
@@ -44,15 +67,15 @@ HK_HD hk_entry hk_store_entry(const hk_shape *shape, const hk_store *store, uint
 /* Writes all of an entry but its row, and returns where that goes. */
 HK_HD uint8_t *hk_store_begin_entry(const hk_shape *shape, const hk_store *store, uint64_t payload, hk_span key,
                                     size_t row_length) {
-    uint64_t *words = (uint64_t *)(store->entries + payload);
+    uint64_t *words = (uint64_t *)hk_store_at(shape, store, payload);
     if (shape->storage == HK_HEAP) *words++ = key.length | (uint64_t)row_length << 32;
     for (size_t at = 0; at < key.length; at += 8) *words++ = hk_load_word(key.data + at, key.length - at);
     return (uint8_t *)words;
 }
 
 /* Gives a heap entry a row length that fits where its row was. */
-HK_HD void hk_heap_resize_row(const hk_store *store, uint64_t payload, size_t row_length) {
-    ((uint32_t *)(store->entries + payload))[1] = (uint32_t)row_length;
+HK_HD void hk_heap_resize_row(const hk_shape *shape, const hk_store *store, uint64_t payload, size_t row_length) {
+    ((uint32_t *)hk_store_at(shape, store, payload))[1] = (uint32_t)row_length;
 }
 
 HK_HD size_t hk_heap_entry_bytes(size_t key_length, size_t row_length) {
@@ -72,7 +95,7 @@ HK_HD uint64_t hk_record_take(const hk_shape *shape, const hk_store *store, uint
 }
 
 HK_HD void hk_record_give(const hk_shape *shape, const hk_store *store, uint64_t position, uint64_t payload) {
-    store->spare[position] = payload ^ position * shape->record_bytes;
+    store->spare[position] = hk_payload_offset(shape, payload) ^ position * shape->record_bytes;
 }
 
 #endif

@@ -40,11 +40,38 @@ hk_status hk_call_parse(hk_call *call, hk_table *table, const void *keys, const 
     return checked ? hk_batch_check(shape, &call->batch, checked & HK_KEYS, checked & HK_ROWS) : HK_OK;
 }
 
+hk_status hk_call_add(hk_call *call, const char *name, const void *data, size_t alignment, bool *on_host) {
+    hk_call alone = {.table = call->table, .stream = call->stream};
+    HK_TRY(place(&alone, HK_OTHERS, name, data, alignment));
+    call->on_host |= alone.on_host;
+    call->on_gpu |= alone.on_gpu;
+    *on_host = alone.on_host;
+    return HK_OK;
+}
+
+hk_status hk_call_begin_read(const hk_call *call, bool waits) {
+    if (!waits && !call->on_host) return HK_OK;
+    HK_TRY(hk_call_refuse_capture(call));
+    if (call->on_host) HK_TRY(hk_table_await_own_writes(call->table, waits ? HK_HOST : call->stream));
+    return waits ? hk_table_take_fault(call->table) : HK_OK;
+}
+
 hk_status hk_call_refuse_capture(const hk_call *call) {
     if (call->stream == HK_HOST || !call->stream || !call->table->runtime->stream_is_capturing(call->stream))
         return HK_OK;
     return hk_fail(HK_EINVAL,
-                   "only get of fixed-size rows and contains, on GPU arrays, can be captured in a CUDA graph");
+                   "only keyed reads of fixed-size rows and pool, on GPU arrays, can be captured in a CUDA graph");
+}
+
+hk_status hk_call_give_nothing(hk_call *call) {
+    hk_queue gpu = {call->table->queue.device, call->stream}, host = {HK_CPU, HK_HOST};
+    hk_scope scope;
+    HK_TRY(hk_device_enter(gpu.device, &scope));
+    call->batch.n = 0;
+    hk_status status = hk_column_empty(call->on_gpu & HK_KEYS ? gpu : host, &call->batch.keys);
+    if (status == HK_OK) status = hk_column_empty(call->on_gpu & HK_ROWS ? gpu : host, &call->batch.rows);
+    hk_device_leave(&scope);
+    return status;
 }
 
 hk_status hk_call_report_size(const char *name, void *column, const hk_bytes *written, hk_status status) {

@@ -5,8 +5,8 @@
 #include "device/stage.h"
 #include "table/table.h"
 
-/* A set of a batch's arrays. */
-enum { HK_KEYS = 1, HK_ROWS = 2, HK_MASK = 4 };
+/* A set of a batch's arrays. HK_OTHERS stands for any that the call has beside its batch. */
+enum { HK_KEYS = 1, HK_ROWS = 2, HK_MASK = 4, HK_OTHERS = 8 };
 
 typedef struct {
     hk_table *table;
@@ -19,7 +19,16 @@ typedef struct {
 HK_EXTERN hk_status hk_call_parse(hk_call *call, hk_table *table, const void *keys, const void *rows, uint8_t *mask,
                                   size_t n, unsigned inputs, hk_stream stream);
 
+/* Checks an array that is no part of the batch, and may be NULL. */
+HK_EXTERN hk_status hk_call_add(hk_call *call, const char *name, const void *data, size_t alignment, bool *on_host);
+
 HK_EXTERN hk_status hk_call_refuse_capture(const hk_call *call);
+
+/* Before a keyed read of a GPU table: what a call that has host arrays, or that waits, must do first. */
+HK_EXTERN hk_status hk_call_begin_read(const hk_call *call, bool waits);
+
+/* Makes the call's keys and rows, as outputs, hold nothing. */
+HK_EXTERN hk_status hk_call_give_nothing(hk_call *call);
 
 /* Passes on the status of a call that wrote `written` for the caller's `column`, giving its size or naming its need. */
 HK_EXTERN hk_status hk_call_report_size(const char *name, void *column, const hk_bytes *written, hk_status status);
@@ -30,7 +39,7 @@ typedef struct {
     hk_queue queue; /* the caller's if any array is on the GPU, else the stage's */
     hk_batch batch;
     hk_stage *stage;
-    void *stand_ins[5];
+    void *stand_ins[9];
     size_t count;
 } hk_transfer;
 
@@ -38,6 +47,11 @@ typedef struct {
 HK_EXTERN hk_status hk_transfer_begin(hk_transfer *transfer, const hk_call *call, unsigned inputs, size_t rows);
 /* Brings the host arrays in `outputs` back, as far as transfer->batch says that they are filled. */
 HK_EXTERN hk_status hk_transfer_download(hk_transfer *transfer, unsigned outputs);
+/* The same for one of HK_OTHERS: `array` is the address of a host pointer, which becomes its stand-in. */
+HK_EXTERN hk_status hk_transfer_add(hk_transfer *transfer, void *array, size_t bytes, bool upload);
+/* And for a second batch, of keys and rows that the call writes. `there` is as transfer->batch is for the first. */
+HK_EXTERN hk_status hk_transfer_add_outputs(hk_transfer *transfer, const hk_call *outputs, hk_batch *there);
+HK_EXTERN hk_status hk_transfer_download_outputs(hk_transfer *transfer, const hk_call *outputs, const hk_batch *there);
 /* Always follows hk_transfer_begin. It waits for the queue if told to, and passes `status` on. */
 HK_EXTERN hk_status hk_transfer_end(hk_transfer *transfer, bool wait, hk_status status);
 

@@ -10,6 +10,8 @@ typedef struct {
     size_t places;                     /* that copy_out counts in: slots, or ranks */
     size_t capacity, memory_bytes;
     uint64_t rebuilds;
+    uint64_t hits, misses, evictions;
+    size_t host_bytes;
 } hk_index_size;
 
 typedef struct {

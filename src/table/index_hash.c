@@ -2,7 +2,7 @@
 #include "table/table.h"
 
 static hk_status create(hk_table *table) {
-    HK_TRY(hk_hash_create(&table->hash, table->queue, table->shape, table->options.dense));
+    HK_TRY(hk_hash_create(&table->hash, table->queue, &table->options));
     table->gate = &table->hash.state->gate;
     table->read_fault = &table->hash.report->read_fault;
     table->write_fault = &table->hash.report->write_fault;
@@ -41,13 +41,19 @@ static hk_status measure(hk_table *table, hk_index_size *size) {
     hk_hash_index *hash = &table->hash;
     hk_hash_counts counts;
     HK_TRY(hk_hash_count(hash, table->queue, &counts));
+    hk_usage usage = {0};
+    if (table->shape.evict) HK_TRY(hk_hash_usage(hash, table->queue, &usage));
     *size = (hk_index_size){.keys = counts.keys,
                             .key_bytes = counts.key_bytes,
                             .row_bytes = counts.row_bytes,
                             .places = hk_slot_count(&hash->table.layout),
                             .capacity = hash->capacity,
                             .memory_bytes = hk_hash_memory_bytes(hash),
-                            .rebuilds = hash->rebuilds};
+                            .rebuilds = hash->rebuilds,
+                            .hits = usage.hits,
+                            .misses = usage.misses,
+                            .evictions = usage.evictions,
+                            .host_bytes = hk_hash_host_bytes(hash)};
     return HK_OK;
 }
 

@@ -13,6 +13,18 @@ static hk_status check_shape(const hk_table_options *options) {
     return HK_OK;
 }
 
+static hk_status check_bounds(const hk_table_options *options) {
+    if (!hk_eviction_name(options->evict)) return hk_fail(HK_EINVAL, "evict is %d, which is no policy", options->evict);
+    if (options->capacity > HK_MAX_KEYS)
+        return hk_fail(HK_ELIMIT, "capacity is %zu, but a table has at most %zu keys", options->capacity, HK_MAX_KEYS);
+    if (options->evict && !options->capacity) return hk_fail(HK_EINVAL, "evict needs a capacity");
+    if (options->index != HK_INDEX_HASH && (options->evict || options->gpu_bytes))
+        return hk_fail(HK_EINVAL, "%s needs a hash index", options->evict ? "evict" : "gpu_bytes");
+    if (options->evict && options->capacity * hk_shape_of(options).record_bytes > HK_MAX_CACHE_BYTES)
+        return hk_fail(HK_ELIMIT, "a table that evicts has at most %zu bytes of rows", HK_MAX_CACHE_BYTES);
+    return HK_OK;
+}
+
 static hk_status check_kind(hk_key_type key, size_t column, hk_column_kind kind) {
     bool holds_int64 = key == HK_KEY_INT64 || key == HK_KEY_PAIR;
     bool fits = kind == HK_COLUMN_PLAIN || (kind == HK_COLUMN_TIME && holds_int64) ||
@@ -42,6 +54,7 @@ hk_status hk_table_keep_options(hk_table *table, const hk_table_options *given) 
     HK_TRY(hk_copy_options(options, sizeof *options, given));
     if (options->dtype == HK_DTYPE_DEFAULT) options->dtype = HK_FLOAT32;
     HK_TRY(check_shape(options));
+    HK_TRY(check_bounds(options));
 
     size_t key_count = options->key_columns ? hk_key_column_count(options) : 0;
     size_t count = options->columns ? hk_column_count(options) : 0;

@@ -27,22 +27,10 @@ static hk_status read_by_launch(hk_call *call, unsigned pinned, bool waits) {
     return status;
 }
 
-/* No keys give one offset, and no strings. */
-static hk_status read_nothing(hk_call *call) {
-    hk_queue queue = {call->on_gpu & HK_ROWS ? call->table->queue.device : HK_CPU, call->stream};
-    call->batch.rows.size = 0;
-    if (!call->batch.rows.offsets) return HK_OK;
-    return hk_runtime_of(queue.device)->fill(queue, call->batch.rows.offsets, 0, sizeof(int64_t));
-}
-
 static hk_status read_gpu_table(hk_call *call) {
     hk_table *table = call->table;
     bool waits = call->on_host & ~HK_KEYS || !call->on_gpu || call->batch.rows.offsets;
-    if (waits || call->on_host) {
-        HK_TRY(hk_call_refuse_capture(call));
-        if (call->on_host) HK_TRY(hk_table_await_own_writes(table, waits ? HK_HOST : call->stream));
-        if (waits) HK_TRY(hk_table_take_fault(table));
-    }
+    HK_TRY(hk_call_begin_read(call, waits));
     hk_status status = HK_OK;
     bool served = false;
     /* With nothing to copy, a launch overtakes the ring sooner. */
@@ -55,7 +43,7 @@ static hk_status read_gpu_table(hk_call *call) {
     }
     hk_scope scope;
     HK_TRY(hk_device_enter(table->queue.device, &scope));
-    status = call->batch.n ? read_by_launch(call, pinned, waits) : read_nothing(call);
+    status = call->batch.n ? read_by_launch(call, pinned, waits) : hk_call_give_nothing(call);
     hk_device_leave(&scope);
     return status;
 }

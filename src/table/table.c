@@ -2,6 +2,7 @@
 #include "table/table.h"
 
 #include "resident/owner.h"
+#include "table/pool.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,6 +16,8 @@ static hk_status open_on_device(hk_table *table) {
     if (status == HK_OK) status = table->index->create(table);
     uint64_t target = hk_target(table->gate, table->options.index == HK_INDEX_ORDERED);
     table->readable = (hk_readable){table->shape, table->queue.device, target, table, hk_table_look_up};
+    const hk_pool_backend *pool = HK_BACKEND(table->queue.device, hk_pool);
+    if (status == HK_OK && pool->load && hk_dtype_is_float(table->shape.dtype)) status = pool->load(table->shape.dtype);
     hk_device_leave(&scope);
     return status;
 }
@@ -107,7 +110,11 @@ hk_status hk_table_measure(hk_table *table, hk_table_stats *stats) {
                               .capacity = size.capacity,
                               .memory_bytes = size.memory_bytes,
                               .string_bytes = size.key_bytes + size.row_bytes,
-                              .rebuilds = size.rebuilds};
+                              .rebuilds = size.rebuilds,
+                              .hits = size.hits,
+                              .misses = size.misses,
+                              .evictions = size.evictions,
+                              .host_bytes = size.host_bytes};
         for (size_t i = 0; i < HK_THREAD_SEATS; i++) all.resident_calls += table->seats[i].resident_calls;
         memcpy(stats, &all, hk_min(stats->size, sizeof all));
     }

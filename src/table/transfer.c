@@ -17,24 +17,41 @@ static hk_status column_stand_in(hk_transfer *transfer, hk_bytes *column, size_t
     return stand_in(transfer, &column->data, each ? hk_size_mul(n, each) : column->size, upload);
 }
 
+/* Uploading on our own stream frees the host arrays without waiting for whatever is ahead on the caller's. */
+static hk_status hand_over(const hk_transfer *transfer) {
+    return transfer->call->on_gpu ? transfer->call->table->runtime->stream_wait(transfer->stage->queue.stream) : HK_OK;
+}
+
+static hk_status batch_stand_ins(hk_transfer *transfer, unsigned on_host, hk_batch *batch, unsigned inputs,
+                                 size_t rows) {
+    const hk_shape *shape = &transfer->call->table->shape;
+    if (on_host & HK_KEYS)
+        HK_TRY(column_stand_in(transfer, &batch->keys, shape->key_bytes, batch->n, inputs & HK_KEYS));
+    if (on_host & HK_ROWS) HK_TRY(column_stand_in(transfer, &batch->rows, shape->row_bytes, rows, inputs & HK_ROWS));
+    if (on_host & HK_MASK) HK_TRY(stand_in(transfer, &batch->mask, batch->n, false));
+    return hand_over(transfer);
+}
+
 hk_status hk_transfer_begin(hk_transfer *transfer, const hk_call *call, unsigned inputs, size_t rows) {
-    const hk_shape *shape = &call->table->shape;
-    hk_batch *batch = &transfer->batch;
     *transfer = (hk_transfer){.call = call, .queue = {call->table->queue.device, call->stream}, .batch = call->batch};
     if (!call->on_host) return HK_OK;
     HK_TRY(hk_stage_take(transfer->queue.device, &transfer->stage));
     if (!call->on_gpu) transfer->queue = transfer->stage->queue;
-    if (call->on_host & HK_KEYS)
-        HK_TRY(column_stand_in(transfer, &batch->keys, shape->key_bytes, batch->n, inputs & HK_KEYS));
-    if (call->on_host & HK_ROWS)
-        HK_TRY(column_stand_in(transfer, &batch->rows, shape->row_bytes, rows, inputs & HK_ROWS));
-    if (call->on_host & HK_MASK) HK_TRY(stand_in(transfer, &batch->mask, batch->n, false));
-    /* Uploading on our own stream frees the host arrays without waiting for whatever is ahead on the caller's. */
-    return call->on_gpu ? call->table->runtime->stream_wait(transfer->stage->queue.stream) : HK_OK;
+    return batch_stand_ins(transfer, call->on_host, &transfer->batch, inputs, rows);
 }
 
-static hk_status download_column(hk_transfer *transfer, const hk_bytes *host, const hk_bytes *filled, size_t each) {
-    size_t n = transfer->batch.n;
+hk_status hk_transfer_add(hk_transfer *transfer, void *array, size_t bytes, bool upload) {
+    HK_TRY(stand_in(transfer, array, bytes, upload));
+    return hand_over(transfer);
+}
+
+hk_status hk_transfer_add_outputs(hk_transfer *transfer, const hk_call *outputs, hk_batch *there) {
+    *there = outputs->batch;
+    return outputs->on_host ? batch_stand_ins(transfer, outputs->on_host, there, 0, there->n) : HK_OK;
+}
+
+static hk_status download_column(hk_transfer *transfer, const hk_bytes *host, const hk_bytes *filled, size_t each,
+                                 size_t n) {
     if (!each)
         HK_TRY(hk_stage_download(transfer->stage, transfer->queue, host->offsets, filled->offsets,
                                  (n + 1) * sizeof(int64_t)));
@@ -42,14 +59,20 @@ static hk_status download_column(hk_transfer *transfer, const hk_bytes *host, co
                              each ? n * each : filled->size);
 }
 
-hk_status hk_transfer_download(hk_transfer *transfer, unsigned outputs) {
+static hk_status download(hk_transfer *transfer, const hk_batch *host, const hk_batch *filled, unsigned outputs) {
     const hk_shape *shape = &transfer->call->table->shape;
-    const hk_batch *host = &transfer->call->batch, *filled = &transfer->batch;
-    outputs &= transfer->call->on_host;
-    if (outputs & HK_KEYS) HK_TRY(download_column(transfer, &host->keys, &filled->keys, shape->key_bytes));
-    if (outputs & HK_ROWS) HK_TRY(download_column(transfer, &host->rows, &filled->rows, shape->row_bytes));
+    if (outputs & HK_KEYS) HK_TRY(download_column(transfer, &host->keys, &filled->keys, shape->key_bytes, filled->n));
+    if (outputs & HK_ROWS) HK_TRY(download_column(transfer, &host->rows, &filled->rows, shape->row_bytes, filled->n));
     return outputs & HK_MASK ? hk_stage_download(transfer->stage, transfer->queue, host->mask, filled->mask, filled->n)
                              : HK_OK;
+}
+
+hk_status hk_transfer_download(hk_transfer *transfer, unsigned outputs) {
+    return download(transfer, &transfer->call->batch, &transfer->batch, outputs & transfer->call->on_host);
+}
+
+hk_status hk_transfer_download_outputs(hk_transfer *transfer, const hk_call *outputs, const hk_batch *there) {
+    return download(transfer, &outputs->batch, there, outputs->on_host);
 }
 
 hk_status hk_transfer_end(hk_transfer *transfer, bool wait, hk_status status) {

@@ -4,19 +4,30 @@
 /* A put of host rows needs no more GPU memory than this for them, however many there are. */
 enum { ROW_SLICE_BYTES = 64 << 20 };
 
-static hk_status write_cpu_table(const hk_call *call, hk_write_op op) {
+/* A table that does not evict stores every item of a put or an add, so its index is not asked for their mask. */
+static hk_status write_index(hk_table *table, hk_queue queue, hk_write_op op, hk_batch batch, bool checked) {
+    if (batch.mask && !table->shape.evict && (op == HK_PUT || op == HK_ADD)) {
+        HK_TRY(table->runtime->fill(queue, batch.mask, 1, batch.n));
+        batch.mask = NULL;
+    }
+    return table->index->write(table, queue, op, &batch, checked);
+}
+
+static hk_status write_cpu_table(hk_call *call, hk_write_op op, hk_call *evicted) {
     hk_table *table = call->table;
+    call->batch.evicted = evicted ? &evicted->batch : NULL;
     bool needs_room = !table->index->has_room(table, op, &call->batch);
     if (needs_room) HK_TRY(table->index->make_room(table, table->queue, &call->batch));
-    HK_TRY(table->index->write(table, table->queue, op, &call->batch, true));
+    HK_TRY(write_index(table, table->queue, op, call->batch, true));
     if (needs_room) HK_TRY(table->index->trim(table, table->queue));
     return hk_table_take_fault(table);
 }
 
-/* Strings cannot be sliced, an add must see all duplicates at once, and keys on the GPU are checked as a whole. */
+/* Strings cannot be sliced, an add must see all duplicates at once, keys on the GPU are checked as a whole, and
+ * a later slice might evict an earlier one. */
 static size_t rows_a_slice(const hk_call *call, hk_write_op op) {
     const hk_shape *shape = &call->table->shape;
-    bool can_slice = op == HK_PUT && !call->on_gpu && shape->storage != HK_HEAP;
+    bool can_slice = op == HK_PUT && !call->on_gpu && shape->storage != HK_HEAP && !shape->evict && !call->batch.mask;
     return can_slice ? hk_min(ROW_SLICE_BYTES / shape->row_bytes, call->batch.n) : call->batch.n;
 }
 
@@ -43,23 +54,38 @@ static hk_status launch(hk_transfer *transfer, hk_write_op op, size_t step) {
     }
     if (step < call->batch.n) return put_in_slices(transfer, step);
     if (!call->on_host) HK_TRY(hk_table_follow_writes(table, call->stream));
-    hk_status status = table->index->write(table, transfer->queue, op, &transfer->batch, !(call->on_gpu & ~HK_MASK));
+    hk_status status = write_index(table, transfer->queue, op, transfer->batch, !(call->on_gpu & (HK_KEYS | HK_ROWS)));
     /* A write that failed may still have queued a sweep, which the next must follow. */
     if (!call->on_host) HK_TRY(hk_table_note_write(table, call->stream));
     if (status == HK_OK && needs_room) status = table->index->trim(table, transfer->queue);
     return status != HK_OK ? status : hk_transfer_download(transfer, HK_MASK);
 }
 
+static hk_status launch_and_give_evicted(hk_transfer *transfer, hk_write_op op, hk_call *evicted) {
+    hk_batch there;
+    HK_TRY(hk_transfer_add_outputs(transfer, evicted, &there));
+    transfer->batch.evicted = &there;
+    hk_status status = launch(transfer, op, transfer->batch.n);
+    transfer->batch.evicted = NULL;
+    if (status == HK_OK) status = hk_transfer_download_outputs(transfer, evicted, &there);
+    evicted->batch.n = there.n;
+    evicted->batch.keys.size = there.keys.size;
+    evicted->batch.rows.size = there.rows.size;
+    return status;
+}
+
 static bool suits_resident_kernel(const hk_call *call, hk_write_op op) {
     const hk_table *table = call->table;
+    if (op != HK_DELETE && (op == HK_INSERT || table->shape.evict || call->batch.mask)) return false;
     return !call->on_gpu && table->options.index == HK_INDEX_HASH && hk_hash_has_room(&table->hash, op, &call->batch) &&
            !hk_hash_needs_sweep(&table->hash);
 }
 
-static hk_status write_gpu_table(const hk_call *call, hk_write_op op) {
+static hk_status write_gpu_table(const hk_call *call, hk_write_op op, hk_call *evicted) {
     hk_table *table = call->table;
+    bool waits = call->on_host || evicted;
     HK_TRY(hk_call_refuse_capture(call));
-    if (call->on_host) HK_TRY(hk_table_settle(table));
+    if (waits) HK_TRY(hk_table_settle(table));
     if (suits_resident_kernel(call, op)) {
         bool served;
         hk_status status = hk_resident_write(table->resident, &table->hash, op, &call->batch, &served);
@@ -69,32 +95,79 @@ static hk_status write_gpu_table(const hk_call *call, hk_write_op op) {
     hk_transfer transfer;
     size_t step = rows_a_slice(call, op);
     hk_status status = hk_transfer_begin(&transfer, call, step < call->batch.n ? HK_KEYS : HK_KEYS | HK_ROWS, step);
-    if (status == HK_OK) status = launch(&transfer, op, step);
-    HK_TRY(hk_transfer_end(&transfer, call->on_host, status));
-    return call->on_host && call->on_gpu ? hk_fault_take(table->write_fault) : HK_OK;
+    if (status == HK_OK)
+        status = evicted ? launch_and_give_evicted(&transfer, op, evicted) : launch(&transfer, op, step);
+    HK_TRY(hk_transfer_end(&transfer, waits, status));
+    return waits && call->on_gpu ? hk_fault_take(table->write_fault) : HK_OK;
 }
 
-static hk_status write_batch(hk_table *table, hk_write_op op, const void *keys, size_t n, const void *rows,
-                             uint8_t *removed, hk_stream stream) {
-    hk_call call;
+/* `evicted` is NULL, or has the arrays for what leaves. */
+static hk_status write_call(hk_call *call, hk_write_op op, hk_call *evicted) {
+    hk_table *table = call->table;
     hk_scope scope;
-    if (!table) return hk_fail(HK_EINVAL, "table is NULL");
-    if (op == HK_ADD && table->options.dtype == HK_BYTES) return hk_fail(HK_EINVAL, "bytes rows cannot be added");
-    HK_TRY(hk_call_parse(&call, table, keys, rows, removed, n, op == HK_DELETE ? HK_KEYS : HK_KEYS | HK_ROWS, stream));
-    if (!n) return hk_call_refuse_capture(&call);
+    if (!call->batch.n) return hk_call_refuse_capture(call);
     HK_TRY(hk_table_lock(table, &scope));
     return hk_table_unlock(table, &scope,
-                           table->queue.device == HK_CPU ? write_cpu_table(&call, op) : write_gpu_table(&call, op));
+                           table->queue.device == HK_CPU ? write_cpu_table(call, op, evicted)
+                                                         : write_gpu_table(call, op, evicted));
+}
+
+static hk_status write_and_give_evicted(hk_call *call, hk_write_op op, const hk_write_options *options) {
+    hk_table *table = call->table;
+    hk_call evicted;
+    size_t capacity = hk_min(*options->evicted, call->batch.n);
+    HK_TRY(
+        hk_call_parse(&evicted, table, options->evicted_keys, options->evicted_rows, NULL, capacity, 0, call->stream));
+    HK_TRY(hk_call_refuse_capture(call));
+    bool can_evict = table->shape.evict && call->batch.n;
+    if (!can_evict) HK_TRY(hk_call_give_nothing(&evicted));
+    if (can_evict && evicted.on_host) call->on_host |= HK_OTHERS;
+    if (can_evict && evicted.on_gpu) call->on_gpu |= HK_OTHERS;
+    hk_status status = write_call(call, op, can_evict ? &evicted : NULL);
+    if (status == HK_OK || status == HK_ESPACE) *options->evicted = evicted.batch.n;
+    if (status == HK_ESPACE && evicted.batch.n > capacity)
+        return hk_fail(status, "there is room for %zu evicted keys, and %zu leave", capacity, evicted.batch.n);
+    status = hk_call_report_size("evicted_keys", options->evicted_keys, &evicted.batch.keys, status);
+    return hk_call_report_size("evicted_rows", options->evicted_rows, &evicted.batch.rows, status);
+}
+
+static hk_status write_rows(hk_table *table, hk_write_op op, const void *keys, size_t n, const void *rows,
+                            const hk_write_options *given, hk_stream stream) {
+    hk_write_options options;
+    hk_call call;
+    HK_TRY(hk_copy_options(&options, sizeof options, given));
+    if (!table) return hk_fail(HK_EINVAL, "table is NULL");
+    if (op == HK_ADD && table->options.dtype == HK_BYTES) return hk_fail(HK_EINVAL, "bytes rows cannot be added");
+    if (op == HK_ADD ? options.keep_existing : options.insert)
+        return hk_fail(HK_EINVAL, "keep_existing is an option of put, and insert one of add");
+    if (!options.evicted && (options.evicted_keys || options.evicted_rows))
+        return hk_fail(HK_EINVAL, "evicted_keys and evicted_rows need `evicted`, for their length");
+    if (options.keep_existing) op = HK_INSERT;
+    if (op == HK_ADD && table->shape.evict && !options.insert) op = HK_UPDATE;
+    HK_TRY(hk_call_parse(&call, table, keys, rows, options.stored, n, HK_KEYS | HK_ROWS, stream));
+    return options.evicted ? write_and_give_evicted(&call, op, &options) : write_call(&call, op, NULL);
+}
+
+hk_status hk_table_put_with(hk_table *table, const void *keys, size_t n, const void *rows,
+                            const hk_write_options *options, hk_stream stream) {
+    return write_rows(table, HK_PUT, keys, n, rows, options, stream);
+}
+
+hk_status hk_table_add_with(hk_table *table, const void *keys, size_t n, const void *rows,
+                            const hk_write_options *options, hk_stream stream) {
+    return write_rows(table, HK_ADD, keys, n, rows, options, stream);
 }
 
 hk_status hk_table_put(hk_table *table, const void *keys, size_t n, const void *rows, hk_stream stream) {
-    return write_batch(table, HK_PUT, keys, n, rows, NULL, stream);
+    return write_rows(table, HK_PUT, keys, n, rows, NULL, stream);
 }
 
 hk_status hk_table_add(hk_table *table, const void *keys, size_t n, const void *rows, hk_stream stream) {
-    return write_batch(table, HK_ADD, keys, n, rows, NULL, stream);
+    return write_rows(table, HK_ADD, keys, n, rows, NULL, stream);
 }
 
 hk_status hk_table_delete(hk_table *table, const void *keys, size_t n, uint8_t *removed, hk_stream stream) {
-    return write_batch(table, HK_DELETE, keys, n, NULL, removed, stream);
+    hk_call call;
+    HK_TRY(hk_call_parse(&call, table, keys, NULL, removed, n, HK_KEYS, stream));
+    return write_call(&call, HK_DELETE, NULL);
 }

@@ -1,0 +1,118 @@
+/* hk_table_pool: its arguments, and the way of host arrays to a GPU table. */
+#include "table/pool.h"
+
+#include "table/call.h"
+
+static hk_status run_on_cpu(hk_queue queue, const hk_pool_job *job) { return HK_ISA_PICK(hk_pool_on_cpu)(queue, job); }
+
+const hk_pool_backend hk_pool_cpu = {.run = run_on_cpu};
+
+static hk_status pool_fetched_rows(const hk_table *table, hk_queue queue, hk_pool_job job) {
+    size_t row_bytes = hk_size_mul(job.batch.n, job.shape.row_bytes);
+    HK_TRY(table->runtime->alloc_scratch(queue, hk_size_add(row_bytes, job.batch.n), &job.batch.rows.data));
+    if (!job.batch.mask) job.batch.mask = (uint8_t *)job.batch.rows.data + row_bytes;
+    hk_status status = job.batch.n ? table->index->read(table, queue, &job.batch) : HK_OK;
+    if (status == HK_OK) status = HK_BACKEND(queue.device, hk_pool)->run(queue, &job);
+    table->runtime->free_scratch(queue, job.batch.rows.data);
+    return status;
+}
+
+static hk_status pool(const hk_table *table, hk_queue queue, hk_pool_job *job) {
+    if (table->options.index != HK_INDEX_HASH) return pool_fetched_rows(table, queue, *job);
+    job->state = table->hash.state;
+    job->seed = table->hash.table.seed;
+    return HK_BACKEND(queue.device, hk_pool)->run(queue, job);
+}
+
+/* The arrays that are no part of the batch. */
+enum { OFFSETS, WEIGHTS, POOLED, EXTRAS };
+
+typedef struct {
+    const char *name;
+    const void **data; /* in the job */
+    size_t count, each;
+    bool on_host;
+} extra;
+
+static hk_status pool_through_stand_ins(const hk_call *call, hk_pool_job *job, const extra *extras, bool waits) {
+    void *pooled = job->pooled;
+    hk_transfer transfer;
+    hk_status status = hk_transfer_begin(&transfer, call, HK_KEYS, 0);
+    for (const extra *array = extras; array < extras + EXTRAS && status == HK_OK; array++)
+        if (array->on_host)
+            status =
+                hk_transfer_add(&transfer, (void *)array->data, array->count * array->each, array != &extras[POOLED]);
+    job->batch = transfer.batch;
+    if (status == HK_OK) status = pool(call->table, transfer.queue, job);
+    if (status == HK_OK && extras[POOLED].on_host)
+        status =
+            hk_stage_download(transfer.stage, transfer.queue, pooled, job->pooled, job->bags * job->shape.row_bytes);
+    if (status == HK_OK) status = hk_transfer_download(&transfer, HK_MASK);
+    return hk_transfer_end(&transfer, waits, status);
+}
+
+static hk_status pool_gpu_table(const hk_call *call, hk_pool_job *job, const extra *extras) {
+    hk_table *table = call->table;
+    bool waits = extras[POOLED].on_host || call->on_host & HK_MASK;
+    hk_scope scope;
+    HK_TRY(hk_call_begin_read(call, waits));
+    HK_TRY(hk_device_enter(table->queue.device, &scope));
+    hk_status status = pool_through_stand_ins(call, job, extras, waits);
+    hk_device_leave(&scope);
+    return status == HK_OK && waits && call->on_gpu ? hk_table_take_fault(table) : status;
+}
+
+static hk_status check_options(const hk_table *table, size_t n, const hk_pool_options *options) {
+    const hk_shape *shape = &table->shape;
+    if (!hk_dtype_is_float(shape->dtype))
+        return hk_fail(HK_EINVAL, "pool needs rows of floats, and the table has %s", hk_dtype_name(shape->dtype));
+    if (options->op != HK_OP_SUM && options->op != HK_OP_MEAN && options->op != HK_OP_MAX)
+        return hk_fail(HK_EINVAL, "pool's op must be sum, mean or max");
+    if (options->padding && shape->key != HK_KEY_INT64 && shape->key != HK_KEY_UINT64)
+        return hk_fail(HK_EINVAL, "padding is for int64 and uint64 keys");
+    if (options->bags > HK_MAX_BATCH / 2)
+        return hk_fail(HK_ELIMIT, "%zu bags are more than a call's limit of %zu", options->bags, HK_MAX_BATCH / 2);
+    if (options->bags ? !options->offsets && n % options->bags : n > 0)
+        return hk_fail(HK_EINVAL, "%zu keys do not make %zu bags of one length", n, options->bags);
+    return HK_OK;
+}
+
+static hk_status check_offsets(const hk_pool_job *job) {
+    bool valid = job->bags || hk_bag_start(job, 0) == 0;
+    for (size_t bag = 0; bag < job->bags; bag++)
+        valid &= hk_bag_is_valid(job, bag, hk_bag_start(job, bag), hk_bag_start(job, bag + 1));
+    return hk_fault_status(valid ? HK_FAULT_NONE : HK_FAULT_OFFSETS);
+}
+
+hk_status hk_table_pool(hk_table *table, const void *keys, size_t n, void *pooled, uint8_t *found,
+                        const hk_pool_options *given, hk_stream stream) {
+    hk_pool_options options;
+    hk_call call;
+    HK_TRY(hk_copy_options(&options, sizeof options, given));
+    HK_TRY(hk_call_parse(&call, table, keys, NULL, n ? found : NULL, n, HK_KEYS, stream));
+    HK_TRY(check_options(table, n, &options));
+    if (!pooled && options.bags) return hk_fail(HK_EINVAL, "pooled is NULL");
+    hk_pool_job job = {.shape = table->shape,
+                       .batch = call.batch,
+                       .op = options.op,
+                       .bags = options.bags,
+                       .offsets = options.offsets,
+                       .weights = n ? options.weights : NULL,
+                       .int32_offsets = options.int32_offsets,
+                       .has_padding = options.padding,
+                       .padding = options.padding ? (uint64_t)*options.padding : 0,
+                       .pooled = pooled,
+                       .fault = table->read_fault};
+    size_t number_bytes = hk_dtype_bytes(job.shape.dtype);
+    extra extras[EXTRAS] = {
+        [OFFSETS] = {"offsets", &job.offsets, job.bags + 1, job.int32_offsets ? sizeof(int32_t) : sizeof(int64_t),
+                     false},
+        [WEIGHTS] = {"weights", &job.weights, n, hk_max(number_bytes, sizeof(float)), false},
+        [POOLED] = {"pooled", (const void **)&job.pooled, job.bags * job.shape.numbers, number_bytes, false},
+    };
+    for (extra *array = extras; array < extras + EXTRAS; array++)
+        HK_TRY(hk_call_add(&call, array->name, *array->data, array->each, &array->on_host));
+    if (extras[OFFSETS].on_host) HK_TRY(check_offsets(&job));
+    if (!job.bags) return HK_OK;
+    return table->queue.device == HK_CPU ? pool(table, table->queue, &job) : pool_gpu_table(&call, &job, extras);
+}
