@@ -12,6 +12,9 @@ static const hk_table_shape pairs = {.keys = 64 * M, .row_words = 1, .key = HK_K
 static const hk_table_shape strings = {.keys = 64 * M, .row_words = 1, .key = HK_KEY_BYTES};
 static const hk_table_shape medium = {.keys = 64 * M, .row_words = 4};
 static const hk_table_shape wide = {.keys = 64 * M, .row_words = 32};
+static const hk_table_shape wide_lru = {.keys = 64 * M, .row_words = 32, .evict = HK_EVICT_LRU};
+static const hk_table_shape wide_lfu = {.keys = 64 * M, .row_words = 32, .evict = HK_EVICT_LFU};
+static const hk_table_shape spilled = {.keys = 16 * M, .row_words = 32, .gpu_bytes = 1};
 
 static const hk_table_case gpu_cases[] = {
     {"hash/create-128M-slots", hk_time_creation, &narrow, .n = K},
@@ -43,6 +46,7 @@ static const hk_table_case gpu_cases[] = {
     {"hash/hit-256B-64K", hk_time_hits, &wide, .n = 64 * K},
     {"hash/cold-hit-256B-64K", hk_time_hits, &wide, .n = 64 * K, .fresh = true},
     {"hash/hit-256B-16M", hk_time_hits, &wide, .n = 16 * M},
+    {"hash/hit-zipf-256B-16M", hk_time_hits, &wide, .n = 16 * M, .draw = HK_DRAW_ZIPF},
     {"resident/wide-get-32", hk_time_host_gets, &wide, .n = 32},
     {"resident/wide-get-1000", hk_time_host_gets, &wide, .n = 1000},
 
@@ -87,12 +91,26 @@ static const hk_table_case gpu_cases[] = {
     {"host/put-64K", hk_time_host_puts, &served, .n = 64 * K},
     {"host/put-1M", hk_time_host_puts, &served, .n = M},
     {"resident/wide-under-device-writer", hk_time_clients, &wide, .n = 1, .writer_keys = M},
+
+    {"cache/lru-hit-256B-1K", hk_time_hits, &wide_lru, .n = 1000},
+    {"cache/lru-cold-hit-256B-64K", hk_time_hits, &wide_lru, .n = 64 * K, .fresh = true},
+    {"cache/lru-hit-256B-16M", hk_time_hits, &wide_lru, .n = 16 * M},
+    {"cache/lru-hit-zipf-256B-16M", hk_time_hits, &wide_lru, .n = 16 * M, .draw = HK_DRAW_ZIPF},
+    {"cache/lru-host-get-32", hk_time_host_gets, &wide_lru, .n = 32},
+    {"cache/lru-evict-256B-1K", hk_time_evictions, &wide_lru, .n = 1000},
+    {"cache/lru-evict-256B-64K", hk_time_evictions, &wide_lru, .n = 64 * K},
+    {"cache/lru-evict-256B-1M", hk_time_evictions, &wide_lru, .n = M},
+    {"cache/lfu-hit-256B-16M", hk_time_hits, &wide_lfu, .n = 16 * M},
+    {"cache/lfu-hit-zipf-256B-16M", hk_time_hits, &wide_lfu, .n = 16 * M, .draw = HK_DRAW_ZIPF},
+    {"cache/spilled-hit-256B-64K", hk_time_spilled_hits, &spilled, .n = 64 * K, .fresh = true},
+    {"cache/spilled-hit-256B-1M", hk_time_spilled_hits, &spilled, .n = M, .fresh = true},
 };
 
 static const hk_table_shape cpu_narrow = {.keys = 16 * M, .row_words = 1};
 static const hk_table_shape cpu_roomy = {.keys = 16 * M, .row_words = 1, .spare = M};
 static const hk_table_shape cpu_strings = {.keys = 4 * M, .row_words = 1, .key = HK_KEY_BYTES};
 static const hk_table_shape cpu_wide = {.keys = 2 * M, .row_words = 32};
+static const hk_table_shape cpu_lru = {.keys = 2 * M, .row_words = 32, .evict = HK_EVICT_LRU};
 
 static const hk_table_case cpu_cases[] = {
     {"cpu/put-1M", hk_time_inserts, &cpu_narrow, .n = M},
@@ -118,6 +136,10 @@ static const hk_table_case cpu_cases[] = {
     {"cpu/string-get-1M-threads-1", hk_time_hits, &cpu_strings, .n = M, .fresh = true, .threads = 1},
     {"cpu/wide-get-1000", hk_time_hits, &cpu_wide, .n = 1000, .fresh = true},
     {"cpu/wide-get-1M", hk_time_hits, &cpu_wide, .n = M, .fresh = true},
+    {"cpu/lru-get-1000", hk_time_hits, &cpu_lru, .n = 1000, .fresh = true},
+    {"cpu/lru-get-1M", hk_time_hits, &cpu_lru, .n = M, .fresh = true},
+    {"cpu/lru-evict-1", hk_time_evictions, &cpu_lru, .n = 1},
+    {"cpu/lru-evict-1000", hk_time_evictions, &cpu_lru, .n = 1000},
 };
 
 /* The table, the floor's copy of it, and two batches. Host memory is promised before it is there, so ask first. */

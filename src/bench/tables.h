@@ -10,6 +10,8 @@ typedef struct {
     size_t keys, row_words, spare;
     hk_key_type key;
     bool dense;
+    hk_eviction evict; /* with `keys` as the capacity */
+    size_t gpu_bytes;
 } hk_table_shape;
 
 typedef struct hk_rig hk_rig;
@@ -78,7 +80,7 @@ hk_bench_step hk_rig_next_keys, hk_rig_next_rows, hk_rig_get, hk_rig_put, hk_rig
 
 /* Arrays on the table's device: tables_device.c. */
 hk_table_method hk_time_hits, hk_time_misses, hk_time_churned_misses, hk_time_inserts, hk_time_overwrites, hk_time_adds,
-    hk_time_deletes, hk_time_creation;
+    hk_time_deletes, hk_time_creation, hk_time_evictions, hk_time_spilled_hits;
 /* Host arrays and a GPU table: tables_host.c. */
 hk_table_method hk_time_host_gets, hk_time_host_puts, hk_time_first_get;
 /* Several things at once: tables_traffic.c. */

@@ -138,6 +138,45 @@ hk_status hk_time_deletes(hk_rig *rig) {
     return time_write_floor(rig);
 }
 
+static hk_status next_new_ids(void *context) {
+    hk_rig_batch *batch = context;
+    batch->sample.first += batch->sample.n;
+    return hk_rig_generate(batch, HK_ROWS_PLAIN);
+}
+
+/* Puts of new keys into a full cache. */
+hk_status hk_time_evictions(hk_rig *rig) {
+    size_t keys = rig->current->shape->keys;
+    HK_TRY(hk_rig_need_table(rig));
+    rig->intact = NULL;
+    HK_TRY(write_ids(&rig->batch, keys, hk_rig_put));
+    HK_TRY(hk_rig_look_up_and_check(&rig->batch, HK_ROWS_PLAIN));
+    HK_TRY(time_step(rig, next_new_ids, hk_rig_put, repeats_for(rig)));
+    return expect_keys(rig, keys);
+}
+
+static hk_status copy_from_host(void *context) {
+    const hk_rig_batch *pinned = context;
+    const hk_bench *bench = pinned->rig->bench;
+    size_t bytes = pinned->sample.n * pinned->sample.row_words * sizeof(uint64_t);
+    return bench->runtime->copy(bench->queue, pinned->rig->batch.sample.rows, pinned->sample.rows, bytes);
+}
+
+/* The floor is one copy of as many bytes from pinned memory. */
+hk_status hk_time_spilled_hits(hk_rig *rig) {
+    const hk_sample *sample = &rig->batch.sample;
+    hk_rig_batch pinned;
+    hk_timing floor = {0};
+    HK_TRY(hk_time_hits(rig));
+    hk_status status = hk_rig_open_batch(rig, HK_PINNED, sample->n, &pinned);
+    if (status == HK_OK) status = hk_bench_time(rig->bench, NULL, copy_from_host, &pinned, LARGE_REPEATS, &floor);
+    hk_rig_close_batch(&pinned);
+    rig->result.floor_us = floor.median_us;
+    double bytes = (double)(sample->n * sample->row_words * sizeof(uint64_t));
+    (void)snprintf(rig->note, sizeof rig->note, "%.1f GB/s", bytes / rig->result.timing.median_us / 1e3);
+    return status;
+}
+
 static hk_status close_table(void *rig) {
     hk_rig_close_table(rig);
     return HK_OK;

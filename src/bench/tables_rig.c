@@ -129,7 +129,15 @@ hk_status hk_rig_fill(hk_rig *rig, size_t keys) {
     const hk_table_shape *shape = rig->current->shape;
     char device[32] = "cpu";
     if (rig->bench->queue.device != HK_CPU) (void)snprintf(device, sizeof device, "cuda:%d", rig->bench->queue.device);
-    hk_table_options options = {sizeof options, shape->key, HK_UINT64, shape->row_words, device, .dense = shape->dense};
+    hk_table_options options = {sizeof options,
+                                shape->key,
+                                HK_UINT64,
+                                shape->row_words,
+                                device,
+                                .dense = shape->dense,
+                                .capacity = shape->evict ? shape->keys : 0,
+                                .evict = shape->evict,
+                                .gpu_bytes = shape->gpu_bytes};
     hk_rig_close_table(rig);
     HK_TRY(hk_table_create(&options, &rig->table));
     HK_TRY(hk_table_reserve(rig->table, shape->keys + shape->spare));

@@ -4,6 +4,7 @@
 
 #include "device/block.cuh"
 #include "hash/hash.h"
+#include "hash/reader.cuh"
 #include "resident/launch.h"
 #include "resident/packet.h"
 
@@ -195,6 +196,7 @@ HK_DEVICE void read_stored(port *self, reader *own, uint64_t *reply, unsigned ro
     uint64_t pass = warp_enter(gate_of(own));
     hk_spot spot = hk_hash_seek(&table, mine, key, HK_TO_READ);
     unsigned found = __ballot_sync(HK_ALL_LANES, spot.outcome == HK_STORED);
+    if (with_rows && table.shape.evict) hk_warp_note_uses((hk_hash_state *)gate_of(own), &table.shape, &spot, keys);
     if (with_rows)
         send_stored_rows(self, own, reply, room, keys, found,
                          spot.outcome == HK_STORED ? hk_spot_row(&table, &spot) : hk_span{});

@@ -113,11 +113,9 @@ static void pool_tile(cursor *at, size_t first, size_t count) {
     const hk_pool_job *job = at->job;
     const uint8_t *rows[HK_LOCATED_KEYS];
     uint64_t pass = job->state ? hk_gate_enter(&job->state->gate, HK_READER) : 0;
-    if (job->state)
-        HK_ISA_NAME(hk_hash_cpu_locate)
-        (job->state, &job->batch, first, count, job->has_padding ? &job->padding : NULL, rows);
-    else
-        for (size_t k = 0; k < count; k++) rows[k] = hk_fetched_row(job, first + k);
+    if (job->state) HK_ISA_NAME(hk_hash_cpu_locate)
+    (job->state, &job->batch, first, count, job->has_padding ? &job->padding : NULL, rows);
+    else for (size_t k = 0; k < count; k++) rows[k] = hk_fetched_row(job, first + k);
     size_t bytes = hk_min(job->shape.row_bytes, MOST_PREFETCHED), ahead = hk_min(AHEAD_BYTES / bytes, MOST_AHEAD);
     for (size_t k = 0; k < hk_min(ahead, count); k++) prefetch_row(rows[k], bytes);
     for (size_t k = 0; k < count; k++) {

@@ -80,7 +80,8 @@ static void column_free(column *freed) {
 
 /* The numbers that the first n items stand for, once each item is seen to be whole. An empty string gives 0. */
 static int64_t *column_take(const cache *c, bool keys, column *taken, size_t n) {
-    int64_t *numbers = allocate(n, sizeof *numbers), *offsets = taken->offsets.data ? array_take(&taken->offsets) : NULL;
+    int64_t *numbers = allocate(n, sizeof *numbers),
+            *offsets = taken->offsets.data ? array_take(&taken->offsets) : NULL;
     uint8_t *bytes = array_take(&taken->data), expected[LONGEST_ITEM];
     if (offsets) assert_int_equal(offsets[0], 0);
     for (size_t i = 0, at = 0; i < n; i++) {
@@ -202,12 +203,17 @@ static void write_keys(cache *c, write_kind kind, const int64_t *ids, size_t n, 
     array stored = array_make(where, NULL, n, 0, test_queue.stream);
     bool masks = test_random(&c->random) % 2;
     size_t left = n;
-    hk_write_options options = {sizeof options, kind == PUT_NEW, kind == ADD_INSERTING, .stored = masks ? stored.data : NULL};
-    if (returns) options.evicted = &left, options.evicted_keys = argument(&left_keys), options.evicted_rows = argument(&left_rows);
-    assert_ok((kind >= ADD ? hk_table_add_with : hk_table_put_with)(c->table, argument(&keys), n, argument(&rows), &options, test_queue.stream));
+    hk_write_options options = {sizeof options, kind == PUT_NEW, kind == ADD_INSERTING,
+                                .stored = masks ? stored.data : NULL};
+    if (returns)
+        options.evicted = &left, options.evicted_keys = argument(&left_keys),
+        options.evicted_rows = argument(&left_rows);
+    assert_ok((kind >= ADD ? hk_table_add_with : hk_table_put_with)(c->table, argument(&keys), n, argument(&rows),
+                                                                    &options, test_queue.stream));
     uint8_t *expected = apply(c, kind, ids, values, n), *mask = array_take(&stored);
     if (returns) {
-        int64_t *left_ids = column_take(c, true, &left_keys, left), *left_values = column_take(c, false, &left_rows, left);
+        int64_t *left_ids = column_take(c, true, &left_keys, left),
+                *left_values = column_take(c, false, &left_rows, left);
         expect_leavers(c, left_ids, left_values, left);
         free(left_ids), free(left_values);
     } else {
@@ -292,7 +298,8 @@ static void a_write_past_the_capacity_fails_whole(void **state) {
         write_keys(&c, PUT, all, capacity, false);
         column keys = column_make(&c, true, all, capacity + 1, any_place(&c));
         column rows = column_make(&c, false, all, capacity + 1, any_place(&c));
-        assert_status(hk_table_put(c.table, argument(&keys), capacity + 1, argument(&rows), test_queue.stream), HK_ELIMIT);
+        assert_status(hk_table_put(c.table, argument(&keys), capacity + 1, argument(&rows), test_queue.stream),
+                      HK_ELIMIT);
         assert_non_null(strstr(hk_last_error(), "capacity"));
         expect_items(&c);
         delete_keys(&c, all, 1);
@@ -353,7 +360,8 @@ static void lfu_keeps_hot_keys_through_a_scan_but_not_for_ever(void **state) {
         for (int round = 0; round < 3; round++) expect_counted(table, 0, hot, 1);
         for (; next < 5 * (int64_t)capacity; next += (int64_t)step) put_counted(table, next, step, 1);
         assert_int_equal(count_stored(table, 0, hot), hot);
-        for (; next < 60000 + 60 * (int64_t)capacity && !test_is_light(); next += (int64_t)hot) put_counted(table, next, hot, 1);
+        for (; next < 60000 + 60 * (int64_t)capacity && !test_is_light(); next += (int64_t)hot)
+            put_counted(table, next, hot, 1);
         if (!test_is_light()) assert_int_equal(count_stored(table, 0, hot), 0);
         hk_table_close(table);
     }
@@ -399,7 +407,8 @@ static void sampling_hits_nearly_as_often_as_exact_lru(void **state) {
         assert_ok(hk_table_get(table, keys, BATCH, rows, found, NULL, HK_HOST));
         for (size_t i = 0; i < BATCH; i++) {
             size_t key = (size_t)keys[i], out = held[key] ? key : size == CAPACITY ? newer[UNIVERSE] : UNIVERSE;
-            if (out != UNIVERSE) newer[older[out]] = newer[out], older[newer[out]] = older[out], held[out] = false, size--;
+            if (out != UNIVERSE)
+                newer[older[out]] = newer[out], older[newer[out]] = older[out], held[out] = false, size--;
             older[key] = older[UNIVERSE], newer[key] = UNIVERSE, held[key] = true, size++;
             newer[older[key]] = older[UNIVERSE] = key;
             if (!found[i]) missed[misses++] = keys[i];
@@ -483,9 +492,12 @@ static void wrong_options_are_refused(void **state) {
     table = open_cache(1, HK_EVICT_LRU, 0);
     int64_t key = 1;
     size_t size = sizeof(hk_write_options);
-    assert_status(hk_table_put_with(table, &key, 1, &key, &(hk_write_options){size, .insert = true}, HK_HOST), HK_EINVAL);
-    assert_status(hk_table_add_with(table, &key, 1, &key, &(hk_write_options){size, .keep_existing = true}, HK_HOST), HK_EINVAL);
-    assert_status(hk_table_put_with(table, &key, 1, &key, &(hk_write_options){size, .evicted_keys = &key}, HK_HOST), HK_EINVAL);
+    assert_status(hk_table_put_with(table, &key, 1, &key, &(hk_write_options){size, .insert = true}, HK_HOST),
+                  HK_EINVAL);
+    assert_status(hk_table_add_with(table, &key, 1, &key, &(hk_write_options){size, .keep_existing = true}, HK_HOST),
+                  HK_EINVAL);
+    assert_status(hk_table_put_with(table, &key, 1, &key, &(hk_write_options){size, .evicted_keys = &key}, HK_HOST),
+                  HK_EINVAL);
     assert_int_equal(table_stats(table).keys, 0);
     hk_table_close(table);
 }

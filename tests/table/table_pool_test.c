@@ -27,7 +27,9 @@ static key_array keys_make(hk_key_type type, const int64_t *keys, size_t n, plac
     return made;
 }
 
-static const void *argument(const key_array *keys) { return keys->offsets.data ? (const void *)&keys->strings : keys->data.data; }
+static const void *argument(const key_array *keys) {
+    return keys->offsets.data ? (const void *)&keys->strings : keys->data.data;
+}
 
 static void keys_free(key_array *keys) {
     array_free(&keys->data);
@@ -58,7 +60,9 @@ typedef struct {
     hk_op op;
 } request;
 
-static bool is_found(const request *r, size_t i) { return r->keys[i] < STORED && !(r->padding && r->keys[i] == *r->padding); }
+static bool is_found(const request *r, size_t i) {
+    return r->keys[i] < STORED && !(r->padding && r->keys[i] == *r->padding);
+}
 
 static void expect_pooled(const hk_table_options *shape, const request *r, const uint8_t *pooled) {
     size_t numbers = hk_max(shape->dim, 1), each = hk_dtype_bytes(shape->dtype);
@@ -126,10 +130,13 @@ static void check(hk_table *table, uint64_t *random, size_t bags, size_t length,
     key_array keys = keys_make(shape->key, r.keys, r.n, (place)(mix & 1));
     array offsets = narrowed((place)(mix >> 1 & 1), &r, false, coins & 16);
     array weights = r.weights ? narrowed((place)(mix >> 2 & 1), &r, true, each < 8) : (array){0};
-    array pooled = array_make((place)(mix >> 3 & 1), NULL, bags * hk_max(shape->dim, 1) * each, coins & 32 ? each : 0, test_queue.stream);
+    array pooled = array_make((place)(mix >> 3 & 1), NULL, bags * hk_max(shape->dim, 1) * each, coins & 32 ? each : 0,
+                              test_queue.stream);
     array found = array_make((place)(mix >> 4 & 1), NULL, r.n, 0, test_queue.stream);
-    hk_pool_options options = {sizeof options, r.op, bags, ragged || coins & 64 ? offsets.data : NULL, coins & 16, weights.data, r.padding};
-    assert_ok(hk_table_pool(table, argument(&keys), r.n, pooled.data, coins & 128 ? found.data : NULL, &options, test_queue.stream));
+    hk_pool_options options = {sizeof options, r.op,         bags,     ragged || coins & 64 ? offsets.data : NULL,
+                               coins & 16,     weights.data, r.padding};
+    assert_ok(hk_table_pool(table, argument(&keys), r.n, pooled.data, coins & 128 ? found.data : NULL, &options,
+                            test_queue.stream));
     uint8_t *result = array_take(&pooled), *mask = array_take(&found);
     expect_pooled(shape, &r, result);
     for (size_t i = 0; i < r.n && coins & 128; i++) assert_int_equal(mask[i], is_found(&r, i));
@@ -153,7 +160,8 @@ static void exercise(hk_table_options options, size_t numbers_a_call) {
 static void every_dtype_and_width(void **state) {
     static const size_t dims[] = {0, 2, 3, 8, 20, 64, 100, 520, 2100};
     for (hk_dtype dtype = HK_FLOAT16; dtype <= HK_FLOAT64; dtype++)
-        for (size_t i = 0; i < HK_COUNT(dims); i++) exercise((hk_table_options){.dtype = dtype, .dim = dims[i]}, dims[i] > 100 ? 100000 : 20000);
+        for (size_t i = 0; i < HK_COUNT(dims); i++)
+            exercise((hk_table_options){.dtype = dtype, .dim = dims[i]}, dims[i] > 100 ? 100000 : 20000);
 }
 
 static void batches_that_fill_the_device(void **state) {
@@ -176,7 +184,8 @@ static void every_kind_of_table(void **state) {
 }
 
 static void pool_one_bag(hk_table *table, hk_op op, const int64_t *keys, size_t n, void *pooled) {
-    assert_ok(hk_table_pool(table, keys, n, pooled, NULL, &(hk_pool_options){sizeof(hk_pool_options), op, .bags = 1}, HK_HOST));
+    assert_ok(hk_table_pool(table, keys, n, pooled, NULL, &(hk_pool_options){sizeof(hk_pool_options), op, .bags = 1},
+                            HK_HOST));
 }
 
 static void max_carries_nan_and_minus_infinity(void **state) {
@@ -204,8 +213,10 @@ static void pooling_counts_as_use(void **state) {
 }
 
 static void wrong_arguments_are_refused(void **state) {
-    static const int64_t wrong[][4] = {{1, 2, 3, 4}, {0, 3, 2, 4}, {0, 1, 2, 3}, {0, 1, 2, 5}, {0, -1, 2, 4}, {0, 1ll << 40, 1ll << 41, 4}};
-    hk_table *table = open_filled((hk_table_options){.dtype = HK_FLOAT32}), *integers = table_open(HK_KEY_INT64, HK_INT32, 0);
+    static const int64_t wrong[][4] = {{1, 2, 3, 4}, {0, 3, 2, 4},  {0, 1, 2, 3},
+                                       {0, 1, 2, 5}, {0, -1, 2, 4}, {0, 1ll << 40, 1ll << 41, 4}};
+    hk_table *table = open_filled((hk_table_options){.dtype = HK_FLOAT32}),
+             *integers = table_open(HK_KEY_INT64, HK_INT32, 0);
     int64_t keys[4] = {0};
     float pooled[3];
     for (size_t i = 0; i < 2 * HK_COUNT(wrong); i++) {
@@ -218,8 +229,10 @@ static void wrong_arguments_are_refused(void **state) {
     assert_status(hk_table_pool(table, keys, 4, pooled, NULL, NULL, HK_HOST), HK_EINVAL);
     assert_status(hk_table_pool(table, keys, 4, pooled, NULL, &(hk_pool_options){size, .bags = 3}, HK_HOST), HK_EINVAL);
     assert_status(hk_table_pool(table, keys, 4, NULL, NULL, &(hk_pool_options){size, .bags = 2}, HK_HOST), HK_EINVAL);
-    assert_status(hk_table_pool(table, keys, 4, pooled, NULL, &(hk_pool_options){size, HK_OP_MIN, .bags = 2}, HK_HOST), HK_EINVAL);
-    assert_status(hk_table_pool(integers, keys, 4, pooled, NULL, &(hk_pool_options){size, .bags = 2}, HK_HOST), HK_EINVAL);
+    assert_status(hk_table_pool(table, keys, 4, pooled, NULL, &(hk_pool_options){size, HK_OP_MIN, .bags = 2}, HK_HOST),
+                  HK_EINVAL);
+    assert_status(hk_table_pool(integers, keys, 4, pooled, NULL, &(hk_pool_options){size, .bags = 2}, HK_HOST),
+                  HK_EINVAL);
     assert_ok(hk_table_sync(table));
     hk_table_close(table), hk_table_close(integers);
 }
@@ -278,10 +291,10 @@ static void a_graph_replays_after_growth(void **state) {
 int main(void) {
     test_start();
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(every_dtype_and_width),       cmocka_unit_test(batches_that_fill_the_device),
-        cmocka_unit_test(every_kind_of_table),         cmocka_unit_test(max_carries_nan_and_minus_infinity),
-        cmocka_unit_test(pooling_counts_as_use),       cmocka_unit_test(wrong_arguments_are_refused),
-        cmocka_unit_test(no_bag_has_half_a_row),       cmocka_unit_test(a_graph_replays_after_growth),
+        cmocka_unit_test(every_dtype_and_width), cmocka_unit_test(batches_that_fill_the_device),
+        cmocka_unit_test(every_kind_of_table),   cmocka_unit_test(max_carries_nan_and_minus_infinity),
+        cmocka_unit_test(pooling_counts_as_use), cmocka_unit_test(wrong_arguments_are_refused),
+        cmocka_unit_test(no_bag_has_half_a_row), cmocka_unit_test(a_graph_replays_after_growth),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
