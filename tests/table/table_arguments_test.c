@@ -30,7 +30,7 @@ static void options_are_copied(void **state) {
     char wind[] = "wind", hour[] = "hour";
     const char *columns[] = {"temp", wind};
     hk_key_column key_columns[] = {{"origin", HK_COLUMN_TEXT}, {hour, HK_COLUMN_TIME}};
-    hk_table_options options = {sizeof options, HK_KEY_PAIR, HK_FLOAT64, 2, NULL, columns, key_columns, true};
+    hk_table_options options = {sizeof options, HK_KEY_PAIR, HK_FLOAT64, 2, NULL, columns, key_columns, .dense = true};
     hk_table *table;
     assert_ok(hk_table_create(&options, &table));
     wind[0] = hour[0] = 0;
