@@ -37,6 +37,8 @@ template <typename T> struct chunk {
     sum_of<T> weights[HK_BLOCK];
     int16_t ends[HK_BLOCK];     /* the bag that a key is the last of, or -1 */
     partial<T> tails[HK_BLOCK]; /* what each run has after its last whole bag */
+    /* What a run has of a bag that began in an earlier one; for the first run, what earlier chunks had of that bag. */
+    partial<T> heads[HK_BLOCK];
     unsigned last_bag;
     uint32_t now;
 };
@@ -153,16 +155,15 @@ HK_DEVICE partial<T> join_tails(hk_op op, const chunk<T> *own, place at, unsigne
     return part;
 }
 
-/* Combines a chunk. The first team's `part` is what earlier chunks left of its first bag, and becomes what this one
- * leaves of its last. The rows have been read when it returns. */
+/* The rows have been read when it returns. */
 template <typename T>
 HK_DEVICE void combine(const hk_pool_job *job, const pool_plan *plan, chunk<T> *own, place at, size_t first,
-                       unsigned count, partial<T> *part) {
+                       unsigned count) {
     unsigned team = threadIdx.x >> at.team_bits, teams = HK_BLOCK >> at.team_bits, run = (count + teams - 1) / teams;
     unsigned start = team * run, end = at.column < job->shape.numbers ? min(start + run, count) : 0;
     bool joins = team > 0 && start < end && own->ends[start - 1] < 0;
     int head_bag = -1;
-    partial<T> head;
+    partial<T> part = team == 0 ? own->heads[threadIdx.x] : nothing<T>(job->op);
     for (unsigned k = start; k < end; k += IN_FLIGHT) {
         unit<T> rows[IN_FLIGHT];
 #pragma unroll
@@ -171,26 +172,27 @@ HK_DEVICE void combine(const hk_pool_job *job, const pool_plan *plan, chunk<T> *
 #pragma unroll
         for (int j = 0; j < IN_FLIGHT; j++) {
             if (k + j >= end) break;
-            if (own->rows[k + j]) add_row(job->op, part, rows[j], own->weights[k + j]);
+            if (own->rows[k + j]) add_row(job->op, &part, rows[j], own->weights[k + j]);
             int bag = own->ends[k + j];
             if (bag < 0) continue;
             if (joins)
-                head = *part, head_bag = bag, joins = false;
+                own->heads[threadIdx.x] = part, head_bag = bag, joins = false;
             else
-                store_bag(job, plan, at, bag, *part);
-            *part = nothing<T>(job->op);
+                store_bag(job, plan, at, bag, part);
+            part = nothing<T>(job->op);
         }
     }
-    own->tails[threadIdx.x] = *part;
+    own->tails[threadIdx.x] = part;
     __syncthreads();
     if (head_bag >= 0) {
         partial<T> whole = join_tails(job->op, own, at, head_bag, first, run, team);
-        add_partial(job->op, &whole, head);
+        add_partial(job->op, &whole, own->heads[threadIdx.x]);
         store_bag(job, plan, at, head_bag, whole);
     }
-    bool goes_on = team == 0 && own->ends[count - 1] < 0;
-    *part =
-        goes_on ? join_tails(job->op, own, at, own->last_bag, first, run, (count - 1) / run + 1) : nothing<T>(job->op);
+    if (team == 0)
+        own->heads[threadIdx.x] = own->ends[count - 1] < 0
+                                      ? join_tails(job->op, own, at, own->last_bag, first, run, (count - 1) / run + 1)
+                                      : nothing<T>(job->op);
     __syncthreads();
 }
 
@@ -221,14 +223,14 @@ static __global__ void __launch_bounds__(HK_BLOCK, sizeof(T) == 2 ? 3 : 4)
     uint64_t block_pass = gate_a_block ? hk_block_enter(&job.state->gate, HK_READER) : 0;
     for (unsigned left = 0; left < job.shape.numbers; left += width) {
         at.column = left + (threadIdx.x & ((1u << at.team_bits) - 1)) * unit<T>::NUMBERS;
-        partial<T> part = nothing<T>(job.op);
+        own.heads[threadIdx.x] = nothing<T>(job.op);
         if (any_empty && at.column < job.shape.numbers)
             for (unsigned bag = threadIdx.x >> at.team_bits; bag < at.bags; bag += HK_BLOCK >> at.team_bits)
-                if (own.starts[bag] == own.starts[bag + 1]) store_bag(&job, &plan, at, bag, part);
+                if (own.starts[bag] == own.starts[bag + 1]) store_bag(&job, &plan, at, bag, nothing<T>(job.op));
         for (size_t first = own.starts[0]; first < own.starts[at.bags]; first += HK_BLOCK) {
             unsigned count = (unsigned)hk_min(HK_BLOCK, own.starts[at.bags] - first);
             uint64_t pass = look_up(&job, &own, at, first, count, gate_a_chunk, job.shape.evict && left == 0);
-            combine(&job, &plan, &own, at, first, count, &part);
+            combine(&job, &plan, &own, at, first, count);
             if (gate_a_chunk && threadIdx.x == 0) hk_gate_leave(&job.state->gate, HK_READER, pass);
         }
     }
