@@ -25,32 +25,23 @@ typedef struct {
     uint64_t hashes[TILE];
 } tile;
 
-static void drop_unadmitted(const uint8_t *mask, tile *keys) {
-    size_t count = 0;
-    for (size_t k = 0; k < keys->count; k++) {
-        keys->items[count] = keys->items[k];
-        keys->hashes[count] = keys->hashes[k];
-        count += mask[keys->items[k]];
-    }
-    keys->count = count;
-}
-
 /* Takes the part's next keys, from item `next` on. Returns where to go on. */
 HK_HD size_t take_tile(const job *work, const hk_hash *table, size_t part, size_t next, tile *keys) {
     enum { RUN = 64 };
     size_t count = 0, parts = work->parts, n = work->batch->n;
+    const uint8_t *admitted = work->batch->masked ? work->batch->mask : NULL;
     while (next < n && count + RUN <= TILE) {
         uint64_t hashes[RUN];
         size_t run = hk_min(RUN, n - next);
         hk_hash_keys(table, work->batch, next, run, hashes);
-        for (size_t i = 0; i < run; i++) {
-            keys->items[count] = next++;
+        for (size_t i = 0; i < run; i++, next++) {
+            if (admitted && !admitted[next]) continue;
+            keys->items[count] = next;
             keys->hashes[count] = hashes[i];
             count += (hashes[i] >> 32) * parts >> 32 == part;
         }
     }
     keys->count = count;
-    if (work->batch->masked) drop_unadmitted(work->batch->mask, keys);
     return next;
 }
 

@@ -22,7 +22,7 @@ typedef struct {
 
 /* Where a bag starts, or with the number of bags, where the last ends. A negative offset is huge. */
 HK_HD size_t hk_bag_start(const hk_pool_job *job, size_t bag) {
-    if (!job->offsets) return bag * (job->batch.n / job->bags);
+    if (!job->offsets) return bag * (job->batch.n / hk_max(job->bags, 1));
     return (size_t)(job->int32_offsets ? ((const int32_t *)job->offsets)[bag] : ((const int64_t *)job->offsets)[bag]);
 }
 
