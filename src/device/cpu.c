@@ -59,6 +59,17 @@ static void release(void *memory, size_t bytes) {
         munmap(memory, hk_round_up(bytes, HUGE_PAGE));
 }
 
+bool hk_host_extend(void *memory, size_t bytes, size_t more_bytes) {
+    void *old, *place = bytes >= HUGE_PAGE ? map_huge(more_bytes) : NULL;
+    memcpy(&old, memory, sizeof old);
+    /* A call that fails may have unmapped the place, which is then no longer ours to unmap. */
+    if (!place || mremap(old, hk_round_up(bytes, HUGE_PAGE), hk_round_up(more_bytes, HUGE_PAGE),
+                         MREMAP_MAYMOVE | MREMAP_FIXED, place) == MAP_FAILED)
+        return false;
+    memcpy(memory, &place, sizeof place);
+    return true;
+}
+
 static bool is_mapped(const void *array, size_t bytes) {
     (void)array, (void)bytes;
     return true;

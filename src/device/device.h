@@ -67,6 +67,10 @@ typedef struct {
     hk_status (*event_elapsed_us)(hk_event start, hk_event end, double *us);
 } hk_runtime;
 
+/* Enlarges what the CPU's alloc gave, by moving its pages. `memory` is the address of the pointer. False, with nothing
+ * changed, if it is too small for that or there is no memory. */
+HK_EXTERN bool hk_host_extend(void *memory, size_t bytes, size_t more_bytes);
+
 HK_EXTERN const hk_runtime hk_runtime_cpu, hk_runtime_cuda;
 static inline const hk_runtime *hk_runtime_of(int device) { return HK_BACKEND(device, hk_runtime); }
 

@@ -54,11 +54,16 @@ static size_t heap_bytes_of(const hk_hash *table, hk_slot slot) {
     return hk_heap_entry_bytes(entry.key.length, entry.row.length);
 }
 
+static bool packs_heap(const hk_hash *old, const hk_hash *next) {
+    return old->shape.storage == HK_HEAP && old->layout.store.entries != next->layout.store.entries;
+}
+
 static void rebuild_task(void *context, size_t task) {
     const job *work = context;
     hk_hash old = work->index->table, next = *work->next;
     size_t end = task_end(&old.layout, task), heap_bytes = 0;
-    for (size_t i = task * TASK_SLOTS; old.shape.storage == HK_HEAP && i < end; i++) {
+    bool packs = packs_heap(&old, &next);
+    for (size_t i = task * TASK_SLOTS; packs && i < end; i++) {
         prefetch_entry(&old, i + AHEAD_SLOTS, end);
         heap_bytes += heap_bytes_of(&old, slot_at(&old.layout, i));
     }
@@ -66,7 +71,7 @@ static void rebuild_task(void *context, size_t task) {
     for (size_t i = task * TASK_SLOTS; i < end; i++) {
         hk_slot slot = slot_at(&old.layout, i);
         if (!hk_word_is_used(&old.layout, slot.word)) continue;
-        size_t bytes = heap_bytes_of(&old, slot);
+        size_t bytes = packs ? heap_bytes_of(&old, slot) : 0;
         if (bytes)
             memcpy(next.layout.store.entries + packed, hk_store_at(&old.shape, &old.layout.store, slot.payload), bytes);
         hk_hash_place(&next, true, hk_slot_hash(&old.layout, i, slot.word),
@@ -78,7 +83,7 @@ static void rebuild_task(void *context, size_t task) {
 static hk_status rebuild(const hk_hash_index *index, hk_queue queue, const hk_hash *next) {
     (void)queue;
     hk_hash_state *state = index->state;
-    state->counts.heap_used = 0;
+    if (packs_heap(&index->table, next)) state->counts.heap_used = 0;
     for_all_slots(&(job){.index = index, .next = next}, rebuild_task);
     uint64_t pass = hk_gate_enter(&state->gate, HK_WRITER);
     state->table.layout = next->layout;

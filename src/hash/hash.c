@@ -16,6 +16,7 @@ enum {
     /* Growth needs the old memory beside the new. So past this share of a bound that it is meant to reach, a table goes
      * the whole way at once. */
     LAST_STEP = 8,
+    SAME_HEAP = 1, /* In place of a heap's size, on the CPU: the heap stays as it is. */
 };
 
 static size_t entry_bytes(const hk_hash_index *index) {
@@ -75,7 +76,10 @@ static hk_status alloc_layout(hk_hash_index *index, size_t keys, size_t heap_byt
                                .bucket_width = (uint64_t)(((unsigned __int128)1 << 64) / buckets),
                                .implied_bits = 63 - __builtin_clzll(buckets)};
     index->sized_for = keys;
-    index->heap_bytes = heap_bytes;
+    if (heap_bytes == SAME_HEAP)
+        layout->store.entries = old.entries;
+    else
+        index->heap_bytes = heap_bytes;
     index->capacity = hk_min(hk_slot_count(layout) * FULL_PERCENT / 100, index->limit);
     if (shape->storage == HK_RECORDS) {
         size_t extra = keys / 32 + hk_min(EXTRA_RECORDS, EXTRA_RECORD_BYTES / shape->record_bytes);
@@ -176,7 +180,7 @@ static hk_status rebuild(hk_hash_index *index, hk_queue queue, size_t keys, size
     index->table.layout = next.table.layout;
     index->sized_for = keys;
     index->capacity = next.capacity;
-    index->heap_bytes = heap_bytes;
+    index->heap_bytes = next.heap_bytes;
     index->last_stamp = 0;
     index->swept_marks = counts.stale_marks;
     index->rebuilds++;
@@ -240,6 +244,21 @@ static hk_status fit_batch(hk_hash_index *index, hk_queue queue, const hk_batch 
 hk_status hk_hash_make_room(hk_hash_index *index, hk_queue queue, const hk_batch *batch) {
     hk_status status = fit_batch(index, queue, batch, false);
     return status == HK_ENOMEM ? fit_batch(index, queue, batch, true) : status;
+}
+
+void hk_hash_stretch(hk_hash_index *index, hk_queue queue, const hk_batch *batch) {
+    enum { SMALL_TABLE = 1 << 16 };
+    const hk_hash_counts *counts = &index->state->counts;
+    hk_store *store = &index->table.layout.store;
+    size_t needed = hk_size_add(counts->heap_used, heap_demand(index, batch)), keys = counts->keys + batch->n;
+    if (needed > index->heap_bytes && counts->heap_used <= live_heap(index, counts) &&
+        hk_host_extend(&store->entries, index->heap_bytes, roomy_heap(index, needed))) {
+        store->split = index->heap_bytes = roomy_heap(index, needed);
+        index->state->table.layout.store = *store;
+    }
+    /* A dense index holds 5% more than it is sized for, so this adds an eighth. */
+    if (keys > index->capacity && keys > SMALL_TABLE && keys < index->limit / 2)
+        (void)rebuild(index, queue, keys + keys / 14, SAME_HEAP);
 }
 
 hk_status hk_hash_trim(hk_hash_index *index, hk_queue queue) {

@@ -92,6 +92,11 @@ HK_EXTERN hk_status hk_hash_count(hk_hash_index *index, hk_queue queue, hk_hash_
 HK_EXTERN hk_status hk_hash_make_room(hk_hash_index *index, hk_queue queue, const hk_batch *batch);
 HK_EXTERN hk_status hk_hash_reserve(hk_hash_index *index, hk_queue queue, size_t keys);
 
+/* For a dense CPU index of strings that nobody else is reading: makes room for a put of the batch without copying the
+ * heap, unless that needs packing. Growth is then cheap enough to go in small steps. The put does whatever this cannot.
+ */
+HK_EXTERN void hk_hash_stretch(hk_hash_index *index, hk_queue queue, const hk_batch *batch);
+
 /* After a write that needed room, on its queue: gives back heap that its duplicates turned out not to need. Waits. */
 HK_EXTERN hk_status hk_hash_trim(hk_hash_index *index, hk_queue queue);
 

@@ -145,7 +145,7 @@ static hk_status sweep_zones(sweep *work, size_t zone, size_t count) {
     return HK_OK;
 }
 
-bool hk_keyspace_expire(hk_keyspace *keyspace) {
+static bool expire(hk_keyspace *keyspace) {
     enum { SLICE_NS = 1000000 };
     if (!keyspace->expiring) return false;
     hk_keyspace_tick(keyspace);
@@ -163,4 +163,12 @@ bool hk_keyspace_expire(hk_keyspace *keyspace) {
     }
     hk_strings_free(&work.expired);
     return more;
+}
+
+bool hk_keyspace_tidy(hk_keyspace *keyspace) {
+    if (expire(keyspace)) return true;
+    pthread_mutex_lock(&keyspace->lock);
+    (void)hk_hash_trim(&keyspace->table->hash, keyspace->table->queue);
+    pthread_mutex_unlock(&keyspace->lock);
+    return false;
 }

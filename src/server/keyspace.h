@@ -86,8 +86,9 @@ void hk_keyspace_drop_draft(hk_keyspace *keyspace);
 hk_status hk_keyspace_replay(hk_keyspace *keyspace, hk_span record);
 void hk_keyspace_recount(hk_keyspace *keyspace);
 
-/* With no draft: removes expired keys for about a millisecond. True if more are due. */
-bool hk_keyspace_expire(hk_keyspace *keyspace);
+/* With no draft: removes expired keys for about a millisecond, and returns true if more are due. Else it gives back the
+ * memory of a table that has lost most of its keys. */
+bool hk_keyspace_tidy(hk_keyspace *keyspace);
 
 /* From another thread, while writes go on: saves each key as it was at some moment of the call. Replaying the log from
  * before the call makes that exact, since its records hold values, not changes. Stops with HK_EIO once *cancelled. */

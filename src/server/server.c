@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <event2/event.h>
+#include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/eventfd.h>
@@ -28,6 +29,7 @@ static void on_tick(evutil_socket_t fd, short what, void *context) {
     hk_listeners_resume(&server->listeners);
     hk_peers_tend(server);
     hk_peers_wake(server);
+    if (++server->ticks % (1000000 / TICK_US) == 0) malloc_trim(0); /* Freed buffers would else stay resident. */
 }
 
 void hk_server_drain(hk_server *server) {
@@ -147,7 +149,7 @@ static hk_status start(hk_server *server) {
 static bool keep_up(hk_server *server) {
     if (!server->ticked || server->group.member_count) return false;
     if (server->options.dir && !server->group.log_is_lost) hk_log_seal(&server->directory.log);
-    return server->ticked = hk_keyspace_expire(&server->keyspace);
+    return server->ticked = hk_keyspace_tidy(&server->keyspace);
 }
 
 /* Has each peer answered what it has sent so far. True once none is left. */

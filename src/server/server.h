@@ -34,7 +34,8 @@ struct hk_server {
     struct event_base *events;
     struct event *tick, *signals[2], *wakeup;
     int wakeup_fd; /* Other threads write here when they have finished something. */
-    bool ticked;
+    uint64_t ticks;
+    bool ticked;      /* since the last upkeep */
     uint64_t stop_ns; /* 0, or when a server that is draining gives up on slow clients */
 
     hk_listeners listeners;
