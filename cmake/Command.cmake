@@ -23,3 +23,11 @@ target_compile_definitions(hotkeel_cli PRIVATE XXH_INLINE_ALL)
 add_executable(hotkeel_command src/cli/main.c)
 set_target_properties(hotkeel_command PROPERTIES OUTPUT_NAME hotkeel LINKER_LANGUAGE C)
 target_link_libraries(hotkeel_command PRIVATE hotkeel_cli)
+
+# The load of bench/server.py.
+add_executable(server_load bench/server_load.c)
+set_target_properties(server_load PROPERTIES LINKER_LANGUAGE C)
+target_link_libraries(server_load PRIVATE hotkeel_internal)
+if(NOT HOTKEEL_TESTS)
+  set_target_properties(server_load PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()
