@@ -1,5 +1,8 @@
 # libhotkeel_cluster and hotkeel.cluster, if Open MPI is there. Each uses the copy of the core that is loaded anyway.
 add_custom_target(hotkeel_python_cluster)
+if(HOTKEEL_PYTHON) # Without the native module, importing the package says what is missing.
+  hotkeel_python_modules(cluster)
+endif()
 if(HOTKEEL_CLUSTER)
   find_program(OSHCC oshcc)
   find_program(OSHRUN oshrun)
@@ -48,6 +51,25 @@ target_link_options(hotkeel_cluster PRIVATE ${shared_options})
 add_library(hotkeel_cluster_internal STATIC ${cluster_objects})
 set_target_properties(hotkeel_cluster_internal PROPERTIES LINKER_LANGUAGE C)
 target_link_libraries(hotkeel_cluster_internal PUBLIC hotkeel_internal open_mpi)
+
+if(HOTKEEL_PYTHON)
+  hotkeel_sources(native_sources python/src/cluster)
+  add_library(hotkeel_native MODULE ${native_sources} ${cluster_objects})
+  set_target_properties(hotkeel_native PROPERTIES PREFIX "" OUTPUT_NAME _native.abi3 LINKER_LANGUAGE C
+                        LIBRARY_OUTPUT_DIRECTORY ${package}/cluster INSTALL_RPATH $ORIGIN/.. INSTALL_RPATH_USE_LINK_PATH ON)
+  target_include_directories(hotkeel_native PRIVATE include src)
+  target_link_libraries(hotkeel_native PRIVATE hotkeel_python open_mpi Python::Module)
+  target_link_options(hotkeel_native PRIVATE ${shared_options})
+  add_dependencies(hotkeel_python_cluster hotkeel_native)
+  if(SKBUILD) # Open MPI stays the system's, since it has to match the launcher.
+    install(TARGETS hotkeel_native LIBRARY DESTINATION hotkeel/cluster)
+  endif()
+endif()
+
+if(HOTKEEL_TESTS)
+  add_executable(collectives_bench bench/collectives/collectives.c)
+  target_link_libraries(collectives_bench PRIVATE hotkeel_cluster_internal hotkeel_bench)
+endif()
 
 if(NOT SKBUILD)
   install(TARGETS hotkeel_cluster)

@@ -11,14 +11,23 @@ add_library(hotkeel_python SHARED ${binding_sources})
 set_target_properties(hotkeel_python PROPERTIES PREFIX "" OUTPUT_NAME _core.abi3 LINKER_LANGUAGE C
                                                 LIBRARY_OUTPUT_DIRECTORY ${package})
 target_link_libraries(hotkeel_python PRIVATE hotkeel_internal Python::Module)
-target_link_options(hotkeel_python PRIVATE ${shared_options})
+target_link_options(hotkeel_python PRIVATE ${shared_options}
+                    LINKER:--whole-archive,$<TARGET_FILE:hotkeel_static>,--no-whole-archive)
 
-file(GLOB modules CONFIGURE_DEPENDS python/hotkeel/*.py python/hotkeel/*.pyi python/hotkeel/py.typed)
-file(MAKE_DIRECTORY ${package})
-foreach(module ${modules})
-  get_filename_component(name ${module} NAME)
-  file(CREATE_LINK ${module} ${package}/${name} SYMBOLIC)
-endforeach()
+# Lays out, and in a wheel installs, the Python files of one folder of the package.
+function(hotkeel_python_modules folder)
+  set(source ${PROJECT_SOURCE_DIR}/python/hotkeel/${folder})
+  file(GLOB modules CONFIGURE_DEPENDS ${source}/*.py ${source}/*.pyi ${source}/py.typed)
+  file(MAKE_DIRECTORY ${package}/${folder})
+  foreach(module ${modules})
+    get_filename_component(name ${module} NAME)
+    file(CREATE_LINK ${module} ${package}/${folder}/${name} SYMBOLIC)
+  endforeach()
+  if(SKBUILD)
+    install(FILES ${modules} DESTINATION hotkeel/${folder})
+  endif()
+endfunction()
+hotkeel_python_modules("")
 
 if(SKBUILD)
   # A wheel holds the command, and each library that it or the module needs beyond those that every Linux has.
@@ -27,7 +36,6 @@ if(SKBUILD)
           LIBRARY DESTINATION hotkeel RUNTIME DESTINATION hotkeel/bin)
   install(RUNTIME_DEPENDENCY_SET needed DESTINATION hotkeel/lib
           PRE_EXCLUDE_REGEXES "^ld-" "^lib(c|m|dl|rt|pthread|gcc_s|stdc\\+\\+)\\.so")
-  install(FILES ${modules} DESTINATION hotkeel)
   install(FILES python/hotkeel_command.py DESTINATION .)
   foreach(library libcsv-dev libevent-dev libxxhash-dev)
     install(FILES /usr/share/doc/${library}/copyright DESTINATION hotkeel/lib RENAME ${library}.copyright OPTIONAL)

@@ -11,7 +11,7 @@ from hotkeel import _arguments, _core, _dtypes
 from hotkeel._arrays import AnyArray, Array, ArrayLike, host_copy, take, take_output
 
 _REDUCE_OPS = ("sum", "prod", "min", "max", "and", "or", "xor", "mean")  # In the order of hk_op.
-_SCAN_OPS = _REDUCE_OPS[:-1]
+SCAN_OPS = _REDUCE_OPS[:-1]
 _result_dtype = functools.cache(_core.scan_dtype)
 
 
@@ -26,7 +26,7 @@ class _Layout(NamedTuple):
     heads: Array | None = None
 
 
-def _take_input(x: ArrayLike, op: int, dtype: object) -> tuple[Array, str]:
+def take_input(x: ArrayLike, op: int, dtype: object) -> tuple[Array, str]:
     """The input, and the result's dtype."""
     wanted = None if dtype is None else _dtypes.parse(dtype)
     # Lists have no dtype to keep, and 8-bit and 16-bit integers are read as the one asked for.
@@ -122,8 +122,8 @@ def scan(
         out: Takes the result, and may be `x`.
         axis: Another axis to run along.
     """
-    code = _arguments.choice(op, "op", _SCAN_OPS)
-    array, result_dtype = _take_input(x, code, dtype)
+    code = _arguments.choice(op, "op", SCAN_OPS)
+    array, result_dtype = take_input(x, code, dtype)
     layout, _ = _lay_out(array.shape, axis, offsets, heads)
     if out is None:
         result = array.empty(array.shape, result_dtype)
@@ -151,7 +151,7 @@ def reduce(
     its mean. With `heads` on a GPU the call waits, to learn the size of the result.
     """
     code = _arguments.choice(op, "op", _REDUCE_OPS)
-    array, result_dtype = _take_input(x, code, dtype)
+    array, result_dtype = take_input(x, code, dtype)
     layout, along = _lay_out(array.shape, axis, offsets, heads)
     if layout.heads is not None and layout.n:
         layout = layout._replace(segments=1 + int(np.count_nonzero(host_copy(layout.heads).result()[1:])))

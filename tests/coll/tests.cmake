@@ -1,53 +1,30 @@
-# Each FOLDER/NAME_job.c is a program that runs under oshrun. The tests of the "matrix" configuration, which CI runs
-# (ctest -C matrix -L matrix), add every other combination of transport, wiring and number of PEs.
 if(NOT HOTKEEL_CLUSTER)
   return()
 endif()
 
-add_library(test_pe STATIC coll/pe.c)
-target_link_libraries(test_pe PUBLIC hotkeel_cluster_internal test_support)
-
-# Open MPI keeps memory until exit.
-set(job_environment OSHRUN=${OSHRUN} ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1)
-
-# Registers NAME/TRANSPORT-WIRING-PES, which runs the command given. `label` is cpu, gpu or matrix.
-function(hotkeel_job name label transport wiring pes)
-  set(test ${name}/${transport}-${wiring}-${pes})
-  set(device cpu)
-  set(only "")
-  if(label STREQUAL "gpu")
-    set(device cuda)
-    set(test ${test}-cuda)
-  elseif(label STREQUAL "matrix")
-    set(only CONFIGURATIONS matrix)
-  endif()
-  add_test(NAME ${test} COMMAND ${PROJECT_SOURCE_DIR}/tests/coll/launch ${transport} ${wiring} ${pes} ${ARGN} ${only})
-  set_tests_properties(${test} PROPERTIES ENVIRONMENT "${job_environment};HOTKEEL_DEVICE=${device}" LABELS ${label}
-                                          SKIP_RETURN_CODE 77 TIMEOUT 300)
-endfunction()
-
-# Builds a program, and runs it on the CPU in the `everyday` ways, each TRANSPORT-WIRING-PES, and in the first of them
-# on a GPU. `others` are for the matrix.
-function(hotkeel_job_program source everyday others)
-  get_filename_component(program ${source} NAME_WE)
-  add_executable(${program} ${source} ${ARGN})
-  target_link_libraries(${program} PRIVATE test_pe)
-  list(REMOVE_ITEM others ${everyday})
-  list(GET everyday 0 gpu)
-  set(cpu ${everyday})
-  set(matrix ${others})
-  foreach(label cpu gpu matrix)
-    foreach(way ${${label}})
-      string(REPLACE - ";" way ${way})
-      hotkeel_job(${program} ${label} ${way} $<TARGET_FILE:${program}>)
-    endforeach()
-  endforeach()
-endfunction()
-
-set(every_way openshmem-memory-11 mpi-mixed-11 openshmem-mixed-5)
-foreach(way openshmem-memory openshmem-tcp mpi-memory mpi-tcp)
-  list(APPEND every_way ${way}-1 ${way}-2 ${way}-3 ${way}-5 ${way}-8)
-endforeach()
-
 hotkeel_job_program(coll/collectives_job.c "openshmem-memory-3;openshmem-memory-8;openshmem-tcp-2;mpi-mixed-5"
                     "${every_way}")
+hotkeel_job_program(coll/engine_job.c "openshmem-memory-3;mpi-tcp-2"
+                    "openshmem-memory-1;openshmem-memory-2;openshmem-tcp-5;mpi-mixed-8")
+
+hotkeel_python_job(coll/python_job.py "openshmem-memory-3" "openshmem-memory-1;openshmem-tcp-2;mpi-mixed-5")
+
+foreach(program life life-hidden)
+  add_executable(${program} coll/life.c)
+  target_link_libraries(${program} PRIVATE hotkeel_cluster open_mpi)
+endforeach()
+file(CONFIGURE OUTPUT hide_end.map CONTENT "{ local: _end; };")
+target_link_options(life-hidden PRIVATE LINKER:--version-script,${CMAKE_CURRENT_BINARY_DIR}/hide_end.map)
+set(life_test ${PROJECT_SOURCE_DIR}/tests/coll/life_test.sh $<TARGET_FILE:life>)
+add_test(NAME cluster_life/cpu COMMAND ${life_test} endings)
+add_test(NAME cluster_life/more COMMAND ${life_test} more CONFIGURATIONS matrix)
+add_test(NAME cluster_life/50-from-c COMMAND ${life_test} launches $<TARGET_FILE:life> clean CONFIGURATIONS matrix)
+set(rare_life cluster_life/more cluster_life/50-from-c)
+if(HOTKEEL_PYTHON AND NOT HOTKEEL_SANITIZE)
+  add_test(NAME cluster_life/50-from-python CONFIGURATIONS matrix COMMAND ${life_test} launches ${Python_EXECUTABLE} -c
+           "from hotkeel import cluster as c\nif c.allreduce(1) == c.size() and not c.rank(): print(c.info()['transport'])")
+  list(APPEND rare_life cluster_life/50-from-python)
+endif()
+set_tests_properties(cluster_life/cpu PROPERTIES LABELS cpu)
+set_tests_properties(${rare_life} PROPERTIES LABELS matrix)
+set_tests_properties(cluster_life/cpu ${rare_life} PROPERTIES ENVIRONMENT "${job_environment}" TIMEOUT 300)

@@ -1,0 +1,88 @@
+/* _native.Request. The GIL guards everything here. */
+#include "cluster.h"
+
+PyTypeObject *hkpy_request_type;
+
+typedef struct flight {
+    hk_request *request;
+    PyObject *kept;
+    bool busy; /* A thread is in the library with it. */
+    struct flight *next;
+} flight;
+
+typedef struct {
+    PyObject ob_base;
+    flight *flight;
+} request_object;
+
+/* Dropped before they had finished, latest first. Waiting for one could hang a PE that is on its way out. */
+static flight *orphans;
+
+static void land(flight *done) {
+    (void)hk_request_wait(done->request);
+    Py_DECREF(done->kept);
+    PyMem_Free(done);
+}
+
+static void land_orphans(void) {
+    flight *waiting = orphans; /* Freeing an array can run any Python code, so the list is taken first. */
+    orphans = NULL;
+    for (flight *next; waiting; waiting = next) {
+        next = waiting->next;
+        if (hk_request_test(waiting->request)) {
+            land(waiting);
+        } else {
+            waiting->next = orphans;
+            orphans = waiting;
+        }
+    }
+}
+
+PyObject *hkpy_request(hk_request *request, PyObject *kept) {
+    land_orphans();
+    if (!request) Py_RETURN_NONE;
+    flight *started = PyMem_Malloc(sizeof *started);
+    request_object *made = started ? PyObject_New(request_object, hkpy_request_type) : NULL;
+    if (!made) {
+        (void)hk_request_wait(request);
+        PyMem_Free(started);
+        return PyErr_NoMemory();
+    }
+    *started = (flight){request, Py_NewRef(kept), false, NULL};
+    made->flight = started;
+    return (PyObject *)made;
+}
+
+static void dealloc(PyObject *self) {
+    flight *dropped = ((request_object *)self)->flight;
+    if (dropped->request) {
+        dropped->next = orphans;
+        orphans = dropped;
+    } else {
+        land(dropped);
+    }
+    PyObject_Free(self);
+    Py_DECREF((PyObject *)hkpy_request_type);
+}
+
+static PyObject *test(PyObject *self, PyObject *Py_UNUSED(args)) {
+    flight *own = ((request_object *)self)->flight;
+    return PyBool_FromLong(!own->busy && hk_request_test(own->request));
+}
+
+/* The package lets one thread in at a time. */
+static PyObject *wait_for(PyObject *self, PyObject *Py_UNUSED(args)) {
+    flight *own = ((request_object *)self)->flight;
+    hk_request *request = own->request;
+    own->request = NULL;
+    own->busy = true;
+    hkpy_call call;
+    bool succeeded = HKPY_PLAIN(&call, hk_request_wait(request));
+    own->busy = false;
+    return succeeded ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyMethodDef methods[] = {{"test", test, METH_NOARGS, NULL}, {"wait", wait_for, METH_NOARGS, NULL}, {0}};
+static PyType_Slot slots[] = {{Py_tp_dealloc, dealloc}, {Py_tp_methods, methods}, {0}};
+PyType_Spec hkpy_request_spec = {"hotkeel.cluster._native.Request", sizeof(request_object), 0,
+                                 Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};

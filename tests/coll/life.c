@@ -1,0 +1,56 @@
+/* A program, linked as a user's is, that starts and ends its job in the way that its argument names. */
+#include <hotkeel_cluster.h>
+
+#include <mpi.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static const char *way;
+
+static bool is(const char *name) { return strcmp(way, name) == 0; }
+
+static void must(hk_status status) {
+    if (status == HK_OK) return;
+    (void)fprintf(stderr, "life: %s\n", hk_last_error());
+    exit(9);
+}
+
+static void sum_both_ways(bool with_mpi) {
+    int ours = 1, theirs = 1;
+    hk_request *request;
+    must(hk_cluster_allreduce(&ours, &ours, 1, HK_INT32, HK_OP_SUM, HK_HOST, &request));
+    if (with_mpi) MPI_Allreduce(MPI_IN_PLACE, &theirs, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+    must(hk_request_wait(request));
+    if (ours != hk_cluster_size() || (with_mpi && theirs != ours)) exit(8);
+}
+
+static void fork_a_child(void) {
+    int status;
+    pid_t child = fork();
+    if (child == 0) exit(hk_cluster_barrier(NULL) == HK_EINVAL ? 0 : 7);
+    if (waitpid(child, &status, 0) != child || status != 0) exit(7);
+}
+
+int main(int count, char **arguments) {
+    way = count > 1 ? arguments[1] : "clean";
+    if (is("mpi-first") || is("mpi-outlives")) MPI_Init(NULL, NULL);
+    if (is("mpi-threads")) MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &(int){0});
+    must(hk_cluster_start());
+    hk_cluster_info info = {.size = sizeof info};
+    must(hk_cluster_describe(&info));
+    bool first = hk_cluster_rank() == 0, with_mpi = strncmp(way, "mpi-", 4) == 0;
+    if (is("fork")) fork_a_child();
+    if (is("killed") && first) (void)raise(SIGKILL);
+    if (is("fails") && first) return 3;
+    if (is("leaves") && first) return 0;
+    sum_both_ways(with_mpi);
+    if (is("stop") || is("mpi-outlives")) must(hk_cluster_stop());
+    if (is("mpi-outlives")) MPI_Barrier(MPI_COMM_WORLD);
+    if (with_mpi) MPI_Finalize();
+    if (first) puts(info.transport);
+    return 0;
+}
