@@ -34,6 +34,7 @@ typedef struct {
     board *shared;
     size_t bytes, clients, forked, samples;
     hk_owner *owner;
+    int descriptor;
     pid_t pids[MOST_CLIENTS];
 } party;
 
@@ -52,9 +53,10 @@ static hk_status draw_and_get(hk_guest *guest, hk_rig_batch *batch, double *us) 
 }
 
 /* In the child, which has no CUDA. */
-static hk_status be_client(const party *self, size_t i) {
+static hk_status be_client(party *self, size_t i) {
     static hk_guest guest;
     static uint32_t wrong;
+    HK_TRY(hk_sealed_map(self->descriptor, self->bytes, true, &self->shared));
     board *shared = self->shared;
     hk_rig_batch batch;
     double us;
@@ -105,10 +107,8 @@ static hk_status party_start(party *self, hk_rig *rig) {
     size_t samples = current->gap_us ? OCCASIONAL_SAMPLES : hk_min(TIMED_KEYS / current->n, MOST_SAMPLES);
     *self = (party){rig, .bytes = hk_round_up(sizeof(board), 1 << 16) + rings * hk_guest_ring_bytes(), clients,
                     .samples = samples};
-    int descriptor;
     HK_TRY(hk_rig_need_table(rig));
-    HK_TRY(hk_sealed_create(self->bytes, true, &self->shared, &descriptor));
-    close(descriptor);
+    HK_TRY(hk_sealed_create(self->bytes, true, &self->shared, &self->descriptor));
     HK_TRY(hk_owner_open(rig->bench->queue.device, &self->shared->asleep, &self->owner));
     for (size_t i = 0; i < rings; i++) {
         unsigned guest;
@@ -131,6 +131,7 @@ static hk_status party_stop(party *self, hk_status status) {
             status = hk_fail(HK_EDEVICE, "a guest failed: %s", self->shared->clients[i].error);
     }
     hk_owner_close(self->owner);
+    if (self->shared) close(self->descriptor);
     hk_sealed_unmap(self->shared, self->bytes);
     return status;
 }
