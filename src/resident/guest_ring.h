@@ -11,6 +11,7 @@
 #include "resident/packet.h"
 
 enum {
+    HK_RING_VERSION = 1,  /* of this layout and of the packets, for ends that were built apart */
     HK_MAX_GUESTS = 1024, /* of one owner */
     HK_MAX_GRANTS = 256,  /* to one guest */
     HK_GUEST_LONG_WORDS = 288,
@@ -34,6 +35,11 @@ HK_HD uint64_t hk_bell_count(uint64_t bell) { return bell >> 8; }
 HK_HD unsigned hk_bell_width(uint64_t bell) { return (unsigned)hk_min(bell % HK_BELL_WAITING, HK_MOST_LANES); }
 /* How many packets may hold a request. */
 HK_HD unsigned hk_bell_asks(uint64_t bell) { return bell & HK_BELL_WAITING ? hk_bell_width(bell) : 0; }
+
+/* What the two ends must agree on about a table. Never 0. */
+HK_HD uint64_t hk_shape_signature(const hk_shape *shape) {
+    return (uint64_t)shape->numbers << 16 | shape->dtype << 8 | shape->key;
+}
 
 HK_HD hk_ring_view hk_guest_ring_view(hk_guest_ring *ring) {
     hk_ring_view view = {ring->requests, ring->replies, ring->long_replies, HK_GUEST_LONG_WORDS, HK_LAST_PLACE};

@@ -52,7 +52,7 @@ HK_HD size_t hk_words_for(size_t bytes) { return (bytes + 7) / 8; }
 /* Whether a whole request is one that this table can answer. */
 HK_HD bool hk_request_is_sound(const hk_shape *shape, bool ordered, const uint64_t *packet) {
     unsigned keys = hk_header_keys(packet[1]), lookup = packet[1] >> 12 & 7;
-    if (!keys || lookup > (ordered ? HK_ABOVE : HK_GET)) return false;
+    if (!keys || keys > HK_PACKET_ROOM || lookup > (ordered ? HK_ABOVE : HK_GET)) return false;
     size_t words = shape->key_bytes ? keys * shape->key_bytes / 8 : hk_words_for(keys);
     for (unsigned i = 0; !shape->key_bytes && i < keys; i++)
         words += hk_words_for(((const uint8_t *)(packet + HK_LEAD_WORDS))[i]);

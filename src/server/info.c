@@ -43,6 +43,7 @@ static void put_server(hk_server *server, hk_reply *text) {
 
 static void put_clients(hk_server *server, hk_reply *text) {
     put_count(text, "connected_clients", server->peer_count);
+    put_count(text, "ring_clients", server->rings.count);
     put_count(text, "maxclients", server->options.max_clients);
     put_count(text, "total_watched_keys", server->keyspace.watches.count);
 }

@@ -188,6 +188,7 @@ static void end(hk_server *server) {
     hk_group_close(&server->group);
     while (!TAILQ_EMPTY(&server->peers)) hk_peer_close(TAILQ_FIRST(&server->peers));
     hk_peers_reap(server);
+    hk_rings_close(&server->rings);
     while (server->catalog.count) hk_catalog_drop(&server->catalog, server->catalog.tables[server->catalog.count - 1]);
     hk_keyspace_close(&server->keyspace);
     hk_directory_close(&server->directory);

@@ -14,6 +14,7 @@
 #include "server/group.h"
 #include "server/info.h"
 #include "server/listen.h"
+#include "server/rings.h"
 #include "server/round.h"
 
 typedef struct {
@@ -46,6 +47,7 @@ struct hk_server {
     hk_round_batch batches[2]; /* The second is for the requests inside a transaction. */
     hk_keyspace keyspace;
     hk_catalog catalog;
+    hk_rings rings;
     hk_group group;
     hk_directory directory;
     hk_checkpoint checkpoint;

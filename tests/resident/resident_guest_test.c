@@ -48,6 +48,8 @@ static void hash_tables_of_every_shape_are_read(void **state) {
         {{.key = HK_KEY_BYTES, .dtype = HK_INT32}, .universe = 3000, .longest_key = 232},
         {{.key = HK_KEY_BYTES, .dtype = HK_BYTES}, .universe = 3000, .longest = 500, .longest_key = 40},
         {{.dtype = HK_BYTES}, .universe = 1000, .longest = 140000},
+        {{.dtype = HK_INT32, .capacity = 5000, .evict = HK_EVICT_LRU}, .universe = 3000},
+        {{.dtype = HK_FLOAT32, .dim = 64, .capacity = 5000, .gpu_bytes = 1}, .universe = 3000},
     };
     visit_each(kinds, HK_COUNT(kinds));
 }

@@ -42,7 +42,10 @@ static uint64_t forge(uint64_t *random, uint64_t *payload) {
         payload[i] = dice & 1 ? word : number == 3 ? word & 0x0f0f0f0f0f0f0f0f : word % 100 - 50;
     }
     if (number == 3) {
-        keys %= 16;
+        if (dice & 0x3000)
+            keys %= 16;
+        else
+            memset(payload, 0, 32);
         words = (keys + 7) / 8;
         for (size_t i = 0; i < keys; i++) words += (((uint8_t *)payload)[i] + 7u) / 8;
     }
