@@ -26,6 +26,14 @@ class _Layout(NamedTuple):
     heads: Array | None = None
 
 
+def scan_dtype(own: str, op: str, dtype: object) -> str:
+    """The dtype of a scan's result."""
+    wanted = None if dtype is None else _dtypes.parse(dtype)
+    return _result_dtype(
+        wanted if wanted and own in _dtypes.WIDENED else own, _arguments.choice(op, "op", _SCAN_OPS), wanted
+    )
+
+
 def take_input(x: ArrayLike, op: int, dtype: object) -> tuple[Array, str]:
     """The input, and the result's dtype."""
     wanted = None if dtype is None else _dtypes.parse(dtype)
@@ -49,7 +57,7 @@ def _check_axis(axis: Any, axes: int) -> int:
     return number % axes
 
 
-def _take_offsets(offsets: ArrayLike) -> Array:
+def take_offsets(offsets: ArrayLike) -> Array:
     array = take(offsets, "offsets")
     if len(array.shape) != 1 or not array.size:
         raise ValueError(f"offsets has shape {array.shape}; expected one axis, one longer than the number of segments")
@@ -82,7 +90,7 @@ def _lay_out(shape: tuple[int, ...], axis: object, offsets: ArrayLike, heads: Ar
     n, dim = shape[0], math.prod(shape[1:])
     if offsets is None:
         return _Layout(n, dim, heads=_take_heads(heads, n)), 0
-    array = _take_offsets(offsets)
+    array = take_offsets(offsets)
     return _Layout(n, dim, 0, array.size - 1, array), 0
 
 

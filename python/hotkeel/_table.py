@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
@@ -10,12 +11,19 @@ import numpy as np
 from hotkeel import _arguments, _core, _dtypes
 from hotkeel._arrays import AnyArray, Array, ArrayLike, frame_columns, host_copy, is_frame, take
 from hotkeel._pairs import encode_text
+from hotkeel._scan import take_offsets
 
 # In the order of hk_key_type and hk_column_kind.
 _KEYS = ("int64", "uint64", "float64", "pair", "bytes")
 _COLUMN_KINDS = ("plain", "time", "text")
+_EVICTIONS = ("lru", "lfu")  # As hk_eviction, from 1.
+_POOL_OPS = {"sum": 0, "mean": 7, "max": 3}  # As hk_op.
 
-_OPTIONS = ("dim", "dtype", "key", "index", "device", "columns", "key_columns")
+_OPTIONS = ("dim", "dtype", "key", "index", "device", "columns", "key_columns", "capacity", "evict", "gpu_bytes")
+
+by_serial: "weakref.WeakValueDictionary[int, Table]" = weakref.WeakValueDictionary()
+"""Every table, by the number that PyTorch's operators know it by."""
+_serials = itertools.count(1)
 
 _Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
@@ -40,6 +48,14 @@ def _encode_key_columns(columns: Mapping[str, str | None] | Iterable[str]) -> tu
     return tuple(
         (_encode_name(name, "key_columns"), _arguments.choice(kind or "plain", f"key_columns[{name!r}]", _COLUMN_KINDS))
         for name, kind in columns.items()
+    )
+
+
+def _encode_bounds(capacity: object, evict: object, gpu_bytes: object) -> tuple[int, int, int]:
+    return (
+        0 if capacity is None else _arguments.count(capacity, "capacity", least=1),
+        0 if evict is None else 1 + _arguments.choice(evict, "evict", _EVICTIONS),
+        0 if gpu_bytes is None else max(_arguments.count(gpu_bytes, "gpu_bytes"), 1),
     )
 
 
@@ -88,6 +104,9 @@ class Table:
         columns: A name for each number in a row. Several names imply `dim`.
         key_columns: The name of each part of the key, and whether it is "plain", "time" or "text".
         dense: Spend a third less memory on the index, for slightly slower calls.
+        capacity: The most keys that the table may hold. Without `evict`, a write past it raises `hotkeel.Error`.
+        evict: "lru" or "lfu": the least recently, or least often, used keys leave a full hash table.
+        gpu_bytes: GPU memory for a hash table's rows, past which they live in pinned host memory.
     """
 
     def __init__(
@@ -101,6 +120,9 @@ class Table:
         key_columns: Mapping[str, str | None] | Iterable[str] | None = None,
         *,
         dense: bool = False,
+        capacity: int | None = None,
+        evict: str | None = None,
+        gpu_bytes: int | None = None,
     ) -> None:
         if _arguments.choice(index, "index", ("hash", "ordered")) != 0:
             raise ValueError("index is 'ordered', which this release does not have; expected hash")
@@ -115,12 +137,17 @@ class Table:
             names,
             None if key_columns is None else _encode_key_columns(key_columns),
             dense,
+            _encode_bounds(capacity, evict, gpu_bytes),
         )
         self._adopt(handle)
 
     def _adopt(self, handle: _core.Handle) -> None:
-        self._handle = handle
-        self._key, self._dtype, self._dim, self._device, names, key_columns, self._dense = _core.describe(handle)
+        self._handle, self._serial = handle, next(_serials)
+        by_serial[self._serial] = self
+        self._key, self._dtype, self._dim, self._device, names, key_columns, self._dense, bounds = _core.describe(
+            handle
+        )
+        self._capacity, self._evict, self._gpu_bytes = bounds
         self._columns = [_decode_name(name) for name in names or ()]
         self._key_columns = [(_decode_name(name), _COLUMN_KINDS[kind]) for name, kind in key_columns or ()]
         self._text_entities = self._key != "bytes" and any(kind == "text" for _, kind in self._key_columns)
@@ -160,6 +187,21 @@ class Table:
         """The names of the key's parts, each "plain", "time" or "text"."""
         return dict(self._key_columns) or None
 
+    @property
+    def capacity(self) -> int | None:
+        """The most keys that the table may hold."""
+        return self._capacity or None
+
+    @property
+    def evict(self) -> str | None:
+        """Which keys leave a full table: "lru" or "lfu"."""
+        return _EVICTIONS[self._evict - 1] if self._evict else None
+
+    @property
+    def gpu_bytes(self) -> int | None:
+        """GPU memory for rows, past which they live in host memory."""
+        return {0: None, 1: 0}.get(self._gpu_bytes, self._gpu_bytes)
+
     def _encode_keys(self, keys: ArrayLike, writing: bool) -> tuple[ArrayLike, Array | None]:
         if is_frame(keys):
             keys = _in_column_order(keys, [name for name, _ in self._key_columns], self._key == "pair", "keys")
@@ -174,13 +216,40 @@ class Table:
             rows = _in_column_order(rows, self._columns, self._dim > 0, "rows")
         return keys, rows, texts
 
-    def put(self, keys: ArrayLike, rows: ArrayLike) -> None:
-        """Stores a row for each key. Of a batch's equal keys the last wins."""
-        _core.put(self._handle, *self._batch(keys, rows))
+    def put(self, keys: ArrayLike, rows: ArrayLike, *, overwrite: bool = True, return_evicted: bool = False) -> Any:
+        """Stores a row for each key. Of a batch's equal keys the last wins.
 
-    def add(self, keys: ArrayLike, rows: ArrayLike) -> None:
-        """Adds rows to those stored. A missing key starts from zero, and equal keys are summed and rounded once."""
-        _core.add(self._handle, *self._batch(keys, rows))
+        Args:
+            keys: A batch of keys.
+            rows: A row for each.
+            overwrite: With False, a stored key keeps its row, the first of equal keys wins, and the call gives a mask
+                of the keys that it stored.
+            return_evicted: Wait, and give `keys, rows` of all that left or was not admitted; after the mask, if both.
+        """
+        keeps = not overwrite
+        return _core.put(self._handle, *self._batch(keys, rows), keeps, keeps, bool(return_evicted))
+
+    def add(
+        self,
+        keys: ArrayLike,
+        rows: ArrayLike,
+        *,
+        insert: bool = False,
+        return_stored: bool = False,
+        return_evicted: bool = False,
+    ) -> Any:
+        """Adds rows to those stored. A missing key starts from zero, and equal keys are summed and rounded once.
+
+        Args:
+            keys: A batch of keys.
+            rows: A row for each.
+            insert: A table that evicts skips a missing key, whose row may have left, unless this is True.
+            return_stored: Give a mask of the keys that were added to.
+            return_evicted: As for `put`.
+        """
+        return _core.add(
+            self._handle, *self._batch(keys, rows), bool(insert), bool(return_stored), bool(return_evicted)
+        )
 
     def delete(self, keys: ArrayLike) -> AnyArray:
         """Removes keys, and gives a mask that is true at each stored key's first mention."""
@@ -201,6 +270,36 @@ class Table:
             raise TypeError(f"default is {default!r}; expected bytes, str or None")
         rows, found = result
         return _where_found(rows, found.tolist(), default.encode() if isinstance(default, str) else default), found
+
+    def pool(
+        self,
+        keys: ArrayLike,
+        offsets: ArrayLike = None,
+        op: str = "sum",
+        weights: ArrayLike = None,
+        out: ArrayLike = None,
+        return_found: bool = False,
+        *,
+        padding: int | None = None,
+    ) -> AnyArray:
+        """Looks keys up, and combines each bag's rows into one. The rows must be floats.
+
+        Missing keys are skipped, a mean divides by the keys found, and a bag with none gives zeros.
+
+        Args:
+            keys: With `offsets`, one axis of keys. Without, the last axis is a bag.
+            offsets: Where each bag starts, and then the number of keys; int32 or int64.
+            op: "sum", "mean" or "max".
+            weights: A factor for each key's row.
+            out: Where to write the result.
+            return_found: Give `pooled, found`, with `found` as from `get`.
+            padding: A key to skip, even if it is stored.
+        """
+        _arguments.choice(op, "op", tuple(_POOL_OPS))
+        starts = None if offsets is None else take_offsets(offsets)
+        return _core.pool(
+            self._handle, self._keys(keys), starts, _POOL_OPS[op], weights, out, bool(return_found), padding
+        )
 
     def contains(self, keys: ArrayLike) -> AnyArray:
         """Gives a mask of the keys that are stored."""
@@ -260,7 +359,11 @@ class Table:
         _core.sync(self._handle)
 
     def stats(self) -> dict[str, int]:
-        """Waits as `sync` does. Gives keys, capacity, memory_bytes, string_bytes, rebuilds and resident_calls."""
+        """Waits as `sync` does. Gives the fields of C's hk_table_stats.
+
+        They are keys, capacity, memory_bytes, host_bytes, string_bytes, rebuilds and resident_calls; and for a table
+        that evicts, hits, misses and evictions.
+        """
         return _core.stats(self._handle)
 
     def save(self, path: _Path) -> None:
@@ -321,7 +424,7 @@ class Table:
         vars(self).update(state["attributes"])
         Table.__init__(self, **state["options"])
         texts = take(state["texts"], "keys", "bytes") if state["texts"] else None
-        _core.put(self._handle, state["keys"], state["rows"], texts)
+        _core.put(self._handle, state["keys"], state["rows"], texts, False, False, False)
 
     def __enter__(self) -> Self:
         return self

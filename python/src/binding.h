@@ -118,6 +118,7 @@ typedef struct {
 hkpy_array *hkpy_take_keys(const hkpy_table *table, PyObject *value, const char *name, hkpy_shape *batch);
 /* Fills in `rows` with the shape of a batch's rows, and gives it. */
 const hkpy_shape *hkpy_row_shape(const hkpy_table *table, const hkpy_shape *batch, hkpy_shape *rows);
+size_t hkpy_key_count(const hkpy_table *table, const hkpy_array *keys);
 /* Outputs for `count` of the table's keys, and of its rows. */
 hkpy_array *hkpy_empty_keys(const hkpy_table *table, const hkpy_array *like, size_t count);
 hkpy_array *hkpy_empty_rows(const hkpy_table *table, const hkpy_array *like, size_t count);

@@ -14,7 +14,7 @@ static hk_dtype key_dtype(const hkpy_table *table) {
 
 static bool is_empty_list(const hkpy_array *array) { return array->shape.axes == 1 && array->count == 0; }
 
-static size_t key_count(const hkpy_table *table, const hkpy_array *keys) {
+size_t hkpy_key_count(const hkpy_table *table, const hkpy_array *keys) {
     return table->key == HK_KEY_PAIR ? keys->count / 2 : keys->count;
 }
 
@@ -134,44 +134,93 @@ static hk_status name_entities(hk_table *table, const hkpy_array *texts) {
     return status;
 }
 
-typedef hk_status write_call(hk_table *table, const void *keys, size_t n, const void *rows, hk_stream stream);
+static bool reserve_at_least(hkpy_array *array, size_t bytes) {
+    return array->dtype != HK_BYTES || bytes <= array->strings.size || hkpy_reserve_strings(array, bytes);
+}
 
-/* (table, keys, rows, the texts behind the keys' entities or None) */
-static PyObject *write_rows(write_call *function, PyObject *const *args, Py_ssize_t count) {
-    hkpy_table *table = hkpy_table_of(args, count, 4);
-    hkpy_shape batch;
-    hkpy_array *texts;
-    if (!table || !hkpy_parse_array(args[3], &texts)) return NULL;
-    hkpy_array *keys = hkpy_take_keys(table, args[1], "keys", &batch);
-    hkpy_array *rows = keys ? hkpy_take(args[2], "rows", table->dtype, HKPY_ROUNDED) : NULL;
-    hkpy_call call;
-    bool done = rows && check_rows(table, keys, rows, &batch) && HKPY_BEGIN(&call, table, keys, rows);
-    if (done) {
-        hk_status status = name_entities(table->table, texts);
-        if (status == HK_OK)
-            status = function(table->table, keys->data, key_count(table, keys), rows->data, call.stream);
-        done = hkpy_end(&call, status);
+typedef hk_status write_call(hk_table *table, const void *keys, size_t n, const void *rows,
+                             const hk_write_options *options, hk_stream stream);
+
+typedef struct {
+    hkpy_array *keys, *rows, *texts;
+    hkpy_array *stored, *evicted_keys, *evicted_rows; /* NULL unless wanted */
+} write_arrays;
+
+static bool make_write(write_call *function, hkpy_table *table, const write_arrays *a, hk_write_options options) {
+    options.stored = hkpy_data(a->stored);
+    options.evicted_keys = hkpy_data(a->evicted_keys);
+    options.evicted_rows = hkpy_data(a->evicted_rows);
+    for (;;) {
+        size_t n = hkpy_key_count(table, a->keys), evicted = n;
+        options.evicted = a->evicted_keys ? &evicted : NULL;
+        hkpy_call call;
+        if (!HKPY_BEGIN(&call, table, a->keys, a->rows, a->stored, a->evicted_keys, a->evicted_rows)) return false;
+        hk_status status = name_entities(table->table, a->texts);
+        if (status == HK_OK) status = function(table->table, a->keys->data, n, a->rows->data, &options, call.stream);
+        if (!a->evicted_keys) return hkpy_end(&call, status);
+        if (!hkpy_end(&call, status == HK_ESPACE ? HK_OK : status)) return false;
+        if (status == HK_OK) {
+            hkpy_shorten(a->evicted_keys, evicted);
+            hkpy_shorten(a->evicted_rows, evicted);
+            return true;
+        }
+        if (!hkpy_grow_strings(a->evicted_keys) || !hkpy_grow_strings(a->evicted_rows)) return false;
     }
-    hkpy_drop(keys);
-    hkpy_drop(rows);
-    return done ? Py_NewRef(Py_None) : NULL;
+}
+
+/* What leaves is likely to be about as long as what comes. */
+static bool make_room_for_evicted(const hkpy_table *table, write_arrays *a) {
+    size_t n = hkpy_key_count(table, a->keys);
+    return (a->evicted_keys = hkpy_empty_keys(table, a->keys, n)) &&
+           (a->evicted_rows = hkpy_empty_rows(table, a->rows, n)) &&
+           reserve_at_least(a->evicted_keys, hkpy_with_margin(a->keys->strings.size)) &&
+           reserve_at_least(a->evicted_rows, hkpy_with_margin(a->rows->strings.size));
+}
+
+static PyObject *write_result(const write_arrays *a) {
+    if (!a->evicted_keys) return a->stored ? hkpy_result(a->stored) : Py_NewRef(Py_None);
+    PyObject *evicted = hkpy_result_pair(a->evicted_keys, a->evicted_rows);
+    if (!evicted || !a->stored) return evicted;
+    PyObject *result =
+        Py_BuildValue("NOO", hkpy_result(a->stored), PyTuple_GetItem(evicted, 0), PyTuple_GetItem(evicted, 1));
+    Py_DECREF(evicted);
+    return result;
+}
+
+/* (table, keys, rows, the texts behind the keys' entities or None, the call's own flag, with the mask, with the
+ * evicted) */
+static PyObject *write_rows(write_call *function, PyObject *const *args, Py_ssize_t count) {
+    hkpy_table *table = hkpy_table_of(args, count, 7);
+    hkpy_shape batch;
+    write_arrays a = {0};
+    if (!table || !hkpy_parse_array(args[3], &a.texts)) return NULL;
+    hk_write_options options = {.size = sizeof options};
+    *(function == hk_table_put_with ? &options.keep_existing : &options.insert) = args[4] == Py_True;
+    bool done = (a.keys = hkpy_take_keys(table, args[1], "keys", &batch)) &&
+                (a.rows = hkpy_take(args[2], "rows", table->dtype, HKPY_ROUNDED)) &&
+                check_rows(table, a.keys, a.rows, &batch) &&
+                (args[5] != Py_True || (a.stored = hkpy_empty(a.keys, &batch, HK_BOOL))) &&
+                (args[6] != Py_True || make_room_for_evicted(table, &a)) && make_write(function, table, &a, options);
+    PyObject *result = done ? write_result(&a) : NULL;
+    hkpy_drop(a.keys);
+    hkpy_drop(a.rows);
+    hkpy_drop(a.stored);
+    hkpy_drop(a.evicted_keys);
+    hkpy_drop(a.evicted_rows);
+    return result;
 }
 
 static PyObject *put(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
-    return write_rows(hk_table_put, args, count);
+    return write_rows(hk_table_put_with, args, count);
 }
 
 static PyObject *add(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
-    return write_rows(hk_table_add, args, count);
+    return write_rows(hk_table_add_with, args, count);
 }
 
 typedef struct {
     size_t keys, key_bytes, row_bytes;
 } item_sizes;
-
-static bool reserve_at_least(hkpy_array *array, size_t bytes) {
-    return array->dtype != HK_BYTES || bytes <= array->strings.size || hkpy_reserve_strings(array, bytes);
-}
 
 /* Gives NULL with no exception, and larger sizes, if those were too small. */
 static PyObject *try_items(hkpy_table *table, const hkpy_array *like, item_sizes *sizes, hkpy_query *query,
@@ -248,9 +297,11 @@ static PyObject *stats(PyObject *Py_UNUSED(module), PyObject *object) {
     if (!hkpy_parse_table(object, &table) || !HKPY_BEGIN(&call, table, NULL) ||
         !hkpy_end(&call, hk_table_measure(table->table, &s)))
         return NULL;
-    return Py_BuildValue("{snsnsnsnsKsK}", "keys", s.keys, "capacity", s.capacity, "memory_bytes", s.memory_bytes,
-                         "string_bytes", s.string_bytes, "rebuilds", (unsigned long long)s.rebuilds, "resident_calls",
-                         (unsigned long long)s.resident_calls);
+    return Py_BuildValue("{snsnsnsnsKsKsKsKsKsn}", "keys", s.keys, "capacity", s.capacity, "memory_bytes",
+                         s.memory_bytes, "string_bytes", s.string_bytes, "rebuilds", (unsigned long long)s.rebuilds,
+                         "resident_calls", (unsigned long long)s.resident_calls, "hits", (unsigned long long)s.hits,
+                         "misses", (unsigned long long)s.misses, "evictions", (unsigned long long)s.evictions,
+                         "host_bytes", s.host_bytes);
 }
 
 static PyObject *entity_ids(PyObject *Py_UNUSED(module), PyObject *object) {
