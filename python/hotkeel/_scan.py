@@ -29,9 +29,8 @@ class _Layout(NamedTuple):
 def scan_dtype(own: str, op: str, dtype: object) -> str:
     """The dtype of a scan's result."""
     wanted = None if dtype is None else _dtypes.parse(dtype)
-    return _result_dtype(
-        wanted if wanted and own in _dtypes.WIDENED else own, _arguments.choice(op, "op", _SCAN_OPS), wanted
-    )
+    read_as = wanted if wanted and own in _dtypes.WIDENED else own
+    return _result_dtype(read_as, _arguments.choice(op, "op", SCAN_OPS), wanted)
 
 
 def take_input(x: ArrayLike, op: int, dtype: object) -> tuple[Array, str]:
