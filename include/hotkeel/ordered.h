@@ -20,6 +20,8 @@
 
 #include "scan.h"
 
+#define HK_MAX_ORDERED_WRITE (((size_t)1 << 31) - 1) /* keys in one put, add or delete */
+
 /* Finds for each of n keys the greatest stored key that is not above it, or with `strict` is below it, and writes that
  * to `nearest`. With pair keys it stays inside the entity. A miss gives the query as its nearest key. Rows, found and
  * fill are as for hk_table_get. */

@@ -41,6 +41,7 @@ hk_batch hk_batch_slice(const hk_shape *shape, const hk_batch *batch, size_t fir
     slice.n = n;
     if (slice.keys.data) slice.keys.data = (uint8_t *)slice.keys.data + first * shape->key_bytes;
     if (slice.rows.data) slice.rows.data = (uint8_t *)slice.rows.data + first * shape->row_bytes;
+    if (slice.nearest) slice.nearest = (uint8_t *)slice.nearest + first * shape->key_bytes;
     if (slice.mask) slice.mask += first;
     return slice;
 }

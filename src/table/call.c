@@ -40,6 +40,11 @@ hk_status hk_call_parse(hk_call *call, hk_table *table, const void *keys, const 
     return checked ? hk_batch_check(shape, &call->batch, checked & HK_KEYS, checked & HK_ROWS) : HK_OK;
 }
 
+hk_status hk_call_ask(hk_call *call, hk_lookup lookup, void *nearest) {
+    call->batch.lookup = lookup;
+    return place(call, HK_NEAREST, "nearest", call->batch.nearest = nearest, sizeof(uint64_t));
+}
+
 hk_status hk_call_add(hk_call *call, const char *name, const void *data, size_t alignment, bool *on_host) {
     hk_call alone = {.table = call->table, .stream = call->stream};
     HK_TRY(place(&alone, HK_OTHERS, name, data, alignment));

@@ -6,7 +6,7 @@
 #include "table/table.h"
 
 /* A set of a batch's arrays. HK_OTHERS stands for any that the call has beside its batch. */
-enum { HK_KEYS = 1, HK_ROWS = 2, HK_MASK = 4, HK_OTHERS = 8 };
+enum { HK_KEYS = 1, HK_ROWS = 2, HK_MASK = 4, HK_NEAREST = 8, HK_OTHERS = 16 };
 
 typedef struct {
     hk_table *table;
@@ -18,6 +18,9 @@ typedef struct {
 /* Those of the arrays that are in `inputs` must be given, and are checked if they are on the host. */
 HK_EXTERN hk_status hk_call_parse(hk_call *call, hk_table *table, const void *keys, const void *rows, uint8_t *mask,
                                   size_t n, unsigned inputs, hk_stream stream);
+
+/* Makes the call a floor or a ceil. */
+HK_EXTERN hk_status hk_call_ask(hk_call *call, hk_lookup lookup, void *nearest);
 
 /* Checks an array that is no part of the batch, and may be NULL. */
 HK_EXTERN hk_status hk_call_add(hk_call *call, const char *name, const void *data, size_t alignment, bool *on_host);

@@ -41,6 +41,6 @@ typedef struct {
     hk_status (*copy_out)(const hk_table *table, hk_queue queue, size_t first, size_t places, hk_batch *out);
 } hk_index_methods;
 
-HK_EXTERN const hk_index_methods hk_hashed_index;
+HK_EXTERN const hk_index_methods hk_hashed_index, hk_ordered_index;
 
 #endif

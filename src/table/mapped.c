@@ -1,14 +1,14 @@
 #include "table/mapped.h"
 
 enum { CHUNKS_TO_OVERLAP = 4, SMALLEST_CHUNK_BYTES = 256 << 10, WORTH_ASKING_BYTES = 80 << 10 };
-enum { ARRAY_ALIGNMENT = 256, USABLE_HALF_BYTES = HK_STAGE_HALF_BYTES - 2 * ARRAY_ALIGNMENT };
+enum { ARRAY_ALIGNMENT = 256, USABLE_HALF_BYTES = HK_STAGE_HALF_BYTES - 3 * ARRAY_ALIGNMENT };
 
 /* In those of the call's arrays that are in the set. */
 static size_t bytes_a_key(const hk_call *call, unsigned arrays) {
     const hk_shape *shape = &call->table->shape;
     arrays &= call->on_host;
     return (arrays & HK_KEYS ? shape->key_bytes : 0) + (arrays & HK_ROWS ? shape->row_bytes : 0) +
-           (arrays & HK_MASK ? 1 : 0);
+           (arrays & HK_MASK ? 1 : 0) + (arrays & HK_NEAREST ? shape->key_bytes : 0);
 }
 
 bool hk_can_read_mapped(const hk_call *call) {
@@ -21,7 +21,7 @@ unsigned hk_pinned_arrays(const hk_call *call) {
     if (batch->n * bytes_a_key(call, ~0u) < WORTH_ASKING_BYTES || !hk_can_read_mapped(call)) return 0;
     hk_scope scope;
     if (hk_device_enter(call->table->queue.device, &scope) != HK_OK) return 0;
-    const void *arrays[] = {batch->keys.data, batch->rows.data, batch->mask};
+    const void *arrays[] = {batch->keys.data, batch->rows.data, batch->mask, batch->nearest};
     unsigned pinned = 0;
     for (unsigned i = 0; i < HK_COUNT(arrays); i++)
         if (arrays[i] && call->table->runtime->is_mapped(arrays[i], batch->n * bytes_a_key(call, 1u << i)))
@@ -32,11 +32,11 @@ unsigned hk_pinned_arrays(const hk_call *call) {
 
 /* A chunk with its `staged` arrays moved to half of a stage. */
 static hk_batch place_in_half(const hk_call *call, hk_batch chunk, unsigned staged, uint8_t *half) {
-    uint8_t *rows = half + hk_round_up(chunk.n * bytes_a_key(call, staged & HK_KEYS), ARRAY_ALIGNMENT);
-    if (staged & HK_KEYS) chunk.keys.data = half;
-    if (staged & HK_ROWS) chunk.rows.data = rows;
-    if (staged & HK_MASK)
-        chunk.mask = rows + hk_round_up(chunk.n * bytes_a_key(call, staged & HK_ROWS), ARRAY_ALIGNMENT);
+    void *arrays[] = {&chunk.keys.data, &chunk.rows.data, &chunk.mask, &chunk.nearest};
+    for (unsigned i = 0; i < HK_COUNT(arrays); i++) {
+        if (staged >> i & 1) memcpy(arrays[i], &half, sizeof half);
+        half += hk_round_up(chunk.n * bytes_a_key(call, staged & 1u << i), ARRAY_ALIGNMENT);
+    }
     return chunk;
 }
 
@@ -65,6 +65,8 @@ static hk_status pipeline(const hk_call *call, unsigned staged, hk_stage *stage)
         hk_parallel_copy(chunks[other].rows.data, mapped[other].rows.data,
                          chunks[other].n * bytes_a_key(call, staged & HK_ROWS));
         hk_parallel_copy(chunks[other].mask, mapped[other].mask, chunks[other].n * bytes_a_key(call, staged & HK_MASK));
+        hk_parallel_copy(chunks[other].nearest, mapped[other].nearest,
+                         chunks[other].n * bytes_a_key(call, staged & HK_NEAREST));
     }
     return HK_OK;
 }

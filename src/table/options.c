@@ -7,6 +7,10 @@ static hk_status check_shape(const hk_table_options *options) {
     if (!hk_key_type_name(options->key)) return hk_fail(HK_EINVAL, "key is %d, which is no key type", options->key);
     if (!hk_dtype_is_number(options->dtype) && options->dtype != HK_BYTES)
         return hk_fail(HK_EINVAL, "dtype is %d, which no row can have", options->dtype);
+    if ((unsigned)options->index > HK_INDEX_ORDERED)
+        return hk_fail(HK_EINVAL, "index is %d, which is no kind of index", options->index);
+    if (options->index == HK_INDEX_ORDERED && options->key == HK_KEY_BYTES)
+        return hk_fail(HK_EINVAL, "bytes keys cannot have an ordered index");
     if (options->dtype == HK_BYTES && options->dim) return hk_fail(HK_EINVAL, "bytes rows have no dim");
     if (hk_size_mul(options->dim, hk_dtype_bytes(options->dtype)) > HK_MAX_ROW_BYTES)
         return hk_fail(HK_ELIMIT, "dim is %zu, but a row has at most %zu bytes", options->dim, HK_MAX_ROW_BYTES);

@@ -1,4 +1,5 @@
-/* get and contains. On a GPU, host batches go to the resident kernel if they are small, and else through pinned memory.
+/* get, contains, floor and ceil. On a GPU, host batches go to the resident kernel if they are small, and else through
+ * pinned memory.
  */
 #include "table/mapped.h"
 
@@ -9,7 +10,7 @@ static hk_status read_through_stand_ins(hk_call *call, bool waits) {
     hk_transfer transfer;
     hk_status status = hk_transfer_begin(&transfer, call, HK_KEYS, call->batch.n);
     if (status == HK_OK) status = table->index->read(table, transfer.queue, &transfer.batch);
-    if (status == HK_OK) status = hk_transfer_download(&transfer, HK_ROWS | HK_MASK);
+    if (status == HK_OK) status = hk_transfer_download(&transfer, HK_ROWS | HK_MASK | HK_NEAREST);
     call->batch.rows.size = transfer.batch.rows.size;
     return hk_transfer_end(&transfer, waits, status);
 }
@@ -35,7 +36,7 @@ static hk_status read_gpu_table(hk_call *call) {
     bool served = false;
     /* With nothing to copy, a launch overtakes the ring sooner. */
     unsigned pinned = hk_pinned_arrays(call);
-    if (!call->on_gpu && call->batch.n && call->on_host & ~pinned & ~HK_MASK)
+    if (table->options.index == HK_INDEX_HASH && !call->on_gpu && call->batch.n && call->on_host & ~pinned & ~HK_MASK)
         status = hk_resident_read(table->resident, &table->readable, &call->batch, &served);
     if (served) {
         hk_table_seat(table)->resident_calls++;
@@ -60,14 +61,38 @@ static uint64_t fill_word(hk_dtype dtype, const void *fill) {
     return word;
 }
 
+static hk_status read_table(hk_call *call, void *rows, const void *fill) {
+    hk_table *table = call->table;
+    call->batch.fill = fill_word(table->options.dtype, fill);
+    hk_status status =
+        table->queue.device == HK_CPU ? table->index->read(table, table->queue, &call->batch) : read_gpu_table(call);
+    return hk_call_report_size("rows", rows, &call->batch.rows, status);
+}
+
 hk_status hk_table_get(hk_table *table, const void *keys, size_t n, void *rows, uint8_t *found, const void *fill,
                        hk_stream stream) {
     hk_call call;
     HK_TRY(hk_call_parse(&call, table, keys, rows, found, n, HK_KEYS, stream));
-    call.batch.fill = fill_word(table->options.dtype, fill);
-    hk_status status =
-        table->queue.device == HK_CPU ? table->index->read(table, table->queue, &call.batch) : read_gpu_table(&call);
-    return hk_call_report_size("rows", rows, &call.batch.rows, status);
+    return read_table(&call, rows, fill);
+}
+
+static hk_status read_nearest(hk_table *table, hk_lookup lookup, const void *keys, size_t n, void *nearest, void *rows,
+                              uint8_t *found, const void *fill, hk_stream stream) {
+    hk_call call;
+    HK_TRY(hk_table_need_order(table, lookup < HK_CEIL ? "floor" : "ceil"));
+    HK_TRY(hk_call_parse(&call, table, keys, rows, found, n, HK_KEYS, stream));
+    HK_TRY(hk_call_ask(&call, lookup, nearest));
+    return read_table(&call, rows, fill);
+}
+
+hk_status hk_table_floor(hk_table *table, const void *keys, size_t n, bool strict, void *nearest, void *rows,
+                         uint8_t *found, const void *fill, hk_stream stream) {
+    return read_nearest(table, strict ? HK_BELOW : HK_FLOOR, keys, n, nearest, rows, found, fill, stream);
+}
+
+hk_status hk_table_ceil(hk_table *table, const void *keys, size_t n, bool strict, void *nearest, void *rows,
+                        uint8_t *found, const void *fill, hk_stream stream) {
+    return read_nearest(table, strict ? HK_ABOVE : HK_CEIL, keys, n, nearest, rows, found, fill, stream);
 }
 
 hk_status hk_table_contains(hk_table *table, const void *keys, size_t n, uint8_t *found, hk_stream stream) {

@@ -4,20 +4,14 @@
 
 #include "device/atomics.h"
 #include "rows/batch.h"
+#include "rows/key_order.h"
 #include "topk/order.h"
-
-/* A word of a key that has a fixed size, as an unsigned number of the same order. */
-HK_HD uint64_t hk_ordered_word(hk_key_type type, const uint8_t *word) {
-    uint64_t bits = hk_load_word(word, sizeof bits), sign = (uint64_t)1 << 63;
-    if (type == HK_KEY_UINT64) return bits;
-    return type == HK_KEY_FLOAT64 && bits & sign ? -bits : bits ^ sign;
-}
 
 HK_HD bool hk_key_is_lower(hk_key_type type, hk_span a, hk_span b) {
     size_t step = type == HK_KEY_BYTES ? 1 : sizeof(uint64_t);
     for (size_t i = 0; i < hk_min(a.length, b.length); i += step) {
-        uint64_t x = step == 1 ? a.data[i] : hk_ordered_word(type, a.data + i);
-        uint64_t y = step == 1 ? b.data[i] : hk_ordered_word(type, b.data + i);
+        uint64_t x = step == 1 ? a.data[i] : hk_ordered_word(type, hk_load_word(a.data + i, step));
+        uint64_t y = step == 1 ? b.data[i] : hk_ordered_word(type, hk_load_word(b.data + i, step));
         if (x != y) return x < y;
     }
     return a.length < b.length;

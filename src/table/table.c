@@ -51,7 +51,7 @@ hk_status hk_table_create(const hk_table_options *options, hk_table **created) {
         table->options.device = table->device_name;
         table->runtime = hk_runtime_of(device);
         table->shape = hk_shape_of(&table->options);
-        table->index = &hk_hashed_index;
+        table->index = table->options.index == HK_INDEX_ORDERED ? &hk_ordered_index : &hk_hashed_index;
         status = open_on_device(table);
     }
     if (status != HK_OK) {

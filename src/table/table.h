@@ -6,6 +6,7 @@
 #include "hash/hash.h"
 #include "resident/resident.h"
 #include "table/index.h"
+#include "tree/index.h"
 
 #include <stdatomic.h>
 
@@ -33,6 +34,7 @@ struct hk_table {
     const hk_index_methods *index;
     union {
         hk_hash_index hash;
+        hk_tree_index tree;
     };
     hk_gate *gate;                      /* the index's, in the device's memory */
     uint32_t *read_fault, *write_fault; /* the index's, in mapped memory */
@@ -79,6 +81,24 @@ HK_EXTERN hk_status hk_table_visit(hk_table *table, hk_table_visitor *visit, voi
 
 /* Makes room for a snapshot's items: `keys` in all, of which the `coming` ones have so many bytes of strings. */
 HK_EXTERN hk_status hk_table_expect_load(hk_table *table, size_t keys, size_t coming, size_t string_bytes);
+
+/* HK_EINVAL, naming the call, unless the table is there and ordered. */
+HK_EXTERN hk_status hk_table_need_order(const hk_table *table, const char *call);
+
+/* With the lock, on a settled ordered table: the ranks from `lo` to `hi`, each NULL or one key in host memory. */
+HK_EXTERN hk_status hk_table_places_between(hk_table *table, const void *lo, const void *hi, size_t *first,
+                                            size_t *count);
+
+/* What each query's search reads: n * levels places, the root's first, for the caller to free. A place is a guide or a
+ * line. Places differ between levels, and rise with the key within one. */
+typedef struct {
+    size_t levels;
+    uint64_t *nodes;
+} hk_tree_paths;
+HK_EXTERN hk_status hk_table_paths(hk_table *table, const void *keys, size_t n, hk_stream stream, hk_tree_paths *paths);
+
+/* Verifies an ordered table's invariants. HK_EFORMAT names the first that is broken. */
+HK_EXTERN hk_status hk_table_check(hk_table *table);
 
 /* The CPU table, from int64 to bytes, behind hk_table_name_entities; NULL or empty while no text is kept. */
 HK_EXTERN hk_table *hk_table_entities(hk_table *table);

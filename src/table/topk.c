@@ -17,6 +17,7 @@ typedef struct {
 typedef struct {
     hk_table *table;
     size_t k;
+    const void *lo, *hi;
     hk_sieve sieve;
     contenders best;
     size_t ranked;       /* The first so many of `best` are in order. */
@@ -138,15 +139,17 @@ static hk_status find_best(search *s) {
     hk_table *table = s->table;
     hk_index_size counts;
     HK_TRY(hk_table_settle_and_measure(table, &counts));
-    if (!counts.keys || !s->k) return HK_OK;
+    size_t start = 0, slots = counts.places;
+    if (s->lo || s->hi) HK_TRY(hk_table_places_between(table, s->lo, s->hi, &start, &slots));
+    if (!counts.keys || !slots || !s->k) return HK_OK;
     const hk_shape *shape = &s->sieve.shape;
-    size_t slots = counts.places, slot_key_bytes = hk_ceil_div(counts.key_bytes, slots);
+    size_t slot_key_bytes = hk_ceil_div(counts.key_bytes, slots);
     size_t slot_bytes = 2 * (shape->key_bytes + slot_key_bytes) + shape->row_bytes + sizeof(hk_sifted);
     size_t most = hk_ceil_div(table->queue.device == HK_CPU ? CPU_CHUNK_BYTES : GPU_CHUNK_BYTES, slot_bytes);
     for (size_t first = 0; first < slots;) {
         size_t step = hk_min(hk_min(FIRST_CHUNK_SLOTS + CHUNK_GROWTH * first, most), slots - first);
         s->string_bytes = hk_max(s->string_bytes, step * (slot_key_bytes + slot_key_bytes / 4 + 1));
-        hk_status status = sift_chunk(s, first, step);
+        hk_status status = sift_chunk(s, start + first, step);
         if (status == HK_ESPACE) continue;
         HK_TRY(status);
         if (s->best.keys.count / 2 >= s->k) HK_TRY(rank_contenders(s));
@@ -191,6 +194,7 @@ hk_status hk_table_topk(hk_table *table, size_t k, void *keys, void *rows, size_
     if (!n) return hk_fail(HK_EINVAL, "n is NULL");
     HK_TRY(hk_copy_options(&options, sizeof options, theirs));
     if (!table) return hk_fail(HK_EINVAL, "table is NULL");
+    if (options.lo || options.hi) HK_TRY(hk_table_need_order(table, "top-k in a range"));
     const hk_table_options *described = hk_table_describe(table);
     if (described->dtype == HK_BYTES) return hk_fail(HK_EINVAL, "top-k needs numbers, and the table's rows are bytes");
     HK_TRY(hk_call_parse(&call, table, keys, rows, NULL, keys || rows ? *n : 0, 0, stream));
@@ -199,6 +203,8 @@ hk_status hk_table_topk(hk_table *table, size_t k, void *keys, void *rows, size_
                        hk_column_count(described) - 1);
     search s = {.table = table,
                 .k = k,
+                .lo = options.lo,
+                .hi = options.hi,
                 .sieve = {.shape = table->shape,
                           .order = hk_order_of(described->dtype, options.smallest),
                           .width = hk_dtype_bytes(described->dtype),

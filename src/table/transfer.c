@@ -28,6 +28,7 @@ static hk_status batch_stand_ins(hk_transfer *transfer, unsigned on_host, hk_bat
     if (on_host & HK_KEYS)
         HK_TRY(column_stand_in(transfer, &batch->keys, shape->key_bytes, batch->n, inputs & HK_KEYS));
     if (on_host & HK_ROWS) HK_TRY(column_stand_in(transfer, &batch->rows, shape->row_bytes, rows, inputs & HK_ROWS));
+    if (on_host & HK_NEAREST) HK_TRY(stand_in(transfer, &batch->nearest, batch->n * shape->key_bytes, false));
     if (on_host & HK_MASK) HK_TRY(stand_in(transfer, &batch->mask, batch->n, false));
     return hand_over(transfer);
 }
@@ -63,6 +64,9 @@ static hk_status download(hk_transfer *transfer, const hk_batch *host, const hk_
     const hk_shape *shape = &transfer->call->table->shape;
     if (outputs & HK_KEYS) HK_TRY(download_column(transfer, &host->keys, &filled->keys, shape->key_bytes, filled->n));
     if (outputs & HK_ROWS) HK_TRY(download_column(transfer, &host->rows, &filled->rows, shape->row_bytes, filled->n));
+    if (outputs & HK_NEAREST)
+        HK_TRY(hk_stage_download(transfer->stage, transfer->queue, host->nearest, filled->nearest,
+                                 filled->n * shape->key_bytes));
     return outputs & HK_MASK ? hk_stage_download(transfer->stage, transfer->queue, host->mask, filled->mask, filled->n)
                              : HK_OK;
 }

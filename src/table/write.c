@@ -27,6 +27,7 @@ static hk_status write_cpu_table(hk_call *call, hk_write_op op, hk_call *evicted
  * a later slice might evict an earlier one. */
 static size_t rows_a_slice(const hk_call *call, hk_write_op op) {
     const hk_shape *shape = &call->table->shape;
+    if (call->table->options.index == HK_INDEX_ORDERED) return call->batch.n; /* Its room depends on the slices. */
     bool can_slice = op == HK_PUT && !call->on_gpu && shape->storage != HK_HEAP && !shape->evict && !call->batch.mask;
     return can_slice ? hk_min(ROW_SLICE_BYTES / shape->row_bytes, call->batch.n) : call->batch.n;
 }

@@ -1,0 +1,33 @@
+/* The members of the two hk_tree_backend tables that have files of their own. */
+#ifndef HK_TREE_BACKENDS_H
+#define HK_TREE_BACKENDS_H
+
+#include "device/isa.h"
+#include "tree/tree.h"
+
+typedef hk_status hk_tree_read_call(const hk_tree_index *index, hk_queue queue, hk_batch *batch, double worthwhile);
+typedef hk_status hk_tree_sort_call(hk_queue queue, hk_key_type key, const void *keys, size_t n,
+                                    const hk_sorted *sorted);
+typedef hk_status hk_tree_write_call(const hk_tree_index *index, hk_queue queue, hk_tree_write *job,
+                                     hk_write_tally *tally);
+typedef hk_status hk_tree_find_call(hk_queue queue, const hk_ranges *ranges);
+typedef hk_status hk_tree_copy_call(hk_queue queue, const hk_ranges *ranges, hk_batch *out);
+
+#ifndef __CUDACC__
+HK_ISA_DECLARE(hk_tree_read_call, hk_tree_cpu_read);
+HK_ISA_DECLARE(hk_tree_find_call, hk_tree_cpu_find_ranges);
+HK_ISA_DECLARE(hk_tree_write_call, hk_tree_cpu_write);
+#endif
+HK_EXTERN hk_tree_sort_call hk_tree_cpu_sort;
+
+HK_EXTERN hk_tree_read_call hk_tree_cuda_read;
+HK_EXTERN hk_tree_sort_call hk_tree_cuda_sort;
+HK_EXTERN hk_tree_write_call hk_tree_cuda_write;
+HK_EXTERN hk_tree_find_call hk_tree_cuda_find_ranges;
+HK_EXTERN hk_tree_copy_call hk_tree_cuda_copy_ranges;
+HK_EXTERN hk_status hk_tree_cuda_load_reads(hk_queue queue);
+HK_EXTERN hk_status hk_tree_cuda_load_ranges(void);
+HK_EXTERN hk_status hk_tree_cuda_load_writes(void);
+HK_EXTERN hk_status hk_tree_cuda_load_sorts(hk_queue queue);
+
+#endif

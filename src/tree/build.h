@@ -1,0 +1,200 @@
+/* Building one piece of a group: merging its share of the old node and of the edits in a draft, and storing that.
+ * On a GPU a warp does it together, and on the CPU one thread. Call inside the gate. */
+#ifndef HK_TREE_BUILD_H
+#define HK_TREE_BUILD_H
+
+#include "tree/edit.h"
+
+#ifdef __CUDA_ARCH__
+#define HK_CREW 32u
+HK_HD unsigned hk_crew_member(void) { return threadIdx.x % HK_CREW; }
+HK_HD void hk_crew_sync(void) { __syncwarp(); }
+HK_HD uint64_t hk_crew_or(uint64_t bits) {
+    return (uint64_t)__reduce_or_sync(~0u, (uint32_t)(bits >> 32)) << 32 | __reduce_or_sync(~0u, (uint32_t)bits);
+}
+HK_HD unsigned hk_bits_below(uint64_t bits, unsigned at) { return __popcll(bits & ((1ull << at) - 1)); }
+#else
+#define HK_CREW 1u
+HK_HD unsigned hk_crew_member(void) { return 0; }
+HK_HD void hk_crew_sync(void) {}
+HK_HD uint64_t hk_crew_or(uint64_t bits) { return bits; }
+HK_HD unsigned hk_bits_below(uint64_t bits, unsigned at) {
+    return (unsigned)__builtin_popcountll(bits & ((1ull << at) - 1));
+}
+#endif
+
+/* An inner entry's payload counts the keys under that child alone. */
+typedef struct {
+    uint64_t high[HK_NODE_KEYS], low[HK_NODE_KEYS], payload[HK_NODE_KEYS];
+} hk_draft;
+
+typedef struct {
+    hk_draft piece, joined;
+    uint8_t child_sizes[HK_NODE_KEYS];
+} hk_workbench;
+
+HK_HD hk_tree_key hk_draft_key(const hk_tree *tree, const hk_draft *draft, unsigned at) {
+    hk_tree_key key = {draft->high[at], tree->words == 2 ? draft->low[at] : 0};
+    return key;
+}
+
+HK_HD void hk_draft_set_key(const hk_tree *tree, hk_draft *draft, unsigned at, hk_tree_key key) {
+    draft->high[at] = key.high;
+    if (tree->words == 2) draft->low[at] = key.low;
+}
+
+HK_HD uint64_t hk_own_payload(const hk_tree *tree, bool inner, uint32_t node, unsigned size, unsigned pos) {
+    uint64_t payload = *hk_node_payload(tree, node, pos);
+    if (!inner) return payload;
+    return hk_link(hk_link_child(payload), hk_keys_before(tree, node, size, pos + 1) - hk_link_keys(payload));
+}
+
+/* Writes a draft's entries from `from`, the start of a line, to a node. Returns the keys under it. */
+HK_HD uint64_t hk_draft_store(const hk_tree *tree, hk_draft *draft, bool inner, unsigned from, unsigned size,
+                              uint32_t node) {
+    uint64_t total = size;
+    if (inner) {
+        total = 0;
+        for (unsigned at = 0; hk_crew_member() == 0 && at < size; at++) {
+            uint64_t link = draft->payload[at];
+            draft->payload[at] = hk_link(hk_link_child(link), total);
+            total += hk_link_keys(link);
+        }
+        total = hk_crew_or(total);
+        hk_crew_sync();
+    }
+    unsigned end = (unsigned)hk_min(size / HK_LINE_KEYS * HK_LINE_KEYS + HK_LINE_KEYS, HK_NODE_KEYS);
+    for (unsigned at = from + hk_crew_member(); at < end; at += HK_CREW) {
+        hk_tree_key key = at + inner < size ? hk_draft_key(tree, draft, at) : hk_greatest_key(tree);
+        uint64_t *entry = hk_node_entry(tree, node, at);
+        entry[0] = key.high;
+        if (tree->words == 2) entry[HK_LINE_KEYS] = key.low;
+        entry[hk_guide_words(tree)] = at < size ? draft->payload[at] : 0;
+    }
+    uint64_t *guide = hk_guide(tree, node);
+    for (unsigned line = from / HK_LINE_KEYS + hk_crew_member(); line < HK_LINE_KEYS; line += HK_CREW) {
+        unsigned at = line * HK_LINE_KEYS + HK_LINE_KEYS - 1;
+        hk_tree_key key = at + inner < size ? hk_draft_key(tree, draft, at) : hk_greatest_key(tree);
+        guide[line] = line == HK_GUIDE_HEADER ? hk_node_header(size, total) : key.high;
+        if (tree->words == 2) guide[HK_LINE_KEYS + line] = key.low;
+    }
+    hk_crew_sync();
+    return total;
+}
+
+/* Moves the entries of `right` to the end of `left`, whose fence was `fence`. */
+HK_HD void hk_join_nodes(const hk_tree *tree, const hk_tree_write *job, hk_draft *draft, bool inner, uint32_t left,
+                         unsigned left_size, hk_tree_key fence, uint32_t right, unsigned right_size) {
+    for (unsigned at = hk_crew_member(); at < left_size + right_size; at += HK_CREW) {
+        bool is_left = at < left_size;
+        uint32_t node = is_left ? left : right;
+        unsigned pos = is_left ? at : at - left_size;
+        hk_draft_set_key(tree, draft, at, inner && at + 1 == left_size ? fence : hk_node_key(tree, node, pos));
+        draft->payload[at] = hk_own_payload(tree, inner, node, is_left ? left_size : right_size, pos);
+    }
+    hk_crew_sync();
+    hk_draft_store(tree, draft, inner, 0, left_size + right_size, left);
+    if (hk_crew_member() != 0) return;
+    hk_retire_node(job, right);
+    hk_note_shortfall(job->state, left_size, left_size + right_size);
+    hk_note_shortfall(job->state, right_size, 0);
+}
+
+/* Joins each sparse child of a drafted node to a neighbour where the two fit. Returns how many are left. */
+HK_HD unsigned hk_join_sparse_children(const hk_tree *tree, const hk_tree_write *job, hk_workbench *bench,
+                                       unsigned level, unsigned size) {
+    hk_draft *parent = &bench->piece;
+    for (unsigned at = hk_crew_member(); at < size; at += HK_CREW)
+        bench->child_sizes[at] = (uint8_t)hk_node_size(tree, hk_link_child(parent->payload[at]));
+    hk_crew_sync();
+    unsigned kept = 0, kept_size = bench->child_sizes[0];
+    for (unsigned at = 1; at < size; at++) {
+        unsigned next_size = bench->child_sizes[at];
+        uint64_t link = parent->payload[at];
+        if (hk_min(kept_size, next_size) < HK_SPARSE_KEYS && kept_size + next_size <= HK_NODE_KEYS) {
+            hk_join_nodes(tree, job, &bench->joined, level > 1, hk_link_child(parent->payload[kept]), kept_size,
+                          hk_draft_key(tree, parent, kept), hk_link_child(link), next_size);
+            link = parent->payload[kept] + hk_link(0, hk_link_keys(link));
+            kept_size += next_size;
+        } else {
+            kept++;
+            kept_size = next_size;
+        }
+        hk_crew_sync();
+        if (hk_crew_member() == 0) {
+            hk_draft_set_key(tree, parent, kept, hk_draft_key(tree, parent, at));
+            parent->payload[kept] = link;
+        }
+        hk_crew_sync();
+    }
+    return kept + 1;
+}
+
+/* Builds piece `nth` of a group in `target`, which is the old node if the group stays there. */
+HK_HD hk_built_node hk_build_piece(const hk_tree *tree, const hk_tree_write *job, unsigned level, const hk_group *group,
+                                   uint32_t nth, uint32_t target, hk_workbench *bench) {
+    const hk_edits *edits = &job->edits[level % 2];
+    const hk_edit head = edits->list[group->first];
+    hk_draft *draft = &bench->piece;
+    bool inner = level > 0;
+    uint32_t start = 0, size = group->total, first = group->first, end = first + group->count, old_start = 0;
+    if (group->pieces > 1) {
+        uint32_t longer = group->total % group->pieces;
+        size = group->total / group->pieces;
+        start = nth * size + (uint32_t)hk_min(nth, longer);
+        size += nth < longer;
+        /* The first edit that lands in the piece or after it. At most a node's entries come before it besides edits. */
+        uint32_t past = nth ? (uint32_t)hk_min(end, (size_t)first + start) : first;
+        for (first += start > HK_NODE_KEYS ? start - HK_NODE_KEYS : 0; first < past;) {
+            uint32_t middle = first + (past - first) / 2;
+            if (edits->list[middle].pos + edits->list[middle].shift - head.shift < start)
+                first = middle + 1;
+            else
+                past = middle;
+        }
+        old_start = start - (first < end ? edits->list[first].shift - head.shift : group->total - head.size);
+    }
+
+    uint64_t inserted = 0, dropped = 0, relinked = 0, sparse = 0;
+    for (uint32_t i = first + hk_crew_member(); i < end; i += HK_CREW) {
+        hk_edit edit = edits->list[i];
+        uint32_t at = edit.pos + edit.shift - head.shift - start;
+        if (edit.kind == HK_EDIT_DROP) {
+            dropped |= 1ull << edit.pos;
+            continue;
+        }
+        if (at >= size) break;
+        draft->payload[at] = edit.payload;
+        if (edit.kind == HK_EDIT_INSERT) hk_draft_set_key(tree, draft, at, hk_edit_key(tree, edits, i));
+        inserted |= (uint64_t)(edit.kind == HK_EDIT_INSERT) << at;
+        relinked |= (uint64_t)(edit.kind != HK_EDIT_INSERT) << at;
+        sparse |= edit.kind == HK_EDIT_RELINK_SPARSE;
+    }
+    bool shrinks = group->total < head.size;
+    if (shrinks)
+        dropped = hk_crew_or(dropped);
+    else
+        inserted = hk_crew_or(inserted);
+    if (inner) relinked = hk_crew_or(relinked);
+
+    /* A leaf that stays keeps its lines before the first edit. */
+    unsigned from = !inner && target == head.node ? head.pos / HK_LINE_KEYS * HK_LINE_KEYS : 0;
+    for (unsigned x = from + hk_crew_member(); x < (shrinks ? head.size : size); x += HK_CREW) {
+        if ((shrinks ? dropped : inserted) >> x & 1) continue;
+        unsigned at = shrinks ? x - hk_bits_below(dropped, x) : x;
+        unsigned pos = shrinks ? x : old_start + x - hk_bits_below(inserted, x);
+        hk_draft_set_key(tree, draft, at, hk_node_key(tree, head.node, pos));
+        if (!(inner && relinked >> at & 1)) draft->payload[at] = hk_own_payload(tree, inner, head.node, head.size, pos);
+    }
+    hk_crew_sync();
+    if (inner && job->op == HK_DELETE && (shrinks || hk_crew_or(sparse)))
+        size = hk_join_sparse_children(tree, job, bench, level, size);
+
+    hk_built_node piece = {group->pieces > 1 ? hk_draft_key(tree, draft, size - 1) : hk_greatest_key(tree), 0, size};
+    piece.link = hk_link(target, hk_draft_store(tree, draft, inner, from, size, target));
+    if (hk_crew_member() == 0)
+        hk_note_shortfall(job->state, nth == 0 && head.node != HK_EMPTY_NODE ? head.size : 0, size);
+    return piece;
+}
+
+#endif

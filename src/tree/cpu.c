@@ -1,0 +1,131 @@
+/* The CPU back end's walks over entries, and its table of functions. */
+#include "tree/backends.h"
+
+enum { TASK_ENTRIES = 1 << 14, TASKS_A_THREAD = 16, WORTH_THREADS = 16, RANGES_AHEAD = 8 };
+
+typedef struct {
+    const void *job;
+    size_t n, each;
+} spread;
+
+#define CPU_STEP(name, Job)                                                                                       \
+    static void name##_task(void *context, size_t task) {                                                         \
+        const spread *work = context;                                                                             \
+        const Job job = *(const Job *)work->job;                                                                  \
+        for (size_t i = task * work->each; i < hk_min(work->n, (task + 1) * work->each); i++) hk_##name(&job, i); \
+    }                                                                                                             \
+    static hk_status name(hk_queue queue, const Job *job, size_t n) {                                             \
+        (void)queue;                                                                                              \
+        spread work = {job, n, hk_max(n / (hk_thread_count() * TASKS_A_THREAD), WORTH_THREADS)};                  \
+        hk_parallel(hk_ceil_div(n, work.each), name##_task, &work);                                               \
+        return HK_OK;                                                                                             \
+    }
+HK_TREE_STEPS(CPU_STEP)
+
+#define STEP_ADDRESS(name, Job) name,
+static const hk_tree_steps steps = {HK_TREE_STEPS(STEP_ADDRESS)};
+
+typedef struct {
+    const hk_ranges *ranges;
+    const hk_batch *out;
+    size_t task_entries;
+} copy_job;
+
+/* Copies `count` entries of one leaf. Strings go on from the one before, and past the capacity are only measured. */
+static void copy_entries(const hk_tree *tree, const copy_job *job, hk_cursor from, size_t count, size_t at) {
+    const hk_shape rows = job->ranges->rows;
+    const hk_batch out = *job->out;
+    for (unsigned k = 0; out.keys.data && k < count; k++)
+        hk_tree_key_store(tree->words, job->ranges->key, out.keys.data, at + k,
+                          hk_node_key(tree, from.leaf, from.pos + k));
+    for (unsigned k = 0; hk_column_is_used(&out.rows) && k < count; k++, at++) {
+        uint64_t payload = *hk_node_payload(tree, from.leaf, from.pos + k);
+        size_t start = rows.row_bytes ? at * rows.row_bytes : (size_t)out.rows.offsets[at];
+        if (rows.storage == HK_INLINE) {
+            hk_store_word((uint8_t *)out.rows.data + start, rows.row_bytes, payload);
+            continue;
+        }
+        hk_span row = hk_tree_row(tree, &rows, payload);
+        if (!rows.row_bytes) out.rows.offsets[at + 1] = (int64_t)(start + row.length);
+        if (row.length && (rows.row_bytes || start + row.length <= out.rows.size))
+            memcpy((uint8_t *)out.rows.data + start, row.data, row.length);
+    }
+}
+
+static void copy_task(void *context, size_t task) {
+    const copy_job *job = context;
+    const hk_ranges *ranges = job->ranges;
+    const hk_tree tree = ranges->state->tree;
+    size_t at = task * job->task_entries, end = hk_min(ranges->total, at + job->task_entries);
+    for (size_t range = hk_segment_of(ranges->offsets, 0, ranges->n - 1, at); at < end; range++) {
+        if (range + RANGES_AHEAD < ranges->n) {
+            const uint64_t *next = hk_cursor_payload(&tree, ranges->starts[range + RANGES_AHEAD]);
+            __builtin_prefetch(next);
+            __builtin_prefetch(next + hk_line_words(&tree));
+        }
+        hk_cursor cursor = ranges->starts[range];
+        size_t stop = hk_min(end, (size_t)ranges->offsets[range + 1]);
+        for (size_t count = at - (size_t)ranges->offsets[range]; at < stop; at += count) {
+            cursor = hk_cursor_skip(&tree, cursor, count);
+            count = hk_min(cursor.size - cursor.pos, stop - at);
+            copy_entries(&tree, job, cursor, count, at);
+        }
+    }
+}
+
+static hk_status copy_ranges(hk_queue queue, const hk_ranges *ranges, hk_batch *out) {
+    (void)queue;
+    copy_job job = {ranges, out, out->rows.offsets ? hk_max(ranges->total, 1) : TASK_ENTRIES};
+    if (out->rows.offsets) out->rows.offsets[0] = 0;
+    hk_parallel(hk_ceil_div(ranges->total, job.task_entries), copy_task, &job);
+    if (!out->rows.offsets) return HK_OK;
+    size_t capacity = out->rows.size;
+    out->rows.size = (size_t)out->rows.offsets[ranges->total];
+    return out->rows.size > capacity ? HK_ESPACE : HK_OK;
+}
+
+static hk_status pack_heap(const hk_tree_index *index, hk_queue queue, const hk_tree *next, size_t keys) {
+    (void)queue;
+    hk_cursor cursor = hk_tree_select(next, 0);
+    for (size_t rank = 0; rank < keys; rank++) {
+        cursor = hk_cursor_skip(next, cursor, rank > 0);
+        uint64_t *payload = hk_cursor_payload(next, cursor);
+        hk_span row = hk_tree_row(&index->arrays, &index->rows, *payload);
+        *payload = index->state->heap_used;
+        index->state->heap_used += hk_heap_entry_bytes(0, row.length);
+        memcpy(hk_store_begin_entry(&index->rows, &next->store, *payload, (hk_span){0}, row.length), row.data,
+               row.length);
+    }
+    return HK_OK;
+}
+
+static hk_tree_costs costs(int device) {
+    (void)device;
+    enum { USUAL_CACHE_BYTES = 16 << 20 };
+    return (hk_tree_costs){USUAL_CACHE_BYTES, .cached_search = 1.5, .grouping_a_query = 1, .grouping_a_call = 50000};
+}
+
+static hk_status read_keys(const hk_tree_index *index, hk_queue queue, hk_batch *batch, double worthwhile) {
+    return HK_ISA_PICK(hk_tree_cpu_read)(index, queue, batch, worthwhile);
+}
+
+static hk_status write_keys(const hk_tree_index *index, hk_queue queue, hk_tree_write *job, hk_write_tally *tally) {
+    return HK_ISA_PICK(hk_tree_cpu_write)(index, queue, job, tally);
+}
+
+static hk_status find_ranges(hk_queue queue, const hk_ranges *ranges) {
+    return HK_ISA_PICK(hk_tree_cpu_find_ranges)(queue, ranges);
+}
+
+const hk_tree_backend hk_tree_cpu = {
+    .fewest_nodes = 32,
+    .piece_entries = 4096,
+    .costs = costs,
+    .read = read_keys,
+    .sort = hk_tree_cpu_sort,
+    .write = write_keys,
+    .pack_heap = pack_heap,
+    .find_ranges = find_ranges,
+    .copy_ranges = copy_ranges,
+    .steps = &steps,
+};

@@ -1,0 +1,156 @@
+/* A write on the CPU. Each task takes a run of the sorted keys, or of a level's edits; it counts its results, waits for
+ * the tasks before it to learn where they go, and makes them. */
+#include "tree/backends.h"
+#include "tree/build.h"
+#include "tree/cpu_seek.h"
+
+enum { TASK_ITEMS = 1024, PIECES_AHEAD = 4, PIECES_A_PASS = 64 };
+
+typedef struct {
+    const hk_tree_write *job;
+    unsigned level;
+    size_t items;
+    /* The tasks take turns with these two: `turn` releases `results` to the next. */
+    uint64_t turn, results;
+    uint32_t shift;
+} stage;
+
+/* Adds a task's results to those of the tasks before it, which it returns. */
+static uint64_t take_turn(stage *work, size_t task, uint64_t results, uint32_t *shift) {
+    for (unsigned steps = 0; hk_atomic_load_acquire(&work->turn) != task;) hk_back_off(&steps);
+    uint64_t before = work->results;
+    uint32_t shift_before = work->shift;
+    work->results += results;
+    work->shift += *shift;
+    *shift = shift_before;
+    hk_atomic_add_release(&work->turn, 1);
+    return before;
+}
+
+HK_HD void apply_winner(const hk_tree *tree, const hk_tree_write *job, size_t i, const hk_tree_spot *spot, size_t nth) {
+    uint64_t heap_offset = 0;
+    if (job->rows.storage == HK_HEAP && !job->trial) {
+        hk_heap_change change = hk_write_heap_change(tree, job, i, spot);
+        heap_offset = hk_atomic_fetch_add(&job->state->heap_used, change.claim);
+        hk_atomic_add(&job->state->row_bytes, change.growth);
+    }
+    uint8_t *row = hk_write_apply(tree, job, i, spot, nth, heap_offset);
+    if (!row) return;
+    hk_span given = hk_batch_row(&job->rows, &job->batch, job->sorted.items[i]);
+    if (job->op == HK_ADD)
+        for (size_t column = 0; column < job->rows.numbers; column++)
+            hk_add_duplicates(tree, job, i, column, row, spot->equal);
+    else if (given.length)
+        memcpy(row, given.data, given.length);
+}
+
+HK_HD void probe_keys(unsigned words, stage *work, size_t task) {
+    enum { ROWS_AHEAD = 16 };
+    const hk_tree_write *job = work->job;
+    const hk_tree tree = hk_tree_of(job->state, words);
+    size_t first = task * TASK_ITEMS, count = hk_min(TASK_ITEMS, work->items - first), edits = 0;
+    hk_tree_spot spots[TASK_ITEMS];
+    for (size_t done = 0; done < count; done += HK_SEEK_TILE) {
+        hk_tree_key keys[HK_SEEK_TILE];
+        size_t some = hk_min(HK_SEEK_TILE, count - done);
+        for (size_t i = 0; i < some; i++) keys[i] = hk_sorted_key(&tree, &job->sorted, first + done + i);
+        hk_seek_many(&tree, keys, some, spots + done);
+    }
+    for (size_t i = 0; i < count; i++)
+        edits += hk_write_is_winner(&tree, job, first + i) && hk_write_edits_leaf(job, spots[i].equal);
+    size_t nth = take_turn(work, task, edits, &(uint32_t){0});
+
+    uint64_t pass = hk_gate_enter(&job->state->gate, HK_WRITER);
+    for (size_t i = 0; i < count; i++) {
+        if (i + ROWS_AHEAD < count && job->batch.rows.data)
+            __builtin_prefetch((uint8_t *)job->batch.rows.data +
+                               (size_t)job->sorted.items[first + i + ROWS_AHEAD] * job->rows.row_bytes);
+        bool wins = hk_write_is_winner(&tree, job, first + i), edits_leaf = hk_write_edits_leaf(job, spots[i].equal);
+        if (job->batch.mask && !job->trial) job->batch.mask[job->sorted.items[first + i]] = wins && edits_leaf;
+        if (wins) apply_winner(&tree, job, first + i, &spots[i], nth);
+        nth += wins && edits_leaf;
+    }
+    hk_gate_leave(&job->state->gate, HK_WRITER, pass);
+}
+
+/* The results of one group that fall to a task. */
+typedef struct {
+    hk_group group;
+    uint32_t from, to;
+} share;
+
+HK_HD void edit_level(unsigned words, stage *work, size_t task) {
+    const hk_tree_write *job = work->job;
+    const hk_tree tree = hk_tree_of(job->state, words);
+    const hk_edit *edits = job->edits[work->level % 2].list;
+    uint32_t end = (uint32_t)hk_min(work->items, (task + 1) * TASK_ITEMS), shift = 0;
+    share shares[TASK_ITEMS];
+    size_t count = 0, results = 0, taken = 0;
+    for (uint32_t i = (uint32_t)(task * TASK_ITEMS); i < end; count++) {
+        hk_group group = hk_group_of(edits, (uint32_t)work->items, i);
+        uint32_t past = (uint32_t)hk_min(group.first + group.count, end);
+        share *own = &shares[count];
+        *own = (share){group, hk_results_before(&group, i), hk_results_before(&group, past)};
+        results += own->to - own->from;
+        shift += hk_results_shift(&group, own->from, own->to);
+        if (group.pieces && !hk_group_stays(&group, edits[i].node)) taken += own->to - own->from;
+        i = past;
+    }
+    taken = hk_atomic_fetch_add(&job->tally->taken, taken);
+    if (job->trial) return;
+    size_t at = take_turn(work, task, results, &shift);
+
+    hk_workbench bench;
+    uint64_t pass = hk_gate_enter(&job->state->gate, HK_WRITER);
+    for (const share *own = shares; own < shares + count; own++) {
+        if (own + PIECES_AHEAD < shares + count)
+            hk_prefetch_words(hk_line(&tree, edits[own[PIECES_AHEAD].group.first].node, 0), hk_node_words(&tree));
+        const hk_edit *head = &edits[own->group.first];
+        bool stays = hk_group_stays(&own->group, head->node);
+        for (uint32_t nth = own->from; nth < own->to; nth++, at++) {
+            hk_built_node piece = {0};
+            if (own->group.pieces)
+                piece = hk_build_piece(&tree, job, work->level, &own->group, nth,
+                                       stays ? head->node : hk_node_take(&job->state->pool, taken++), &bench);
+            else
+                hk_note_shortfall(job->state, head->size, 0);
+            if (nth == 0 && !stays && head->node != HK_EMPTY_NODE) hk_retire_node(job, head->node);
+            hk_pass_up(&tree, job, work->level, &own->group, nth, &piece, at, shift);
+            shift += hk_results_shift(&own->group, nth, nth + 1);
+            if ((at + 1) % PIECES_A_PASS) continue;
+            hk_gate_leave(&job->state->gate, HK_WRITER, pass);
+            pass = hk_gate_enter(&job->state->gate, HK_WRITER);
+        }
+    }
+    hk_gate_leave(&job->state->gate, HK_WRITER, pass);
+}
+
+static void probe_task(void *work, size_t task) {
+    ((stage *)work)->job->state->tree.words == 1 ? probe_keys(1, work, task) : probe_keys(2, work, task);
+}
+
+static void level_task(void *work, size_t task) {
+    ((stage *)work)->job->state->tree.words == 1 ? edit_level(1, work, task) : edit_level(2, work, task);
+}
+
+static uint64_t run_stage(const hk_tree_write *job, hk_task *task, unsigned level, size_t items) {
+    stage work = {.job = job, .level = level, .items = items};
+    hk_parallel(hk_ceil_div(items, TASK_ITEMS), task, &work);
+    return work.results;
+}
+
+hk_status HK_ISA_NAME(hk_tree_cpu_write)(const hk_tree_index *index, hk_queue queue, hk_tree_write *job,
+                                         hk_write_tally *tally) {
+    (void)queue;
+    hk_write_tally own = {0};
+    job->tally = &own;
+    own.edits[0] = run_stage(job, probe_task, 0, job->batch.n);
+    for (unsigned level = 0, edits; (edits = hk_level_edits(&index->state->tree, job, level)); level++)
+        own.edits[level + 1] = run_stage(job, level_task, level, edits);
+    if (job->trial)
+        *tally = own;
+    else
+        hk_write_finish(job);
+    job->tally = NULL;
+    return HK_OK;
+}

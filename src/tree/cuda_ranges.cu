@@ -1,0 +1,117 @@
+/* Finding ranges on the GPU, and copying them out. */
+#include "rows/copy.cuh"
+#include "rows/cuda.h"
+#include "tree/backends.h"
+
+enum { TEAM = 2, ENTRIES_A_THREAD = 4 };
+
+/* Neighbouring teams find the two ends of a range, which often share their nodes. */
+template <unsigned WORDS>
+static __global__ void __launch_bounds__(HK_BLOCK, 6) find_kernel(const __grid_constant__ hk_ranges ranges) {
+    const hk_tree tree = hk_tree_of(ranges.state, WORDS);
+    size_t i = ((size_t)blockIdx.x * HK_BLOCK + threadIdx.x) / (2 * TEAM);
+    hk_tree_key key =
+        hk_tree_key_at(WORDS, ranges.key, threadIdx.x / TEAM % 2 ? ranges.hi : ranges.lo, hk_min(i, ranges.n - 1));
+    if (hk_tree_key_is_nan(ranges.key, key)) ranges.report->read_fault = HK_FAULT_NAN_KEY;
+    hk_tree_spot spot = hk_tree_seek(&tree, key, 0, TEAM);
+    uint64_t end = __shfl_down_sync(HK_ALL_LANES, hk_rank_past(&spot), TEAM);
+    if (threadIdx.x % (2 * TEAM) == 0 && i < ranges.n) hk_range_found(&tree, &ranges, i, &spot, end);
+}
+
+hk_status hk_tree_cuda_find_ranges(hk_queue queue, const hk_ranges *ranges) {
+    unsigned blocks = (unsigned)hk_ceil_div(ranges->n * 2 * TEAM, HK_BLOCK);
+    (ranges->key == HK_KEY_PAIR ? find_kernel<2>
+                                : find_kernel<1>)<<<blocks, HK_BLOCK, 0, hk_cuda_stream(queue)>>>(*ranges);
+    return hk_cuda_launched();
+}
+
+struct copy_job {
+    hk_ranges ranges;
+    hk_batch out;
+    size_t tile, tiles;
+    size_t *first_ranges;    /* of each tile, and of the last entry */
+    const uint8_t **sources; /* of bytes rows, which are gathered afterwards */
+};
+
+static __global__ void __launch_bounds__(HK_BLOCK) split_kernel(const __grid_constant__ copy_job job) {
+    size_t tile = (size_t)blockIdx.x * HK_BLOCK + threadIdx.x;
+    if (tile > job.tiles) return;
+    job.first_ranges[tile] =
+        hk_segment_of(job.ranges.offsets, 0, job.ranges.n - 1, hk_min(tile * job.tile, job.ranges.total - 1));
+}
+
+HK_DEVICE hk_cursor cursor_of(const hk_tree *tree, const copy_job *job, size_t at) {
+    size_t range =
+        hk_segment_of(job->ranges.offsets, job->first_ranges[blockIdx.x], job->first_ranges[blockIdx.x + 1], at);
+    return hk_cursor_skip(tree, job->ranges.starts[range], at - (size_t)job->ranges.offsets[range]);
+}
+
+HK_DEVICE void copy_key(const hk_tree *tree, const copy_job *job, hk_cursor cursor, size_t at) {
+    if (job->out.keys.data)
+        hk_tree_key_store(tree->words, job->ranges.key, job->out.keys.data, at,
+                          hk_node_key(tree, cursor.leaf, cursor.pos));
+}
+
+/* When the tree alone has what is wanted. */
+template <unsigned WORDS>
+static __global__ void __launch_bounds__(HK_BLOCK, 6) copy_tree_kernel(const __grid_constant__ copy_job job) {
+    const hk_tree tree = hk_tree_of(job.ranges.state, WORDS);
+    size_t first = blockIdx.x * job.tile + threadIdx.x, bytes = job.ranges.rows.row_bytes;
+    uint64_t payloads[ENTRIES_A_THREAD];
+#pragma unroll
+    for (unsigned k = 0; k < ENTRIES_A_THREAD; k++) {
+        if (first + k * HK_BLOCK >= job.ranges.total) break;
+        hk_cursor cursor = cursor_of(&tree, &job, first + k * HK_BLOCK);
+        if (job.out.rows.data) payloads[k] = __ldcs(hk_cursor_payload(&tree, cursor));
+        copy_key(&tree, &job, cursor, first + k * HK_BLOCK);
+    }
+#pragma unroll
+    for (unsigned k = 0; k < ENTRIES_A_THREAD; k++)
+        if (job.out.rows.data && first + k * HK_BLOCK < job.ranges.total)
+            hk_store_word((uint8_t *)job.out.rows.data + (first + k * HK_BLOCK) * bytes, bytes, payloads[k]);
+}
+
+/* When the store has the rows. */
+static __global__ void __launch_bounds__(HK_BLOCK) copy_store_kernel(const __grid_constant__ copy_job job) {
+    __shared__ hk_moves moves;
+    const hk_tree tree = job.ranges.state->tree;
+    const hk_shape *rows = &job.ranges.rows;
+    size_t first = blockIdx.x * job.tile, at = first + threadIdx.x;
+    unsigned count = (unsigned)hk_min(job.tile, job.ranges.total - first);
+    hk_span row = {};
+    if (threadIdx.x < count) {
+        hk_cursor cursor = cursor_of(&tree, &job, at);
+        copy_key(&tree, &job, cursor, at);
+        row = hk_tree_row(&tree, rows, *hk_cursor_payload(&tree, cursor));
+        if (job.sources) job.out.rows.offsets[at + 1] = (int64_t)row.length, job.sources[at] = row.data;
+    }
+    if (!job.sources)
+        hk_move_rows(&moves, count, (uint8_t *)job.out.rows.data + at * rows->row_bytes, row.data, rows->row_bytes,
+                     hk_move_unit(rows, job.out.rows.data), 0, true);
+}
+
+hk_status hk_tree_cuda_copy_ranges(hk_queue queue, const hk_ranges *ranges, hk_batch *out) {
+    if (!ranges->total) return hk_column_empty(queue, &out->rows);
+    bool in_store = ranges->rows.storage != HK_INLINE && hk_column_is_used(&out->rows);
+    copy_job job = {*ranges, *out};
+    job.tile = in_store ? hk_keys_a_block(queue, ranges->total, ranges->rows.row_bytes, HK_BLOCK)
+                        : ENTRIES_A_THREAD * HK_BLOCK;
+    job.tiles = hk_ceil_div(ranges->total, job.tile);
+    size_t strings = out->rows.offsets ? ranges->total : 0;
+    HK_TRY(hk_runtime_cuda.alloc_scratch(queue, (job.tiles + 1 + strings) * sizeof(size_t), &job.first_ranges));
+    job.sources = strings ? (const uint8_t **)(job.first_ranges + job.tiles + 1) : NULL;
+    void (*kernel)(copy_job) = in_store                     ? copy_store_kernel
+                               : ranges->key == HK_KEY_PAIR ? copy_tree_kernel<2>
+                                                            : copy_tree_kernel<1>;
+    split_kernel<<<(unsigned)(job.tiles / HK_BLOCK + 1), HK_BLOCK, 0, hk_cuda_stream(queue)>>>(job);
+    kernel<<<(unsigned)job.tiles, HK_BLOCK, 0, hk_cuda_stream(queue)>>>(job);
+    hk_status status = hk_cuda_launched();
+    if (status == HK_OK && strings) status = hk_strings_gather_on_gpu(queue, job.sources, strings, &out->rows);
+    hk_runtime_cuda.free_scratch(queue, job.first_ranges);
+    return status;
+}
+
+hk_status hk_tree_cuda_load_ranges(void) {
+    HK_TRY(hk_cuda_load(find_kernel<1>));
+    return hk_cuda_load(find_kernel<2>);
+}

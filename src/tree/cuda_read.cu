@@ -1,0 +1,155 @@
+/* Keyed reads by a launch. These kernels may be replayed from a graph long after the tree has moved, so they are given
+ * only what never changes, and read the descriptor inside the gate. */
+#include "rows/copy.cuh"
+#include "rows/cuda.h"
+#include "tree/backends.h"
+#include "tree/cuda_regroup.cuh"
+
+#include <stdlib.h>
+static int tune(const char *name, int usual) { return getenv(name) ? atoi(getenv(name)) : usual; }
+
+struct read_job {
+    hk_tree_state *state;
+    hk_key_type type;
+    hk_shape rows;
+    hk_batch batch;
+    hk_grouping grouping;
+    uint32_t *fault;
+    unsigned tile, rounds, wave;
+    /* Bytes rows are copied here in any order, within the gate, and gathered once their offsets are known. */
+    uint8_t *pile;
+    uint64_t *pile_used;
+    const uint8_t **sources;
+};
+
+HK_DEVICE bool is_grouped(const read_job *job) { return job->grouping.plan && job->grouping.plan->pays; }
+
+/* When the tree alone has the answer. The blocks that run together, a wave, take turns along the queries, so that all
+ * are in the same few subtrees at one time. */
+template <unsigned WORDS, unsigned TEAM, bool GETS>
+static __global__ void __launch_bounds__(HK_BLOCK, GETS &&WORDS == 1 ? 8 : 5)
+    read_tree_kernel(const __grid_constant__ read_job job) {
+    enum { QUERIES = HK_BLOCK / TEAM };
+    bool grouped = is_grouped(&job);
+    const void *keys = grouped ? job.grouping.keys : job.batch.keys.data;
+    size_t i = ((size_t)(blockIdx.x / job.wave) * job.wave * job.rounds + blockIdx.x % job.wave) * QUERIES;
+    if (i >= job.batch.n) return;
+    hk_prefetch((const uint64_t *)keys + hk_min(i + threadIdx.x / TEAM, job.batch.n - 1) * WORDS);
+    uint64_t pass = hk_block_enter(&job.state->gate, HK_READER);
+    const hk_tree tree = hk_tree_of(job.state, WORDS);
+    for (unsigned round = 0; round < job.rounds && i < job.batch.n; round++, i += job.wave * QUERIES) {
+        size_t own = i + threadIdx.x / TEAM, next = own + job.wave * QUERIES;
+        hk_tree_key key = hk_tree_key_at(WORDS, job.type, keys, hk_min(own, job.batch.n - 1));
+        if (next < job.batch.n) hk_prefetch((const uint64_t *)keys + next * WORDS);
+        hk_tree_spot spot = hk_tree_seek(&tree, key, 0, TEAM);
+        if (threadIdx.x % TEAM || own >= job.batch.n) continue;
+        hk_tree_answer answer = hk_tree_answer_at(&tree, GETS ? HK_GET : job.batch.lookup, key, spot);
+        if (WORDS == 1 && hk_tree_key_is_nan(job.type, key)) *job.fault = HK_FAULT_NAN_KEY, answer = {false, key};
+        unsigned bytes = grouped ? sizeof(uint64_t) : job.rows.row_bytes;
+        if (job.batch.rows.data)
+            hk_store_word((grouped ? (uint8_t *)job.grouping.rows : (uint8_t *)job.batch.rows.data) + own * bytes,
+                          bytes, answer.found ? answer.payload : job.batch.fill);
+        if (job.batch.mask) (grouped ? job.grouping.mask : job.batch.mask)[own] = answer.found;
+        if (!GETS && job.batch.nearest)
+            hk_tree_key_store(WORDS, job.type, grouped ? job.grouping.nearest : job.batch.nearest, own, answer.key);
+    }
+    hk_block_leave(&job.state->gate, HK_READER, pass);
+}
+
+/* When the store has the rows. */
+template <unsigned WORDS>
+static __global__ void __launch_bounds__(HK_BLOCK, 4) read_store_kernel(const __grid_constant__ read_job job) {
+    __shared__ hk_moves moves;
+    const hk_batch *batch = &job.batch;
+    size_t first = (size_t)blockIdx.x * job.tile, i = first + threadIdx.x;
+    unsigned count = (unsigned)hk_min(job.tile, batch->n - first);
+    bool mine = threadIdx.x < count, grouped = is_grouped(&job);
+    hk_tree_key key =
+        mine ? hk_tree_key_at(WORDS, job.type, grouped ? job.grouping.keys : batch->keys.data, i) : hk_tree_key{};
+    if (mine && grouped) i = job.grouping.origins[i];
+    bool bad = mine && hk_tree_key_is_nan(job.type, key);
+    if (bad) *job.fault = HK_FAULT_NAN_KEY;
+
+    uint64_t pass = hk_block_enter(&job.state->gate, HK_READER);
+    const hk_tree tree = hk_tree_of(job.state, WORDS);
+    hk_tree_answer answer = {false, key};
+    if (mine && !bad) answer = hk_tree_look_up(&tree, batch->lookup, key, 1);
+    hk_span row = answer.found ? hk_tree_row(&tree, &job.rows, answer.payload) : hk_span{};
+    if (mine && batch->mask) batch->mask[i] = answer.found;
+    if (mine && batch->nearest) hk_tree_key_store(WORDS, job.type, batch->nearest, i, answer.key);
+    if (batch->rows.offsets) {
+        uint64_t start = hk_block_claim(job.pile_used, row.length);
+        if (mine) batch->rows.offsets[i + 1] = (int64_t)row.length, job.sources[i] = job.pile + start;
+        bool fits = row.length && start + row.length <= batch->rows.size;
+        hk_move_strings(&moves, count, fits ? job.pile + start : NULL, row.data, (uint32_t)row.length);
+    } else {
+        hk_move_rows(&moves, count, (uint8_t *)batch->rows.data + i * job.rows.row_bytes, row.data, job.rows.row_bytes,
+                     hk_move_unit(&job.rows, batch->rows.data), batch->fill, false);
+    }
+    hk_block_leave(&job.state->gate, HK_READER, pass);
+}
+
+typedef void read_kernel(read_job);
+#define KERNELS(T)                                                       \
+    {                                                                    \
+        {read_tree_kernel<1, T, false>, read_tree_kernel<1, T, true>}, { \
+            read_tree_kernel<2, T, false>, read_tree_kernel<2, T, true>  \
+        }                                                                \
+    }
+static read_kernel *const tree_kernels[3][2][2] = {KERNELS(1), KERNELS(2), KERNELS(4)};
+static read_kernel *const store_kernels[2] = {read_store_kernel<1>, read_store_kernel<2>};
+
+hk_status hk_tree_cuda_load_reads(hk_queue queue) {
+    for (int pairs = 0; pairs < 2; pairs++) {
+        for (int team = 0; team < 3; team++)
+            for (int gets = 0; gets < 2; gets++) HK_TRY(hk_cuda_load(tree_kernels[team][pairs][gets]));
+        HK_TRY(hk_cuda_load(store_kernels[pairs]));
+    }
+    return hk_grouping_load(queue);
+}
+
+static hk_status launch_on_tree(read_job *job, hk_queue queue, unsigned words) {
+    unsigned team = tune("HK_TEAM", 2), most_rounds = tune("HK_ROUNDS", 16);
+    bool gets = job->batch.lookup == HK_GET;
+    size_t tiles = hk_ceil_div(job->batch.n, HK_BLOCK / team);
+    size_t resident = (size_t)hk_cuda_limits_of(queue.device)->multiprocessors * (gets && words == 1 ? 8 : 5);
+    size_t waves = hk_ceil_div(tiles, resident * most_rounds);
+    job->wave = (unsigned)hk_min(tiles, resident);
+    job->rounds = (unsigned)hk_ceil_div(tiles, job->wave * waves);
+    tree_kernels[team / 2][words - 1][gets]<<<(unsigned)(waves * job->wave), HK_BLOCK, 0, hk_cuda_stream(queue)>>>(
+        *job);
+    return hk_cuda_launched();
+}
+
+static hk_status launch_on_store(read_job *job, hk_queue queue, unsigned words) {
+    enum { TYPICAL_STRING_BYTES = 256 };
+    job->tile = hk_keys_a_block(queue, job->batch.n, job->rows.row_bytes ?: TYPICAL_STRING_BYTES, HK_BLOCK);
+    store_kernels[words - 1]<<<(unsigned)hk_ceil_div(job->batch.n, job->tile), HK_BLOCK, 0, hk_cuda_stream(queue)>>>(
+        *job);
+    return hk_cuda_launched();
+}
+
+static hk_status launch(const hk_tree_index *index, read_job *job, hk_queue queue, double worthwhile) {
+    bool in_store = job->rows.storage != HK_INLINE && hk_column_is_used(&job->batch.rows);
+    hk_status status = HK_OK;
+    if (worthwhile <= 1 && job->batch.n <= INT32_MAX)
+        status = hk_grouping_begin(index, queue, &job->batch, worthwhile, in_store, &job->grouping);
+    if (status == HK_OK) status = (in_store ? launch_on_store : launch_on_tree)(job, queue, index->words);
+    return hk_grouping_end(index, queue, &job->batch, &job->grouping, status);
+}
+
+hk_status hk_tree_cuda_read(const hk_tree_index *index, hk_queue queue, hk_batch *batch, double worthwhile) {
+    read_job job = {index->state, index->key, index->rows, *batch, {}, &index->report->read_fault};
+    if (batch->lookup == HK_RANK) job.rows.storage = HK_INLINE, job.rows.row_bytes = sizeof(int64_t);
+    if (!batch->rows.offsets) return launch(index, &job, queue, worthwhile);
+
+    size_t lead = (1 + batch->n) * sizeof(uint64_t);
+    HK_TRY(hk_runtime_cuda.alloc_scratch(queue, hk_size_add(lead, batch->rows.size), &job.pile_used));
+    job.sources = (const uint8_t **)(job.pile_used + 1);
+    job.pile = (uint8_t *)job.pile_used + lead;
+    hk_status status = hk_runtime_cuda.fill(queue, job.pile_used, 0, sizeof *job.pile_used);
+    if (status == HK_OK) status = launch(index, &job, queue, worthwhile);
+    if (status == HK_OK) status = hk_strings_gather_on_gpu(queue, job.sources, batch->n, &batch->rows);
+    hk_runtime_cuda.free_scratch(queue, job.pile_used);
+    return status;
+}

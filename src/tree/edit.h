@@ -1,0 +1,291 @@
+/* A write, from its sorted keys to its new root.
+ *
+ * Each distinct key is looked up. A stored key's row changes where it is; a new or deleted key becomes an edit of its
+ * leaf. Then level by level, the edits of one node form a group, and each group's result is an edit of the level above.
+ * A result that fits one node replaces it in place, inside the gate. One that is empty or needs several leaves the old
+ * node as it was, for readers, until the parent has changed. So readers always see a whole tree. */
+#ifndef HK_TREE_EDIT_H
+#define HK_TREE_EDIT_H
+
+#include "tree/seek.h"
+#include "tree/state.h"
+
+typedef enum {
+    HK_EDIT_INSERT, /* before entry `pos` */
+    HK_EDIT_DROP,
+    HK_EDIT_RELINK, /* The entry keeps its fence, and gets the payload. */
+    HK_EDIT_RELINK_SPARSE,
+} hk_edit_kind;
+
+/* Edits are in key order. Above the leaves, the payload links a child and the keys under it alone. */
+typedef struct {
+    alignas(16) uint64_t high;
+    uint64_t payload;
+    uint32_t node;
+    uint32_t shift; /* inserts less drops, in the level's earlier edits */
+    uint8_t pos, size, kind;
+} hk_edit;
+
+typedef struct {
+    hk_edit *list;
+    uint64_t *lows; /* for pairs */
+} hk_edits;
+
+/* A batch's keys in order; equal ones keep the batch's order. */
+typedef struct {
+    uint64_t *highs, *lows;
+    uint32_t *items;
+} hk_sorted;
+
+/* Zero when a write begins. */
+typedef struct {
+    uint64_t edits[HK_MAX_HEIGHT + 2]; /* for each level */
+    uint64_t taken, given;             /* nodes */
+} hk_write_tally;
+
+enum { HK_SUM_CHUNK = 128 };
+
+typedef struct {
+    hk_tree_state *state;
+    hk_tree_report *report;
+    hk_tree_usage demand;
+    uint64_t serial;
+    hk_shape rows;
+    hk_write_op op;
+    hk_batch batch;
+    bool trial; /* Change nothing; only count the edits of the leaves, and the nodes that they take. */
+    hk_sorted sorted;
+    uint64_t *chunk_sums; /* for an add: the wide sum of each chunk of sorted rows that all have one key */
+    hk_edits edits[2];    /* of even and odd levels */
+    size_t most_upper_edits;
+    hk_write_tally *tally;
+} hk_tree_write;
+
+HK_HD hk_tree_key hk_sorted_key(const hk_tree *tree, const hk_sorted *sorted, size_t i) {
+    hk_tree_key key = {sorted->highs[i], tree->words == 2 ? sorted->lows[i] : 0};
+    return key;
+}
+
+HK_HD hk_tree_key hk_edit_key(const hk_tree *tree, const hk_edits *edits, size_t i) {
+    hk_tree_key key = {edits->list[i].high, tree->words == 2 ? edits->lows[i] : 0};
+    return key;
+}
+
+HK_HD void hk_edit_store(const hk_tree *tree, const hk_edits *edits, size_t i, hk_edit_kind kind, uint32_t shift,
+                         const hk_tree_spot *spot, hk_tree_key key, uint64_t payload) {
+    /* Above the root there is a node with one entry, which has yet to be made. */
+    unsigned size = spot->node == HK_EMPTY_NODE ? spot->child : hk_node_size(tree, spot->node);
+    hk_edit edit = {key.high, payload, spot->node, shift, (uint8_t)spot->pos, (uint8_t)size, (uint8_t)kind};
+    edits->list[i] = edit;
+    if (tree->words == 2) edits->lows[i] = key.low;
+}
+
+/* ---- From sorted keys to edits of the leaves ---- */
+
+/* Whether sorted key i speaks for its duplicates: the last does in a put, else the first. */
+HK_HD bool hk_write_is_winner(const hk_tree *tree, const hk_tree_write *job, size_t i) {
+    size_t rival = job->op == HK_PUT ? i + 1 : i - 1;
+    return rival >= job->batch.n ||
+           !hk_keys_equal(hk_sorted_key(tree, &job->sorted, i), hk_sorted_key(tree, &job->sorted, rival));
+}
+
+HK_HD bool hk_write_edits_leaf(const hk_tree_write *job, bool stored) { return stored == (job->op == HK_DELETE); }
+
+HK_HD bool hk_write_takes_row(const hk_tree_write *job, bool stored) {
+    return job->op != HK_DELETE && !(stored && job->op == HK_INSERT);
+}
+
+HK_HD uint64_t hk_sorted_number(const hk_tree_write *job, size_t i, size_t column) {
+    return hk_load_wide(job->rows.dtype, job->batch.rows.data,
+                        (size_t)job->sorted.items[i] * job->rows.numbers + column);
+}
+
+HK_HD bool hk_chunk_has_key(const hk_tree *tree, const hk_tree_write *job, size_t first, hk_tree_key key) {
+    return first + HK_SUM_CHUNK <= job->batch.n &&
+           hk_keys_equal(key, hk_sorted_key(tree, &job->sorted, first + HK_SUM_CHUNK - 1));
+}
+
+/* Cell i of chunk_sums. They keep a key that comes a million times from being one thread's work. */
+HK_HD void hk_sum_chunk(const hk_tree_write *job, size_t i) {
+    const hk_tree *tree = &job->state->tree;
+    size_t first = i / job->rows.numbers * HK_SUM_CHUNK, column = i % job->rows.numbers;
+    if (!hk_chunk_has_key(tree, job, first, hk_sorted_key(tree, &job->sorted, first))) return;
+    uint64_t sum = hk_sorted_number(job, first, column);
+    for (size_t k = 1; k < HK_SUM_CHUNK; k++)
+        sum = hk_add_wide(job->rows.dtype, sum, hk_sorted_number(job, first + k, column));
+    job->chunk_sums[i] = sum;
+}
+
+/* Adds one column of the rows of sorted key i and its duplicates to `row`. */
+HK_HD void hk_add_duplicates(const hk_tree *tree, const hk_tree_write *job, size_t i, size_t column, void *row,
+                             bool stored) {
+    hk_dtype dtype = job->rows.dtype;
+    hk_tree_key key = hk_sorted_key(tree, &job->sorted, i);
+    uint64_t sum = stored ? hk_load_wide(dtype, row, column) : 0;
+    do {
+        bool whole = i % HK_SUM_CHUNK == 0 && hk_chunk_has_key(tree, job, i, key);
+        sum = hk_add_wide(dtype, sum,
+                          whole ? job->chunk_sums[i / HK_SUM_CHUNK * job->rows.numbers + column]
+                                : hk_sorted_number(job, i, column));
+        i += whole ? HK_SUM_CHUNK : 1;
+    } while (i < job->batch.n && hk_keys_equal(key, hk_sorted_key(tree, &job->sorted, i)));
+    hk_store_wide(dtype, row, column, sum);
+}
+
+/* What a winner claims of the heap, and adds to the bytes of stored rows. */
+typedef struct {
+    uint64_t claim, growth;
+} hk_heap_change;
+
+HK_HD hk_heap_change hk_write_heap_change(const hk_tree *tree, const hk_tree_write *job, size_t i,
+                                          const hk_tree_spot *spot) {
+    hk_heap_change change = {0, 0};
+    if (hk_write_takes_row(job, spot->equal)) {
+        change.growth = hk_batch_row(&job->rows, &job->batch, job->sorted.items[i]).length;
+        change.claim = hk_heap_entry_bytes(0, change.growth);
+    }
+    if (spot->equal && job->op != HK_INSERT)
+        change.growth -= hk_tree_row(tree, &job->rows, *hk_node_payload(tree, spot->node, spot->pos)).length;
+    return change;
+}
+
+/* Makes the change of the winner at sorted key i, which is the level's edit `nth` if it is one. Returns where in the
+ * store its row goes, for the caller to copy or add; NULL if nowhere. With a store, call inside the gate. */
+HK_HD uint8_t *hk_write_apply(const hk_tree *tree, const hk_tree_write *job, size_t i, const hk_tree_spot *spot,
+                              size_t nth, uint64_t heap_offset) {
+    const hk_shape *rows = &job->rows;
+    uint64_t *stored = spot->equal ? hk_node_payload(tree, spot->node, spot->pos) : NULL, payload = 0;
+    uint8_t *row = NULL;
+    if (!job->trial && job->op == HK_DELETE) {
+        if (stored && rows->storage == HK_RECORDS)
+            hk_record_give(rows, &tree->store, hk_node_total(tree, tree->root) - 1 - nth, *stored);
+    } else if (!job->trial && hk_write_takes_row(job, stored)) {
+        hk_span given = hk_batch_row(rows, &job->batch, job->sorted.items[i]), no_key = {NULL, 0};
+        if (rows->storage == HK_HEAP) {
+            row = hk_store_begin_entry(rows, &tree->store, payload = heap_offset, no_key, given.length);
+        } else if (rows->storage == HK_RECORDS) {
+            payload = stored ? *stored : hk_record_take(rows, &tree->store, hk_node_total(tree, tree->root) + nth);
+            row = hk_tree_row(tree, rows, payload).data;
+        } else if (job->op == HK_ADD) {
+            uint64_t sums = stored ? *stored : 0;
+            for (size_t column = 0; column < rows->numbers; column++)
+                hk_add_duplicates(tree, job, i, column, &sums, stored);
+            memcpy(&payload, &sums, sizeof sums);
+        } else {
+            payload = hk_load_word(given.data, given.length);
+        }
+        if (stored && rows->storage != HK_RECORDS) hk_atomic_store(stored, payload);
+    }
+    if (hk_write_edits_leaf(job, stored))
+        hk_edit_store(tree, &job->edits[0], nth, stored ? HK_EDIT_DROP : HK_EDIT_INSERT,
+                      (uint32_t)(stored ? 0 - nth : nth), spot, hk_sorted_key(tree, &job->sorted, i), payload);
+    return row;
+}
+
+/* ---- Groups ---- */
+
+/* The edits of one node. They leave `total` entries, for so many pieces. */
+typedef struct {
+    uint32_t first, count, total, pieces;
+} hk_group;
+
+/* How many edits from i on, forwards or backwards, are of its node, given that at most `most` are. */
+HK_HD uint32_t hk_edits_alike(const hk_edit *edits, uint32_t i, int direction, uint32_t most) {
+    const hk_edit *own = edits + i;
+    if (own[(int64_t)direction * (most - 1)].node == own->node) return most;
+    uint32_t alike = 0, step = 1;
+    for (; step < most - alike && own[(int64_t)direction * (alike + step)].node == own->node; step *= 2) alike += step;
+    while (step /= 2)
+        if (step < most - alike && own[(int64_t)direction * (alike + step)].node == own->node) alike += step;
+    return alike + 1;
+}
+
+HK_HD hk_group hk_group_of(const hk_edit *edits, uint32_t count, uint32_t i) {
+    hk_group group = {i + 1 - hk_edits_alike(edits, i, -1, i + 1), 0, 0, 0};
+    group.count = i - group.first + hk_edits_alike(edits, i, 1, count - i);
+    const hk_edit *last = &edits[group.first + group.count - 1];
+    group.total = last->size + last->shift - edits[group.first].shift + (last->kind == HK_EDIT_INSERT) -
+                  (last->kind == HK_EDIT_DROP);
+    group.pieces = group.total <= HK_NODE_KEYS ? group.total != 0 : (group.total - 1) / HK_SPLIT_KEYS + 1;
+    return group;
+}
+
+/* A group's results, one for each piece or a drop if it has none, are dealt out evenly to its edits: so a group of
+ * millions is built by many threads. This many go to the edits before edit i. */
+HK_HD uint32_t hk_results_before(const hk_group *group, uint32_t i) {
+    uint32_t results = group->pieces ? group->pieces : 1, nth = i - group->first;
+    if (nth == 0 || nth >= group->count || results == 1) return nth ? results : 0;
+    return (uint32_t)hk_min((nth - 1) / (group->count / results) + 1, results);
+}
+
+HK_HD bool hk_group_stays(const hk_group *group, uint32_t node) { return group->pieces == 1 && node != HK_EMPTY_NODE; }
+
+/* What results `from` to `to` of a group add to the next level's shift. */
+HK_HD uint32_t hk_results_shift(const hk_group *group, uint32_t from, uint32_t to) {
+    return group->pieces ? to - from - (to == group->pieces && to > from) : from - to;
+}
+
+/* The edits that a level has to make. The one result of the root's level, or of any above, is the new root. */
+HK_HD uint32_t hk_level_edits(const hk_tree *tree, const hk_tree_write *job, unsigned level) {
+    uint64_t edits = job->tally->edits[level];
+    return level >= tree->height && edits == 1 ? 0 : (uint32_t)edits;
+}
+
+/* A piece that has been built. */
+typedef struct {
+    hk_tree_key last;
+    uint64_t link;
+    unsigned size;
+} hk_built_node;
+
+/* Makes result `nth` of a group into edit `at` of the level above. */
+HK_HD void hk_pass_up(const hk_tree *tree, const hk_tree_write *job, unsigned level, const hk_group *group,
+                      uint32_t nth, const hk_built_node *piece, size_t at, uint32_t shift) {
+    hk_edit_kind kind = !group->pieces                 ? HK_EDIT_DROP
+                        : nth + 1 < group->pieces      ? HK_EDIT_INSERT
+                        : piece->size < HK_SPARSE_KEYS ? HK_EDIT_RELINK_SPARSE
+                                                       : HK_EDIT_RELINK;
+    hk_tree_key key = kind == HK_EDIT_INSERT ? piece->last : hk_edit_key(tree, &job->edits[level % 2], group->first);
+    hk_tree_spot spot = {HK_EMPTY_NODE, 0, HK_EMPTY_NODE, 1, 0, false};
+    if (level + 1 < tree->height) spot = hk_tree_seek(tree, key, level + 1, 1);
+    hk_edit_store(tree, &job->edits[(level + 1) % 2], at, kind, shift, &spot, key, piece->link);
+}
+
+/* ---- The end ---- */
+
+HK_HD void hk_note_shortfall(hk_tree_state *state, unsigned old_size, unsigned new_size) {
+    uint64_t before = old_size && old_size < HK_SPARSE_KEYS ? HK_SPARSE_KEYS - old_size : 0;
+    uint64_t after = new_size && new_size < HK_SPARSE_KEYS ? HK_SPARSE_KEYS - new_size : 0;
+    if (before != after) hk_atomic_add(&state->shortfall, after - before);
+}
+
+HK_HD void hk_retire_node(const hk_tree_write *job, uint32_t node) {
+    hk_node_give(&job->state->pool, hk_atomic_fetch_add(&job->tally->given, 1), node);
+}
+
+/* One thread, when no level has edits left: moves the readers to the new root, and reports. */
+HK_HD void hk_write_finish(const hk_tree_write *job) {
+    hk_tree_state *state = job->state;
+    hk_tree tree = state->tree;
+    if (job->tally->edits[0]) {
+        while (job->tally->edits[tree.height] != 1) tree.height++;
+        const hk_edit *top = job->edits[tree.height % 2].list;
+        tree.root = top->kind == HK_EDIT_DROP ? (uint32_t)HK_EMPTY_NODE : hk_link_child(top->payload);
+        if (tree.root == HK_EMPTY_NODE) tree.height = 1;
+        for (; tree.height > 1 && hk_node_size(&tree, tree.root) == 1; tree.height--) {
+            hk_retire_node(job, tree.root);
+            hk_note_shortfall(state, 1, 0);
+            tree.root = hk_link_child(*hk_node_payload(&tree, tree.root, 0));
+        }
+    }
+    if (tree.root != state->tree.root) {
+        uint64_t pass = hk_gate_enter(&state->gate, HK_WRITER);
+        state->tree.root = tree.root;
+        state->tree.height = tree.height;
+        hk_gate_leave(&state->gate, HK_WRITER, pass);
+    }
+    hk_node_pool_settle(&state->pool, hk_atomic_load(&job->tally->taken), hk_atomic_load(&job->tally->given));
+    hk_tree_publish(job->report, job->demand, state, hk_node_total(&tree, tree.root));
+}
+
+#endif

@@ -1,0 +1,159 @@
+/* Searching a tree by key, on both back ends. On a GPU `team` neighbouring lanes (1, 2 or 4) may share one search, and
+ * each gets the result; the whole warp must then call together. Elsewhere the team is 1.
+ * Readers search inside the gate, where they see every node whole; counts are right only between writes. */
+#ifndef HK_TREE_SEEK_H
+#define HK_TREE_SEEK_H
+
+#include "tree/layout.h"
+
+#if defined(__AVX2__) && !defined(__CUDACC__)
+#include <immintrin.h>
+#endif
+
+/* In what hk_compare_line gives. */
+enum { HK_BELOW_MASK = 15, HK_ONE_EQUAL = 16 };
+
+/* How many of a line's or guide's first `count` keys are below `key`; plus, if asked, HK_ONE_EQUAL for each equal. */
+HK_HD unsigned hk_compare_line(const hk_tree *tree, const uint64_t *line, unsigned count, hk_tree_key key,
+                               bool with_equal, unsigned team) {
+    unsigned tally = 0;
+#if defined(__CUDA_ARCH__)
+#pragma unroll
+    for (unsigned k = 0; k < HK_LINE_KEYS / 2; k += team) {
+        unsigned two = k + threadIdx.x % team;
+        ulonglong2 high = ((const ulonglong2 *)line)[two];
+        ulonglong2 low = tree->words == 2 ? ((const ulonglong2 *)(line + HK_LINE_KEYS))[two] : ulonglong2{};
+        hk_tree_key first = {high.x, low.x}, second = {high.y, low.y};
+        tally += hk_key_below(first, key) + (hk_key_below(second, key) & (count == HK_LINE_KEYS || two < count / 2));
+        if (with_equal && hk_keys_equal(first, key) | hk_keys_equal(second, key)) tally += HK_ONE_EQUAL;
+    }
+#pragma unroll
+    for (unsigned distance = 1; distance < team; distance *= 2) tally += __shfl_xor_sync(~0u, tally, distance);
+#elif defined(__AVX512F__)
+    (void)team;
+    __m512i high = _mm512_load_si512(line), wanted = _mm512_set1_epi64((long long)key.high);
+    unsigned below = _mm512_cmplt_epu64_mask(high, wanted), equal = _mm512_cmpeq_epu64_mask(high, wanted);
+    if (tree->words == 2) {
+        __m512i low = _mm512_load_si512(line + HK_LINE_KEYS);
+        wanted = _mm512_set1_epi64((long long)key.low);
+        below |= equal & _mm512_cmplt_epu64_mask(low, wanted);
+        equal &= _mm512_cmpeq_epu64_mask(low, wanted);
+    }
+    tally = (unsigned)__builtin_popcount(below & ((1u << count) - 1)) + (with_equal && equal ? HK_ONE_EQUAL : 0);
+#else
+    (void)team;
+    for (unsigned i = 0; i < count; i++) {
+        hk_tree_key stored = {line[i], tree->words == 2 ? line[HK_LINE_KEYS + i] : 0};
+        tally += tree->words == 2 ? hk_key_below(stored, key) : stored.high < key.high;
+    }
+    if (with_equal && tally < count && line[tally] == key.high &&
+        (tree->words == 1 || line[HK_LINE_KEYS + tally] == key.low))
+        tally += HK_ONE_EQUAL;
+#endif
+    return tally;
+}
+
+/* Where a search is: at the first entry of `node` that is not below its key. */
+typedef struct {
+    uint32_t node, pos;
+    uint32_t parent, child; /* The node is entry `child` of `parent`, which for the root is HK_EMPTY_NODE. */
+    uint64_t rank;          /* the keys in the leaves before the node */
+    bool equal;             /* in a leaf: the key is stored there */
+} hk_tree_spot;
+
+HK_HD hk_tree_spot hk_tree_top(const hk_tree *tree) {
+    hk_tree_spot spot = {tree->root, 0, HK_EMPTY_NODE, 0, 0, false};
+    return spot;
+}
+
+/* A search takes these three steps in each node. The CPU interleaves those of many. */
+HK_HD void hk_seek_line(const hk_tree *tree, hk_tree_spot *spot, hk_tree_key key, unsigned team) {
+    spot->pos = HK_LINE_KEYS * hk_compare_line(tree, hk_guide(tree, spot->node), HK_GUIDE_HEADER, key, false, team);
+}
+
+HK_HD void hk_seek_entry(const hk_tree *tree, hk_tree_spot *spot, hk_tree_key key, bool in_leaf, unsigned team) {
+    const uint64_t *line = hk_line(tree, spot->node, spot->pos / HK_LINE_KEYS);
+    unsigned tally = hk_compare_line(tree, line, HK_LINE_KEYS, key, in_leaf, team);
+    spot->pos += in_leaf ? tally & HK_BELOW_MASK : tally;
+    spot->equal = in_leaf && tally >= HK_ONE_EQUAL;
+    /* The greatest key looks like padding. */
+    if (in_leaf && hk_keys_equal(key, hk_greatest_key(tree))) spot->equal = spot->pos < hk_node_size(tree, spot->node);
+}
+
+HK_HD void hk_seek_child(const hk_tree *tree, hk_tree_spot *spot) {
+    uint64_t link = *hk_node_payload(tree, spot->node, spot->pos);
+    spot->parent = spot->node;
+    spot->child = spot->pos;
+    spot->node = hk_link_child(link);
+    spot->rank += hk_link_keys(link);
+}
+
+/* Searches down to `level`, of which the leaves' is 0. */
+HK_HD hk_tree_spot hk_tree_seek(const hk_tree *tree, hk_tree_key key, unsigned level, unsigned team) {
+    hk_tree_spot spot = hk_tree_top(tree);
+    for (unsigned above = tree->height - 1; above > level; above--) {
+        hk_seek_line(tree, &spot, key, team);
+        hk_seek_entry(tree, &spot, key, false, team);
+        hk_seek_child(tree, &spot);
+    }
+    hk_seek_line(tree, &spot, key, team);
+#ifdef __CUDA_ARCH__
+    asm volatile("prefetch.global.L2 [%0];" : : "l"(hk_node_payload(tree, spot.node, spot.pos)));
+#endif
+    hk_seek_entry(tree, &spot, key, level == 0, team);
+    return spot;
+}
+
+/* Moves to the last entry of the leaf before that of `key`, or the first of the one after. False if there is none.
+ * Leaves have no links to each other, which a split could not keep right for readers; none in the tree is empty. */
+HK_HD bool hk_seek_neighbour(const hk_tree *tree, hk_tree_key key, bool after, hk_tree_spot *spot) {
+    hk_tree_spot path = hk_tree_top(tree);
+    unsigned turn_level = 0;
+    for (unsigned level = tree->height - 1; level; level--) {
+        hk_seek_line(tree, &path, key, 1);
+        hk_seek_entry(tree, &path, key, false, 1);
+        if (after ? path.pos + 1 < hk_node_size(tree, path.node) : path.pos > 0) {
+            spot->node = path.node;
+            spot->pos = after ? path.pos + 1 : path.pos - 1;
+            turn_level = level;
+        }
+        hk_seek_child(tree, &path);
+    }
+    for (unsigned level = turn_level; level; level--) {
+        hk_seek_child(tree, spot);
+        spot->pos = after ? 0 : hk_node_size(tree, spot->node) - 1;
+    }
+    return turn_level != 0;
+}
+
+typedef struct {
+    bool found;
+    hk_tree_key key;  /* the query's own, on a miss */
+    uint64_t payload; /* for HK_RANK, the rank */
+} hk_tree_answer;
+
+/* Finishes a lookup whose search has reached its leaf. Each lane of a team does this alone. */
+HK_HD hk_tree_answer hk_tree_answer_at(const hk_tree *tree, hk_lookup lookup, hk_tree_key key, hk_tree_spot spot) {
+    hk_tree_answer answer = {true, key, spot.rank + spot.pos};
+    if (lookup == HK_RANK) return answer;
+    if (lookup == HK_GET || (spot.equal && (lookup == HK_FLOOR || lookup == HK_CEIL))) {
+        answer.found = spot.equal;
+    } else {
+        bool after = lookup == HK_CEIL || lookup == HK_ABOVE;
+        spot.pos = after ? spot.pos + spot.equal : spot.pos - 1;
+        answer.found = (after ? spot.pos < hk_node_size(tree, spot.node) : spot.pos < HK_NODE_KEYS) ||
+                       hk_seek_neighbour(tree, key, after, &spot);
+        hk_tree_key nearest = answer.found ? hk_node_key(tree, spot.node, spot.pos) : key;
+        answer.found &= tree->words == 1 || nearest.high == key.high;
+        if (answer.found) answer.key = nearest;
+    }
+    if (answer.found) answer.payload = *hk_node_payload(tree, spot.node, spot.pos);
+    return answer;
+}
+
+/* A whole keyed read of one key. */
+HK_HD hk_tree_answer hk_tree_look_up(const hk_tree *tree, hk_lookup lookup, hk_tree_key key, unsigned team) {
+    return hk_tree_answer_at(tree, lookup, key, hk_tree_seek(tree, key, 0, team));
+}
+
+#endif

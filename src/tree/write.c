@@ -1,0 +1,79 @@
+/* A write's scratch memory, and its room. edit.h says how it goes. */
+#include "tree/tree.h"
+
+static hk_status alloc_edits(hk_queue queue, unsigned words, size_t count, hk_edits *edits) {
+    size_t each = sizeof(hk_edit) + (words - 1) * sizeof(uint64_t);
+    HK_TRY(hk_runtime_of(queue.device)->alloc_scratch(queue, count * each, &edits->list));
+    edits->lows = (uint64_t *)(edits->list + count);
+    return HK_OK;
+}
+
+static hk_status run(const hk_tree_index *index, hk_queue queue, hk_tree_write *job, hk_write_tally *tally) {
+    size_t n = job->batch.n, upper = job->most_upper_edits = job->trial ? 0 : hk_min(2 * n, index->room.nodes);
+    size_t even = hk_max(n, upper);
+    hk_edits all;
+    HK_TRY(alloc_edits(queue, index->words, even + upper, &all));
+    job->edits[0] = all;
+    job->edits[1] = (hk_edits){all.list + even, all.lows + (index->words - 1) * even};
+    hk_status status = index->backend->write(index, queue, job, tally);
+    hk_runtime_of(queue.device)->free_scratch(queue, all.list);
+    return status;
+}
+
+/* Finds out what the write needs, by a trial. */
+static hk_status make_room(hk_tree_index *index, hk_queue queue, hk_tree_write *job) {
+    hk_write_tally tally;
+    job->trial = true;
+    HK_TRY(run(index, queue, job, &tally));
+    job->trial = false;
+    hk_tree_room more = {tally.taken + hk_tree_inner_need(hk_tree_usage_bound(index).nodes, tally.taken),
+                         tally.edits[0], hk_heap_bound(&index->rows, job->batch.n, job->batch.rows.size)};
+    return hk_tree_make_room(index, queue, more);
+}
+
+static hk_tree_usage with_write(const hk_tree_index *index, hk_write_op op, const hk_batch *batch) {
+    hk_tree_usage demand = index->demand;
+    if (op == HK_DELETE) return demand;
+    demand.keys += batch->n;
+    demand.weight += batch->n + HK_SPARSE_KEYS;
+    demand.nodes += 2 * batch->n + hk_tree_inner_need(index->room.nodes, 2 * batch->n);
+    demand.heap_bytes += hk_heap_bound(&index->rows, batch->n, batch->rows.size);
+    return demand;
+}
+
+static hk_status write_sorted(hk_tree_index *index, hk_queue queue, hk_tree_write *job, size_t sums, bool checked) {
+    const hk_batch *batch = &job->batch;
+    if (!checked) HK_TRY(index->backend->check(index, queue, job));
+    HK_TRY(index->backend->sort(queue, index->key, batch->keys.data, batch->n, &job->sorted));
+    if (!hk_tree_has_room(index, job->op, batch)) HK_TRY(make_room(index, queue, job));
+    if (sums) HK_TRY(index->backend->steps->sum_chunk(queue, job, sums));
+    job->demand = with_write(index, job->op, batch);
+    HK_TRY(run(index, queue, job, NULL));
+    hk_atomic_store(&index->demand.keys, job->demand.keys);
+    index->demand.weight = job->demand.weight;
+    index->demand.nodes = job->demand.nodes;
+    index->demand.heap_bytes = job->demand.heap_bytes;
+    return HK_OK;
+}
+
+hk_status hk_tree_write_batch(hk_tree_index *index, hk_queue queue, hk_write_op op, const hk_batch *batch,
+                              bool checked) {
+    const hk_runtime *runtime = hk_runtime_of(queue.device);
+    size_t n = batch->n, sums = op == HK_ADD ? n / HK_SUM_CHUNK * index->rows.numbers : 0;
+    if (n > HK_MAX_ORDERED_WRITE)
+        return hk_fail(HK_ELIMIT, "%zu keys are more than an ordered write's limit of %zu", n, HK_MAX_ORDERED_WRITE);
+    hk_tree_write job = {.state = index->state,
+                         .report = index->report,
+                         .serial = ++index->writes,
+                         .rows = index->rows,
+                         .op = op,
+                         .batch = *batch};
+    HK_TRY(runtime->alloc_scratch(queue, (n * index->words + sums) * sizeof(uint64_t) + n * sizeof(uint32_t),
+                                  &job.sorted.highs));
+    job.sorted.lows = job.sorted.highs + n;
+    job.chunk_sums = job.sorted.highs + n * index->words;
+    job.sorted.items = (uint32_t *)(job.chunk_sums + sums);
+    hk_status status = write_sorted(index, queue, &job, sums, checked);
+    runtime->free_scratch(queue, job.sorted.highs);
+    return status;
+}
