@@ -71,10 +71,24 @@ void stream_close(hk_stream stream) {
 
 void sleep_ms(unsigned ms) { nanosleep(&(struct timespec){ms / 1000, ms % 1000 * 1000000L}, NULL); }
 
-hk_table *table_open(hk_key_type key, hk_dtype dtype, size_t dim) {
+hk_index_kind index_under_test(void) { return getenv("TEST_ORDERED") ? HK_INDEX_ORDERED : HK_INDEX_HASH; }
+
+void need_hash_index(void) {
+    if (index_under_test() != HK_INDEX_HASH) skip();
+}
+
+static hk_table *open_with(hk_index_kind index, hk_key_type key, hk_dtype dtype, size_t dim) {
     hk_table *table;
-    assert_ok(hk_table_create(&(hk_table_options){sizeof(hk_table_options), key, dtype, .dim = dim}, &table));
+    hk_table_options options = {sizeof options, key, dtype, dim, .index = index};
+    assert_ok(hk_table_create(&options, &table));
     return table;
+}
+
+hk_table *table_open(hk_key_type key, hk_dtype dtype, size_t dim) {
+    return open_with(index_under_test(), key, dtype, dim);
+}
+hk_table *ordered_open(hk_key_type key, hk_dtype dtype, size_t dim) {
+    return open_with(HK_INDEX_ORDERED, key, dtype, dim);
 }
 
 hk_table_stats table_stats(hk_table *table) {
@@ -105,4 +119,13 @@ void expect_counted(hk_table *table, int64_t first, size_t n, int64_t shift) {
     assert_ok(hk_table_get(table, keys, n, rows.data, NULL, &fill, HK_HOST));
     expect_array_counts_from(&rows, first + shift);
     free(keys);
+}
+
+void expect_bad_input(hk_table *table, hk_status status, place where, const char *words) {
+    if (status == HK_OK && where == ON_DEVICE && on_gpu()) {
+        stream_finish(test_queue.stream);
+        status = hk_table_sync(table);
+    }
+    assert_refused(status, HK_EINVAL, words);
+    assert_ok(hk_table_sync(table));
 }

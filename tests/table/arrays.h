@@ -4,6 +4,12 @@
 
 #include "support/support.h"
 
+#define assert_refused(call, status, words)                                                           \
+    do {                                                                                              \
+        assert_status(call, status);                                                                  \
+        if (!strstr(hk_last_error(), words)) fail_msg("\"%s\" lacks \"%s\"", hk_last_error(), words); \
+    } while (0)
+
 enum { POISON = 0xa5 };
 
 /* When the CPU is under test, both are the host. */
@@ -37,8 +43,14 @@ void stream_finish(hk_stream stream);
 void stream_close(hk_stream stream);
 void sleep_ms(unsigned ms);
 
-/* A table on the device under test. */
+/* Ordered if TEST_ORDERED is set. */
+hk_index_kind index_under_test(void);
+/* Skips a test of what only a hash table has or promises. */
+void need_hash_index(void);
+
+/* A table on the device under test, with the index under test. */
 hk_table *table_open(hk_key_type key, hk_dtype dtype, size_t dim);
+hk_table *ordered_open(hk_key_type key, hk_dtype dtype, size_t dim);
 hk_table_stats table_stats(hk_table *table);
 void force_growth(hk_table *table);
 /* For int64 keys and one int64 a row: puts the n keys from `first`, each with itself plus `shift` as its row... */
@@ -47,5 +59,7 @@ void put_counted(hk_table *table, int64_t first, size_t n, int64_t shift);
 void expect_counted(hk_table *table, int64_t first, size_t n, int64_t shift);
 /* Checks that an output holds first, first + 1, ..., and frees it. */
 void expect_array_counts_from(array *output, int64_t first);
+/* The error comes from the call, or if only the GPU can see it, once, from the next call that waits. */
+void expect_bad_input(hk_table *table, hk_status status, place where, const char *words);
 
 #endif

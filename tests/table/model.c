@@ -1,40 +1,25 @@
-#include "model.h"
+#include "table/table.h"
+
+#include "model_parts.h"
 #include "numbers.h"
 
 enum { SHORT_STRING = 24, ZERO_STRINGS = 40, ENTITIES = 61 };
 
-static void describe(const model *m) {
+void model_describe(const model *m) {
     const model_config *c = &m->config;
     print_error("%s keys, %s x %zu rows%s, universe %zu, %zu stored; step %zu: %s of %zu keys, flags %u\n",
                 hk_key_type_name(c->key), hk_dtype_name(c->dtype), c->dim, c->dense ? ", dense" : "", c->universe,
                 m->stored, m->step, m->call, m->n, m->flags);
 }
 
-#define expect(m, condition, ...) \
-    do {                          \
-        if (condition) break;     \
-        describe(m);              \
-        fail_msg(__VA_ARGS__);    \
-    } while (0)
-
-#define expect_status(m, call, expected)                                             \
-    do {                                                                             \
-        hk_status status_;                                                           \
-        do {                                                                         \
-            if ((m)->before) (m)->before();                                          \
-            status_ = (call);                                                        \
-        } while ((m)->retry && (m)->retry(status_));                                 \
-        expect(m, status_ == (expected), "status %d: %s", status_, hk_last_error()); \
-    } while (0)
-
 static strings strings_open(size_t count) {
     return (strings){allocate(1, 1), allocate(count + 1, sizeof(int64_t)), 0, 1};
 }
 static size_t strings_size(const strings *list) { return (size_t)list->offsets[list->count]; }
-static uint8_t *string_at(const strings *list, size_t i) { return list->data + list->offsets[i]; }
-static size_t length_at(const strings *list, size_t i) { return (size_t)(list->offsets[i + 1] - list->offsets[i]); }
+uint8_t *string_at(const strings *list, size_t i) { return list->data + list->offsets[i]; }
+size_t length_at(const strings *list, size_t i) { return (size_t)(list->offsets[i + 1] - list->offsets[i]); }
 
-static void strings_close(strings *list) {
+void strings_close(strings *list) {
     free(list->data);
     free(list->offsets);
 }
@@ -78,13 +63,31 @@ static void append_key(model *m, uint32_t id) {
     }
 }
 
+#define COMPARE(Type, a, b) ((*(const Type *)(a) > *(const Type *)(b)) - (*(const Type *)(a) < *(const Type *)(b)))
+static int by_int64(const void *a, const void *b) { return COMPARE(int64_t, a, b); }
+static int by_uint64(const void *a, const void *b) { return COMPARE(uint64_t, a, b); }
+static int by_float64(const void *a, const void *b) { return COMPARE(double, a, b); }
+static int by_pair(const void *a, const void *b) {
+    return by_int64(a, b) ? by_int64(a, b) : by_int64((const int64_t *)a + 1, (const int64_t *)b + 1);
+}
+
+static void sort_keys(model *m) {
+    static int (*const orders[])(const void *, const void *) = {by_int64, by_uint64, by_float64, by_pair};
+    qsort(m->keys.data, m->keys.count, length_at(&m->keys, 0), orders[m->config.key]);
+}
+
 model *model_open(model_config config) {
+    config.ordered |= index_under_test() == HK_INDEX_ORDERED;
+    if (config.ordered && config.key == HK_KEY_BYTES) config.key = config.universe % 3 ? HK_KEY_PAIR : HK_KEY_INT64;
     model *m = allocate(1, sizeof *m);
     *m = (model){config, .random = config.universe * 1000003 + config.dim * 1009 + config.dtype * 31 + config.key,
-                 .keys = strings_open(config.universe), .entries = allocate(config.universe, sizeof(model_entry)),
+                 .keys = strings_open(config.universe), .entries = allocate(config.universe + 1, sizeof(model_entry)),
                  .row_bytes = hk_max(config.dim, 1) * hk_dtype_bytes(config.dtype)};
     for (uint32_t id = 0; id < config.universe; id++) append_key(m, id);
-    hk_table_options options = {sizeof options, config.key, config.dtype, config.dim, .dense = config.dense};
+    if (config.ordered) sort_keys(m);
+    hk_table_options options = {sizeof options,        config.key,
+                                config.dtype,          config.dim,
+                                .dense = config.dense, .index = config.ordered ? HK_INDEX_ORDERED : HK_INDEX_HASH};
     assert_ok(hk_table_create(&options, &m->table));
     return m;
 }
@@ -110,30 +113,38 @@ void model_draw(model *m, size_t n, size_t first, size_t range) {
     for (size_t i = 0; i < n; i++) m->ids[i] = (uint32_t)(first + test_random(&m->random) % range);
 }
 
+unsigned model_draw_flags(model *m) {
+    uint64_t random = test_random(&m->random);
+    unsigned flags = random & ALL_FLAGS & ~(random >> 8 & (NO_ROWS | NO_MASK));
+    switch (random >> 16 & 3) {
+    case 0: return flags;
+    case 1: return flags | ALL_DEVICE;
+    default: return flags & ~ALL_DEVICE;
+    }
+}
+
+size_t model_draw_size(model *m, size_t most) {
+    uint64_t random = test_random(&m->random);
+    return 1 + (random >> 8) % (1 + ((most - 1) >> random % 12));
+}
+
 /* ---- Arguments ---- */
 
-/* Keys or rows, as a call takes them. All zero: not wanted. */
-typedef struct {
-    array data, offsets;
-    hk_bytes bytes;
-} column;
+void *argument(column *c) { return c->offsets.data ? &c->bytes : c->data.data; }
 
-static void *argument(column *c) { return c->offsets.data ? &c->bytes : c->data.data; }
-
-static hk_stream begin(model *m, const char *call, unsigned flags) {
+hk_stream model_begin(model *m, const char *call, unsigned flags) {
     m->call = call;
     m->flags = flags;
     m->step++;
     return flags & (ALL_DEVICE | WITH_STREAM) ? test_queue.stream : HK_HOST;
 }
 
-static array place_array(const model *m, unsigned device_flag, const void *content, size_t bytes, size_t element) {
+array place_array(const model *m, unsigned device_flag, const void *content, size_t bytes, size_t element) {
     return array_make(m->flags & device_flag ? ON_DEVICE : ON_HOST, content, bytes, m->flags & MISALIGNED ? element : 0,
                       test_queue.stream);
 }
 
-/* An input, or if there is no content an output, of n keys or rows and `bytes` in all. */
-static column column_open(const model *m, unsigned device_flag, const strings *content, size_t n, size_t bytes) {
+column column_open(const model *m, unsigned device_flag, const strings *content, size_t n, size_t bytes) {
     bool is_keys = device_flag == DEVICE_KEYS;
     size_t element = is_keys ? (m->config.key == HK_KEY_BYTES ? 0 : 8) : hk_dtype_bytes(m->config.dtype);
     column c = {.data = place_array(m, device_flag, content ? content->data : NULL, bytes, hk_max(element, 1))};
@@ -142,13 +153,12 @@ static column column_open(const model *m, unsigned device_flag, const strings *c
     return c;
 }
 
-static void column_close(column *c) {
+void column_close(column *c) {
     array_free(&c->data);
     array_free(&c->offsets);
 }
 
-/* What a call wrote to an output that was exactly large enough. */
-static strings column_take(const model *m, column *c, size_t n) {
+strings column_take(const model *m, column *c, size_t n) {
     size_t bytes = c->data.bytes;
     expect(m, c->bytes.size == bytes, "the size given back is %zu, not %zu", c->bytes.size, bytes);
     bool fixed = !c->offsets.data;
@@ -160,12 +170,17 @@ static strings column_take(const model *m, column *c, size_t n) {
     return list;
 }
 
-static column batch_keys(model *m) {
+static bool is_float_zero(const model *m, const uint8_t *key) {
+    uint64_t word;
+    return m->config.key == HK_KEY_FLOAT64 && !(*(uint64_t *)memcpy(&word, key, sizeof word) << 1);
+}
+
+column column_of_keys(model *m, const uint32_t *ids) {
     strings list = strings_open(m->n);
     for (size_t i = 0; i < m->n; i++) {
-        size_t id = m->ids[i], length = length_at(&m->keys, id);
+        size_t id = ids[i], length = length_at(&m->keys, id);
         uint8_t *key = memcpy(strings_append(&list, length), string_at(&m->keys, id), length);
-        if (m->config.key == HK_KEY_FLOAT64 && id == 0 && test_random(&m->random) % 2) memcpy(key, &(double){-0.0}, 8);
+        if (is_float_zero(m, key) && test_random(&m->random) % 2) memcpy(key, &(double){-0.0}, 8);
     }
     column keys = column_open(m, DEVICE_KEYS, &list, m->n, strings_size(&list));
     strings_close(&list);
@@ -179,7 +194,11 @@ static strings draw_rows(model *m) {
     for (size_t i = 0; i < m->n; i++) {
         size_t length = m->row_bytes ? m->row_bytes : draw_length(m);
         uint8_t *row = strings_append(&list, length);
-        for (size_t at = 0; at < length; at += element) number_draw(dtype, test_random(&m->random), row + at);
+        for (size_t at = 0; at < length; at += element) {
+            uint64_t random = test_random(&m->random);
+            number_draw(dtype, random, row + at);
+            if (m->config.summable) number_make_summable(dtype, random >> 8, row + at);
+        }
     }
     return list;
 }
@@ -188,7 +207,7 @@ static array mask_open(const model *m) {
     return m->flags & NO_MASK ? (array){0} : place_array(m, DEVICE_MASK, NULL, m->n, 1);
 }
 
-static void expect_row(const model *m, const strings *rows, size_t i, size_t id, const uint8_t *row, size_t length) {
+void expect_row(const model *m, const strings *rows, size_t i, size_t id, const uint8_t *row, size_t length) {
     const uint8_t *got = string_at(rows, i);
     expect(m, length_at(rows, i) == length, "row %zu (id %zu) has %zu bytes, not %zu", i, id, length_at(rows, i),
            length);
@@ -199,7 +218,22 @@ static void expect_row(const model *m, const strings *rows, size_t i, size_t id,
            m->entries[id].row ? "stored" : "absent", got[at], row[at]);
 }
 
+void expect_keys(const model *m, column *keys, const uint32_t *ids, size_t n) {
+    if (!keys->data.data) return;
+    strings got = column_take(m, keys, n);
+    for (size_t i = 0; i < n; i++) {
+        const uint8_t *key = string_at(&got, i), *right = string_at(&m->keys, ids[i]);
+        expect(m, !memcmp(key, right, length_at(&got, i)) || (is_float_zero(m, key) && is_float_zero(m, right)),
+               "key %zu of %zu is not that of id %u", i, n, ids[i]);
+    }
+    strings_close(&got);
+}
+
 /* ---- Writes ---- */
+
+static void expect_invariants(const model *m) {
+    if (m->config.ordered) expect(m, hk_table_check(m->table) == HK_OK, "after that, %s", hk_last_error());
+}
 
 static uint8_t *make_entry(model *m, size_t id, size_t length) {
     model_entry *entry = &m->entries[id];
@@ -215,25 +249,26 @@ typedef hk_status table_write(hk_table *table, const void *keys, size_t n, const
 
 static strings write_rows(model *m, table_write *write, hk_stream stream) {
     strings drawn = draw_rows(m);
-    column keys = batch_keys(m), rows = column_open(m, DEVICE_ROWS, &drawn, m->n, strings_size(&drawn));
+    column keys = column_of_keys(m, m->ids), rows = column_open(m, DEVICE_ROWS, &drawn, m->n, strings_size(&drawn));
     expect_status(m, write(m->table, argument(&keys), m->n, argument(&rows), stream), HK_OK);
     column_close(&keys);
     column_close(&rows);
+    expect_invariants(m);
     return drawn;
 }
 
 void model_put(model *m, unsigned flags) {
-    strings rows = write_rows(m, hk_table_put, begin(m, "put", flags));
+    strings rows = write_rows(m, hk_table_put, model_begin(m, "put", flags));
     for (size_t i = 0; i < m->n; i++)
         memcpy(make_entry(m, m->ids[i], length_at(&rows, i)), string_at(&rows, i), length_at(&rows, i));
     strings_close(&rows);
 }
 
-/* A table of bytes rows gets a put instead. */
+/* A table of bytes rows gets a put instead. So does one with NaNs, whose sums have no agreed bits. */
 void model_add(model *m, unsigned flags) {
     hk_dtype dtype = m->config.dtype;
-    if (dtype == HK_BYTES) return model_put(m, flags);
-    strings rows = write_rows(m, hk_table_add, begin(m, "add", flags));
+    if (dtype == HK_BYTES || (m->config.summable && number_is_float(dtype))) return model_put(m, flags);
+    strings rows = write_rows(m, hk_table_add, model_begin(m, "add", flags));
     number *sums = allocate(m->n, sizeof *sums);
     for (size_t i = m->n; i--;) m->entries[m->ids[i]].mark = i;
     for (size_t at = 0; at < m->row_bytes; at += hk_dtype_bytes(dtype)) {
@@ -251,10 +286,10 @@ void model_add(model *m, unsigned flags) {
     strings_close(&rows);
 }
 
-static void expect_mask(model *m, array *mask, bool removes) {
+static void expect_mask(model *m, array *mask, const uint32_t *ids, bool removes) {
     uint8_t *flags = mask->data ? array_take(mask) : NULL;
     for (size_t i = 0; i < m->n; i++) {
-        model_entry *entry = &m->entries[m->ids[i]];
+        model_entry *entry = &m->entries[ids[i]];
         expect(m, !flags || flags[i] == !!entry->row, "flag %zu (id %u) is %d, not %d", i, m->ids[i], flags[i],
                !!entry->row);
         if (!removes || !entry->row) continue;
@@ -266,13 +301,14 @@ static void expect_mask(model *m, array *mask, bool removes) {
 }
 
 static void call_for_mask(model *m, bool removes, unsigned flags) {
-    hk_stream stream = begin(m, removes ? "delete" : "contains", flags);
-    column keys = batch_keys(m);
+    hk_stream stream = model_begin(m, removes ? "delete" : "contains", flags);
+    column keys = column_of_keys(m, m->ids);
     array mask = mask_open(m);
     expect_status(
         m, (removes ? hk_table_delete : hk_table_contains)(m->table, argument(&keys), m->n, mask.data, stream), HK_OK);
     column_close(&keys);
-    expect_mask(m, &mask, removes);
+    expect_mask(m, &mask, m->ids, removes);
+    if (removes) expect_invariants(m);
 }
 
 void model_delete(model *m, unsigned flags) { call_for_mask(m, true, flags); }
@@ -281,38 +317,45 @@ void model_delete(model *m, unsigned flags) { call_for_mask(m, true, flags); }
 
 void model_contains(model *m, unsigned flags) { call_for_mask(m, false, flags); }
 
-void model_get(model *m, unsigned flags) {
-    hk_stream stream = begin(m, "get", flags);
+void model_read(model *m, keyed_read *read, void *context, const uint32_t *answers, hk_stream stream) {
+    unsigned flags = m->flags;
     size_t element = hk_dtype_bytes(m->config.dtype), bytes = 0;
     uint64_t random = test_random(&m->random) | 1;
     uint8_t *missing = allocate(m->row_bytes, 1), *fill = flags & WITH_FILL && element ? allocate(element, 1) : NULL;
     for (size_t at = 0; fill && at < m->row_bytes; at += element) memcpy(missing + at, &random, element);
     if (fill) memcpy(fill, &random, element);
-    for (size_t i = 0; i < m->n; i++) bytes += m->row_bytes ? m->row_bytes : m->entries[m->ids[i]].length;
+    for (size_t i = 0; i < m->n; i++) bytes += m->row_bytes ? m->row_bytes : m->entries[answers[i]].length;
 
-    column keys = batch_keys(m), rows = flags & NO_ROWS ? (column){0} : column_open(m, DEVICE_ROWS, NULL, m->n, bytes);
+    column keys = column_of_keys(m, m->ids),
+           rows = flags & NO_ROWS ? (column){0} : column_open(m, DEVICE_ROWS, NULL, m->n, bytes);
     array mask = mask_open(m);
     if (rows.offsets.data && bytes && m->step % 4 == 0 && !m->retry) {
         rows.bytes.size = m->step % 8 ? bytes - 1 : 0;
-        expect_status(m, hk_table_get(m->table, argument(&keys), m->n, &rows.bytes, mask.data, NULL, stream),
-                      HK_ESPACE);
+        expect_status(m, read(context, argument(&keys), m->n, &rows.bytes, mask.data, NULL, stream), HK_ESPACE);
         expect(m, rows.bytes.size == bytes, "it asked for %zu bytes, not %zu", rows.bytes.size, bytes);
     }
-    expect_status(m, hk_table_get(m->table, argument(&keys), m->n, argument(&rows), mask.data, fill, stream), HK_OK);
+    expect_status(m, read(context, argument(&keys), m->n, argument(&rows), mask.data, fill, stream), HK_OK);
     column_close(&keys);
     free(fill);
-    expect_mask(m, &mask, false);
+    expect_mask(m, &mask, answers, false);
     if (!(flags & NO_ROWS)) {
         strings got = column_take(m, &rows, m->n);
         for (size_t i = 0; i < m->n; i++) {
-            const model_entry *entry = &m->entries[m->ids[i]];
-            expect_row(m, &got, i, m->ids[i], entry->row ? entry->row : missing,
+            const model_entry *entry = &m->entries[answers[i]];
+            expect_row(m, &got, i, answers[i], entry->row ? entry->row : missing,
                        entry->row ? entry->length : m->row_bytes);
         }
         strings_close(&got);
     }
     free(missing);
 }
+
+static hk_status get(void *table, const void *keys, size_t n, void *rows, uint8_t *found, const void *fill,
+                     hk_stream stream) {
+    return hk_table_get(table, keys, n, rows, found, fill, stream);
+}
+
+void model_get(model *m, unsigned flags) { model_read(m, get, m->table, m->ids, model_begin(m, "get", flags)); }
 
 static uint64_t checksum(const uint8_t *bytes, size_t length) {
     uint64_t sum = length;
@@ -328,10 +371,9 @@ static uint64_t checksum(const uint8_t *bytes, size_t length) {
 /* A checksum of a key, its row, or both, as the flags ask. Sums of these do not depend on the order. */
 static uint64_t item_checksum(const model *m, const uint8_t *key, size_t key_bytes, const uint8_t *row,
                               size_t row_bytes) {
-    static const double zeros[] = {-0.0, 0.0};
+    static const double zero = 0;
     bool has_key = !(m->flags & NO_MASK);
-    if (has_key && m->config.key == HK_KEY_FLOAT64 && !memcmp(key, (const uint8_t *)zeros, 8))
-        key = (const uint8_t *)&zeros[1];
+    if (has_key && is_float_zero(m, key)) key = (const uint8_t *)&zero;
     uint64_t state = 3 * checksum(key, has_key ? key_bytes : 0) + checksum(row, m->flags & NO_ROWS ? 0 : row_bytes);
     return test_random(&state);
 }
@@ -345,7 +387,7 @@ static void count_bytes(const model *m, size_t *key_bytes, size_t *row_bytes) {
 }
 
 void model_items(model *m, unsigned flags) {
-    hk_stream stream = begin(m, "items", flags);
+    hk_stream stream = model_begin(m, "items", flags);
     size_t n = m->stored, key_bytes, row_bytes;
     count_bytes(m, &key_bytes, &row_bytes);
     column keys = flags & NO_MASK ? (column){0} : column_open(m, DEVICE_KEYS, NULL, n, key_bytes);
@@ -355,13 +397,14 @@ void model_items(model *m, unsigned flags) {
     strings got_keys = flags & NO_MASK ? strings_open(n) : column_take(m, &keys, n);
     strings got_rows = flags & NO_ROWS ? strings_open(n) : column_take(m, &rows, n);
     uint64_t difference = 0;
-    for (size_t i = 0; i < n; i++)
+    for (size_t id = 0, i = 0; id < m->config.universe; id++) {
+        const model_entry *entry = &m->entries[id];
+        if (!entry->row) continue;
         difference += item_checksum(m, string_at(&got_keys, i), length_at(&got_keys, i), string_at(&got_rows, i),
                                     length_at(&got_rows, i));
-    for (size_t id = 0; id < m->config.universe; id++) {
-        const model_entry *entry = &m->entries[id];
-        if (entry->row)
-            difference -= item_checksum(m, string_at(&m->keys, id), length_at(&m->keys, id), entry->row, entry->length);
+        difference -= item_checksum(m, string_at(&m->keys, id), length_at(&m->keys, id), entry->row, entry->length);
+        expect(m, !m->config.ordered || difference == 0, "item %zu is not that of id %zu", i, id);
+        i++;
     }
     expect(m, difference == 0, "the %zu items are not those stored", n);
     strings_close(&got_keys);

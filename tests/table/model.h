@@ -1,5 +1,6 @@
 /* A table beside a plain reference. Each call here is made on both, and the test fails where they differ.
- * Tests name keys by ids below `universe`; the model gives each id an awkward key, and draws the rows. */
+ * Tests name keys by ids below `universe`; the model gives each id an awkward key, and draws the rows.
+ * In an ordered table the keys rise with the ids, so the reference is a sorted array. */
 #ifndef HK_TESTS_TABLE_MODEL_H
 #define HK_TESTS_TABLE_MODEL_H
 
@@ -12,6 +13,8 @@ typedef struct {
     bool dense;
     size_t universe; /* At most 2^22. */
     size_t longest;  /* One bytes key or row in 16 has up to this many bytes; the others are short. */
+    bool ordered;    /* Whatever the index under test. Other keys then stand in for bytes keys. */
+    bool summable;   /* Integers are too small for their sums to overflow, and some floats are NaN. */
 } model_config;
 
 /* How a call's arrays are given. With no flag they are on the host, and the stream is HK_HOST. */
@@ -45,11 +48,12 @@ typedef struct {
     hk_table *table;
     uint64_t random;
     strings keys;
-    model_entry *entries;
+    model_entry *entries; /* One more than the universe: the last is never stored. */
     size_t stored, step, row_bytes;
 
     uint32_t *ids; /* The batch that the next call names. */
     size_t n;
+    size_t span; /* A range runs from an id of the batch over at most this many more. A few are backwards. */
     const char *call;
     unsigned flags;
 
@@ -71,5 +75,16 @@ typedef void model_call(model *m, unsigned flags);
 model_call model_put, model_add, model_delete, model_get, model_contains;
 /* These ignore the batch. The second compares the stats, the items, and a get of the whole universe. */
 model_call model_items, model_compare;
+
+/* Ordered tables. Each draws its other arguments. With bytes rows, those that need numbers must be refused. */
+model_call model_floor, model_ceil, model_rank, model_count, model_range, model_aggregate, model_running, model_topk,
+    model_regroup;
+enum { MODEL_QUERIES = 9 };
+extern model_call *const model_queries[MODEL_QUERIES];
+
+/* Flags of any kind, most often with all arrays in one place. */
+unsigned model_draw_flags(model *m);
+/* A number from 1 to `most`, as likely to have few digits as many. */
+size_t model_draw_size(model *m, size_t most);
 
 #endif

@@ -13,7 +13,7 @@ static half_format format_of(hk_dtype dtype) {
 static double half_value(half_format format, unsigned bits) {
     unsigned one = 1u << format.fraction_bits, fraction = bits % one;
     int exponent = (int)((bits & 0x7fff) / one);
-    double size = exponent > 2 * format.bias ? INFINITY
+    double size = exponent > 2 * format.bias ? (fraction ? NAN : INFINITY)
                   : exponent                 ? ldexp(one + fraction, exponent - format.bias - format.fraction_bits)
                                              : ldexp(fraction, 1 - format.bias - format.fraction_bits);
     return bits >> 15 ? -size : size;
@@ -52,4 +52,24 @@ void number_store(hk_dtype dtype, number sum, void *element) {
 void number_draw(hk_dtype dtype, uint64_t random, void *element) {
     double size = (double)((random >> 40) | 1 << 23) * 0x1p-23 * (1 << (random & 3));
     number_store(dtype, (number){random & 4 ? -size : size, random}, element);
+}
+
+bool number_is_float(hk_dtype dtype) { return dtype >= HK_FLOAT16 && dtype <= HK_FLOAT64; }
+bool number_is_signed(hk_dtype dtype) { return dtype == HK_INT32 || dtype == HK_INT64; }
+
+long double number_value(hk_dtype dtype, const void *element) {
+    number read = {0};
+    number_add(dtype, &read, element);
+    if (number_is_float(dtype)) return read.real;
+    if (!number_is_signed(dtype)) return read.whole;
+    return dtype == HK_INT32 ? (int32_t)read.whole : (int64_t)read.whole;
+}
+
+void number_make_summable(hk_dtype dtype, uint64_t random, void *element) {
+    size_t bytes = hk_dtype_bytes(dtype);
+    if (dtype == HK_INT64 || dtype == HK_UINT64)
+        number_store(dtype, (number){.whole = (uint32_t)random - (dtype == HK_INT64 ? 1ull << 31 : 0)}, element);
+    if (!number_is_float(dtype) || random % 8) return;
+    memset(element, 0xff, bytes);
+    if (random & 8) ((uint8_t *)element)[bytes - 1] = 0x7f;
 }

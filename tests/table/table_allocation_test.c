@@ -137,14 +137,23 @@ static void exercise(model_config config) {
             model_draw(m, n, 0, config.universe);
             calls[i](m, ways[way % HK_COUNT(ways)]);
         }
+    for (size_t i = 0; m->config.ordered && i < MODEL_QUERIES * HK_COUNT(ways); i++) {
+        model_draw(m, 200, 0, config.universe);
+        m->span = 40;
+        model_queries[i % MODEL_QUERIES](m, ways[i / MODEL_QUERIES]);
+    }
     until_it_succeeds(hk_table_reserve(m->table, scaled(100000, 10000)));
     model_close(m);
     subject = NULL;
 }
 
 static void create_and_name(model_config config) {
-    hk_table_options options = {sizeof options, config.key, config.dtype, .columns = (const char *[]){"seats"},
-                                .key_columns = (hk_key_column[]){{"origin", HK_COLUMN_TEXT}, {"hour", HK_COLUMN_TIME}}};
+    hk_table_options options = {sizeof options,
+                                config.key,
+                                config.dtype,
+                                .columns = (const char *[]){"seats"},
+                                .key_columns = (hk_key_column[]){{"origin", HK_COLUMN_TEXT}, {"hour", HK_COLUMN_TIME}},
+                                .index = config.key == HK_KEY_BYTES ? HK_INDEX_HASH : index_under_test()};
     hk_table *table;
     int64_t ids[2], offsets[3];
     char text[6];

@@ -4,12 +4,6 @@
 #include <math.h>
 #include <stdio.h>
 
-#define assert_refused(call, status, words)                                                           \
-    do {                                                                                              \
-        assert_status(call, status);                                                                  \
-        if (!strstr(hk_last_error(), words)) fail_msg("\"%s\" lacks \"%s\"", hk_last_error(), words); \
-    } while (0)
-
 static void defaults_are_filled_in(void **state) {
     hk_table *table;
     char device[32] = "cpu";
@@ -51,6 +45,8 @@ static void bad_options_are_refused(void **state) {
     } cases[] = {
         {{.key = HK_KEY_BYTES + 1}, HK_EINVAL},
         {{.key = (hk_key_type)-1}, HK_EINVAL},
+        {{.index = HK_INDEX_ORDERED + 1}, HK_EINVAL},
+        {{.key = HK_KEY_BYTES, .index = HK_INDEX_ORDERED}, HK_EINVAL},
         {{.dtype = HK_BOOL}, HK_EINVAL},
         {{.dtype = (hk_dtype)99}, HK_EINVAL},
         {{.dtype = HK_BYTES, .dim = 2}, HK_EINVAL},
@@ -134,16 +130,6 @@ static void older_callers_get_only_the_stats_they_know(void **state) {
     hk_table_close(table);
 }
 
-/* The error comes from the call, or if only the GPU can see it, once, from the next call that waits. */
-static void expect_bad_input(hk_table *table, hk_status status, place where, const char *words) {
-    if (status == HK_OK && where == ON_DEVICE && on_gpu()) {
-        stream_finish(test_queue.stream);
-        status = hk_table_sync(table);
-    }
-    assert_refused(status, HK_EINVAL, words);
-    assert_ok(hk_table_sync(table));
-}
-
 static void try_nan_key(place where, size_t n, size_t at) {
     hk_table *table = table_open(HK_KEY_FLOAT64, HK_INT64, 0);
     hk_stream stream = test_queue.stream;
@@ -221,6 +207,7 @@ static void try_offset(place where, size_t n, size_t at, int64_t wrong) {
 }
 
 static void bad_offsets_change_nothing(void **state) {
+    need_hash_index();
     for (place where = ON_HOST; where <= ON_DEVICE; where++)
         for (int64_t n = 4; n <= (int64_t)scaled(4000, 4); n *= 1000) {
             const int64_t cases[][2] = {{0, 1},     {0, -8},        {n, 8 * n - 1}, {n, 8 * n + 1},
@@ -230,6 +217,7 @@ static void bad_offsets_change_nothing(void **state) {
 }
 
 static void items_say_what_they_need(void **state) {
+    need_hash_index();
     hk_table *table = table_open(HK_KEY_BYTES, HK_BYTES, 0);
     assert_ok(hk_table_put(table, &(hk_bytes){"abc", (int64_t[]){0, 1, 3}, 3}, 2,
                            &(hk_bytes){"12345", (int64_t[]){0, 5, 5}, 5}, HK_HOST));
@@ -251,6 +239,7 @@ static void items_say_what_they_need(void **state) {
 }
 
 static void reserve_sets_the_memory_and_never_shrinks(void **state) {
+    need_hash_index();
     size_t n = scaled(1 << 22, 1 << 20);
     for (int dense = 0; dense < 2; dense++) {
         hk_table *table;

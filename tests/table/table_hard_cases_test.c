@@ -1,4 +1,4 @@
-/* Duplicates, churn and unlucky keys: the inputs on which hash tables go wrong. */
+/* Duplicates, churn and unlucky keys: the inputs on which tables go wrong. */
 #include "model.h"
 
 static const model_config kinds[] = {
@@ -6,6 +6,8 @@ static const model_config kinds[] = {
     {HK_KEY_FLOAT64, HK_FLOAT32, .dim = 6},     {HK_KEY_PAIR, .dtype = HK_FLOAT64},
     {HK_KEY_BYTES, HK_BFLOAT16, .longest = 40}, {HK_KEY_BYTES, HK_BYTES, .longest = 100},
 };
+
+static bool has_strings(const model *m) { return m->config.key == HK_KEY_BYTES || m->config.dtype == HK_BYTES; }
 
 static void for_each_kind(size_t universe, void (*test)(model *m)) {
     for (size_t kind = 0; kind < HK_COUNT(kinds); kind++) {
@@ -112,8 +114,7 @@ static void churn(model *m) {
     assert_int_equal(last.keys, window);
     if (test_is_light()) return;
     assert_int_equal(last.capacity, settled.capacity);
-    assert_in_range(last.memory_bytes, 0,
-                    settled.memory_bytes + (m->config.key == HK_KEY_BYTES) * settled.memory_bytes / 2);
+    assert_in_range(last.memory_bytes, 0, settled.memory_bytes + has_strings(m) * settled.memory_bytes / 2);
 }
 
 static void churn_leaves_no_trace(void **state) { for_each_kind(40000, churn); }
@@ -130,7 +131,7 @@ static void fill_to_capacity(model *m) {
         if (!round) model_delete(m, 0);
     }
     assert_int_equal(table_stats(m->table).capacity, capacity);
-    if (m->config.key != HK_KEY_BYTES) assert_int_equal(table_stats(m->table).rebuilds, before.rebuilds);
+    if (!has_strings(m)) assert_int_equal(table_stats(m->table).rebuilds, before.rebuilds);
 }
 
 static void a_table_holds_its_whole_capacity(void **state) { for_each_kind(60000, fill_to_capacity); }
@@ -148,6 +149,7 @@ static void bytes_rows_reuse_their_space(void **state) {
 
 /* Under one hash, the first items of a table all fall in one corner of another. */
 static void each_table_has_its_own_hash(void **state) {
+    need_hash_index();
     size_t n = scaled(200000, 4000), part = n / 100;
     hk_table *tables[] = {table_open(HK_KEY_INT64, HK_INT64, 0), table_open(HK_KEY_INT64, HK_INT64, 0)};
     int64_t *keys = allocate(n, sizeof *keys), *copied = allocate(n, sizeof *copied);

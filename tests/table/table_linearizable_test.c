@@ -97,7 +97,10 @@ static void run_trial(hk_key_type key, size_t dim) {
 static void narrow_rows(void **state) { run_trial(HK_KEY_INT64, 1); }
 static void wide_rows(void **state) { run_trial(HK_KEY_INT64, 12); }
 static void pair_keys(void **state) { run_trial(HK_KEY_PAIR, 2); }
-static void bytes_keys(void **state) { run_trial(HK_KEY_BYTES, 1); }
+static void bytes_keys(void **state) {
+    need_hash_index();
+    run_trial(HK_KEY_BYTES, 1);
+}
 
 static void the_checker_knows_a_stale_read(void **state) {
     operation writes[] = {{OP_PUT, 5, .start = 0, .end = 1}, {OP_ADD, 2, .start = 2, .end = 9}};

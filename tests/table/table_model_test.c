@@ -1,31 +1,16 @@
 /* Random calls on every kind of table, with arrays given in every way, agree with the reference. */
 #include "model.h"
 
-static unsigned draw_flags(model *m) {
-    uint64_t random = test_random(&m->random);
-    unsigned flags = random & ALL_FLAGS & ~(random >> 8 & (NO_ROWS | NO_MASK));
-    switch (random >> 16 & 3) {
-    case 0: return flags;
-    case 1: return flags | ALL_DEVICE;
-    default: return flags & ~ALL_DEVICE;
-    }
-}
-
-/* A number from 1 to `most`, as likely to have few digits as many. */
-static size_t draw_size(model *m, size_t most) {
-    uint64_t random = test_random(&m->random);
-    return 1 + (random >> 8) % (1 + ((most - 1) >> random % 12));
-}
-
 static void play(model_config config, size_t steps) {
     static model_call *const calls[] = {model_put,    model_put, model_put, model_add,      model_add,  model_delete,
                                         model_delete, model_get, model_get, model_contains, model_items};
     model *m = model_open(config);
     for (size_t step = 0; step < scaled(steps, 4); step++) {
-        size_t n = draw_size(m, config.universe), range = step % 3 ? config.universe : draw_size(m, config.universe);
+        size_t n = model_draw_size(m, config.universe),
+               range = step % 3 ? config.universe : model_draw_size(m, config.universe);
         model_draw(m, n, 0, range);
-        calls[step ? test_random(&m->random) % HK_COUNT(calls) : 0](m, draw_flags(m));
-        model_get(m, draw_flags(m) & ~(NO_ROWS | NO_MASK));
+        calls[step ? test_random(&m->random) % HK_COUNT(calls) : 0](m, model_draw_flags(m));
+        model_get(m, model_draw_flags(m) & ~(NO_ROWS | NO_MASK));
     }
     model_close(m);
 }
@@ -35,7 +20,7 @@ static void every_key_type_and_dtype(void **state) {
         for (hk_dtype dtype = HK_UINT8; dtype <= HK_BYTES; dtype++) {
             size_t dim = dtype == HK_BYTES ? 0 : (key + dtype) % 4;
             if (test_is_light() && (key + dtype) % 3) continue;
-            play((model_config){key, dtype, dim, (key + dtype) % 3 == 0, 3000, 200}, 20);
+            play((model_config){key, dtype, dim, (key + dtype) % 3 == 0, .universe = 3000, .longest = 200}, 20);
         }
 }
 
@@ -43,7 +28,8 @@ static void every_row_width(void **state) {
     static const size_t widths[] = {1,  2,  3,  4,  5,  7,  8,  9,   12,  15,  16,
                                     17, 24, 32, 33, 48, 63, 64, 100, 256, 257, 1000};
     for (size_t i = 0; i < HK_COUNT(widths); i += scaled(1, 3))
-        play((model_config){i % 3 ? HK_KEY_INT64 : i % 5, HK_UINT8, widths[i], i % 2, widths[i] > 99 ? 1200 : 2500, 50},
+        play((model_config){i % 3 ? HK_KEY_INT64 : i % 5, HK_UINT8, widths[i], i % 2,
+                            .universe = widths[i] > 99 ? 1200 : 2500, .longest = 50},
              16);
 }
 

@@ -22,7 +22,8 @@ static void small_host_calls_are_served(void **state) {
                 uint64_t before = table_stats(m->table).resident_calls;
                 model_draw(m, n, 0, 2 * n);
                 calls[i](m, n == 10 ? WITH_STREAM : 0);
-                if (table_stats(m->table).resident_calls != before + 1)
+                bool is_read = calls[i] == model_get || calls[i] == model_contains;
+                if ((is_read || !m->config.ordered) && table_stats(m->table).resident_calls != before + 1)
                     fail_msg("table %zu: %s of %zu keys took a launch", c, m->call, n);
             }
         uint64_t before = table_stats(m->table).resident_calls;
@@ -38,6 +39,9 @@ static void count(hk_table *table, int64_t key, size_t times) {
     expect_counted(table, key, 1, (int64_t)times - key);
 }
 
+/* An ordered table launches its writes. */
+static size_t served_in_a_count(void) { return index_under_test() == HK_INDEX_HASH ? 2 : 1; }
+
 static void count_on(worker *self) { count(self->shared, (int64_t)self->index, self->round + 1); }
 
 static void requests_apply_once_across_pauses(void **state) {
@@ -48,7 +52,7 @@ static void requests_apply_once_across_pauses(void **state) {
         sleep_ms(pauses_ms[i]);
         for (size_t call = 0; call < scaled(500, 2); call++) count(table, 0, ++times);
     }
-    assert_true(table_stats(table).resident_calls > times);
+    assert_true(table_stats(table).resident_calls > times / 2 * served_in_a_count());
     hk_table_close(table);
 }
 
@@ -124,7 +128,7 @@ static void an_unread_cuda_error_is_not_ours(void **state) {
     sleep_ms(150); /* Until the resident kernel has gone, so that this thread launches it. */
     test_gpu.leave_error();
     for (size_t times = 1; times <= 3; times++) count(table, 0, times);
-    assert_int_equal(table_stats(table).resident_calls, 6);
+    assert_int_equal(table_stats(table).resident_calls, 3 * served_in_a_count());
     hk_table_close(table);
 }
 

@@ -1,52 +1,6 @@
 /* When calls take effect on a GPU: stream order, the order of writes, calls that must not wait, and CUDA graphs. */
 #include "crew.h"
-
-enum { N = 3000, ROW_BYTES = N * sizeof(int64_t), STALL_MS = 20, LONG_STALL_MS = 100 };
-
-/* Keys 0 to N - 1 on the device, two sets of rows for them, and a second stream. */
-typedef struct {
-    hk_table *table;
-    array keys, rows[2];
-    hk_stream stream, other;
-} scene;
-
-static const int64_t SHIFTS[] = {1000000, 2000000};
-
-static array counted_array(int64_t first, size_t n) {
-    int64_t *numbers = count_from(first, n);
-    array made = device_array(numbers, n * sizeof *numbers);
-    stream_finish(test_queue.stream);
-    free(numbers);
-    return made;
-}
-
-static array output_array(size_t bytes) {
-    array made = device_array(NULL, bytes);
-    stream_finish(test_queue.stream);
-    return made;
-}
-
-static int set_up(void **state) {
-    scene *b = *state = allocate(1, sizeof *b);
-    *b = (scene){table_open(HK_KEY_INT64, HK_INT64, 0),
-                 counted_array(0, N),
-                 {counted_array(SHIFTS[0], N), counted_array(SHIFTS[1], N)},
-                 test_queue.stream,
-                 stream_open()};
-    assert_ok(hk_table_reserve(b->table, (size_t)8 * N));
-    return 0;
-}
-
-static int tear_down(void **state) {
-    scene *b = *state;
-    hk_table_close(b->table);
-    stream_close(b->other);
-    array_free(&b->keys);
-    array_free(&b->rows[0]);
-    array_free(&b->rows[1]);
-    free(b);
-    return 0;
-}
+#include "scene.h"
 
 static void queue_put(scene *b, size_t version, hk_stream stream) {
     assert_ok(hk_table_put(b->table, b->keys.data, N, b->rows[version].data, stream));
@@ -304,8 +258,6 @@ static void other_calls_refuse_capture_and_leave_it_valid(void **state) {
     test_gpu.graph_destroy(graph);
     hk_table_close(texts);
 }
-
-#define scene_test(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void) {
     test_start_on_gpu();
