@@ -175,10 +175,7 @@ static hk_status run_case(hk_rig *rig, const hk_table_case *current) {
     return status;
 }
 
-hk_status hk_bench_tables(hk_bench *bench) {
-    bool on_cpu = bench->queue.device == HK_CPU;
-    const hk_table_case *cases = on_cpu ? cpu_cases : gpu_cases;
-    size_t count = on_cpu ? HK_COUNT(cpu_cases) : HK_COUNT(gpu_cases);
+hk_status hk_rig_run(hk_bench *bench, const hk_table_case *cases, size_t count) {
     hk_rig rig = {.bench = bench, .backend = HK_BACKEND(bench->queue.device, hk_sample_backend)};
     hk_status status = bench->runtime->alloc_mapped(sizeof *rig.wrong, &rig.wrong);
     for (size_t i = 0; i < count && status == HK_OK; i++)
@@ -186,4 +183,9 @@ hk_status hk_bench_tables(hk_bench *bench) {
     hk_rig_close_table(&rig);
     bench->runtime->free_mapped(rig.wrong, sizeof *rig.wrong);
     return status;
+}
+
+hk_status hk_bench_tables(hk_bench *bench) {
+    if (bench->queue.device == HK_CPU) return hk_rig_run(bench, cpu_cases, HK_COUNT(cpu_cases));
+    return hk_rig_run(bench, gpu_cases, HK_COUNT(gpu_cases));
 }

@@ -10,6 +10,9 @@ typedef struct {
     size_t keys, row_words, spare;
     hk_key_type key;
     bool dense;
+    hk_index_kind index;
+    size_t entities;   /* As in hk_sample. */
+    size_t puts;       /* That fill it; 0: sixteen. */
     hk_eviction evict; /* with `keys` as the capacity */
     size_t gpu_bytes;
 } hk_table_shape;
@@ -23,6 +26,7 @@ typedef struct {
     const hk_table_shape *shape;
     size_t n;           /* Keys in a timed call. */
     size_t writer_keys; /* In each put of a concurrent writer. */
+    size_t span;        /* Rows in each range. */
     hk_draw draw;
     unsigned threads;             /* Clients; on the CPU, the back end's threads (0: all). */
     unsigned idle_guests, gap_us; /* Rings that are attached beside the clients'; a client's pause between calls. */
@@ -57,6 +61,11 @@ struct hk_rig {
     uint32_t *wrong;
 };
 
+/* Runs those of the cases that the bench wants. */
+hk_status hk_rig_run(hk_bench *bench, const hk_table_case *cases, size_t count);
+
+/* Replaces the table with an empty one of the case's shape, with nothing reserved. */
+hk_status hk_rig_create(hk_rig *rig);
 /* Replaces the table with one of the case's shape that holds the ids below `keys`. */
 hk_status hk_rig_fill(hk_rig *rig, size_t keys);
 /* Makes sure that the table is intact. */
@@ -75,10 +84,16 @@ void hk_rig_close_batch(hk_rig_batch *batch);
 hk_status hk_rig_generate(hk_rig_batch *batch, hk_rows_kind rows);
 hk_status hk_rig_check(hk_rig_batch *batch, hk_rows_kind rows);
 hk_status hk_rig_look_up_and_check(hk_rig_batch *batch, hk_rows_kind rows);
+/* Makes the batch the n ids from `first`, writes them, and waits. */
+hk_status hk_rig_write_ids(hk_rig_batch *batch, uint64_t first, hk_bench_step *write);
 /* Steps whose context is a batch. The first two draw other keys, to get or to put; the last is the floor of a get. */
 hk_bench_step hk_rig_next_keys, hk_rig_next_rows, hk_rig_get, hk_rig_put, hk_rig_add, hk_rig_delete, hk_rig_gather;
 
 /* Arrays on the table's device: tables_device.c. */
+/* Times a step on the case's batch, and makes it the case's floor if it is the slowest so far. */
+hk_status hk_rig_raise_floor(hk_rig *rig, hk_bench_step *prepare, hk_bench_step *floor);
+/* Checks the table's size, and notes its bytes a key. */
+hk_status hk_rig_expect_keys(hk_rig *rig, size_t keys);
 hk_table_method hk_time_hits, hk_time_misses, hk_time_churned_misses, hk_time_inserts, hk_time_overwrites, hk_time_adds,
     hk_time_deletes, hk_time_creation, hk_time_evictions, hk_time_spilled_hits;
 /* Host arrays and a GPU table: tables_host.c. */

@@ -7,7 +7,15 @@
 #include "device/device.h"
 #include <math.h>
 
-typedef enum { HK_DRAW_UNIFORM, HK_DRAW_ZIPF, HK_DRAW_IN_ORDER } hk_draw;
+typedef enum {
+    HK_DRAW_UNIFORM,
+    HK_DRAW_ZIPF,
+    HK_DRAW_IN_ORDER,
+    HK_DRAW_CLUSTERED, /* From HK_CLUSTERS runs of ids, which together are a sixteenth of the range. */
+    HK_DRAW_SORTED,    /* Rising over the whole range. */
+} hk_draw;
+
+enum { HK_CLUSTERS = 1024 };
 
 typedef enum {
     HK_ROWS_NONE,     /* Generated: poison. Checked: every key is missing. */
@@ -25,6 +33,7 @@ typedef struct {
     uint64_t *keys, *rows;
     uint8_t *found;
     int64_t *offsets;
+    uint64_t entities; /* How many first words the pair keys share; 0: each has its own. */
 } hk_sample;
 
 /* Memory that stands for a table. A floor reads one record for each key. */
@@ -71,11 +80,22 @@ HK_HD uint64_t hk_sample_id(const hk_sample *sample, size_t i) {
     if (sample->draw == HK_DRAW_IN_ORDER) return sample->first + i;
     uint64_t random = hk_random_at(~sample->seed, i);
     if (sample->draw == HK_DRAW_UNIFORM) return sample->first + hk_mul_high(random, sample->range);
+    if (sample->draw == HK_DRAW_SORTED)
+        return sample->first + (i * sample->range + hk_mul_high(random, sample->range)) / sample->n;
+    if (sample->draw == HK_DRAW_CLUSTERED) {
+        uint64_t width = sample->range / 16 / HK_CLUSTERS;
+        uint64_t start = hk_mul_high(hk_random_at(1, random % HK_CLUSTERS), sample->range - width);
+        return sample->first + start + hk_mul_high(random, width);
+    }
     /* Spreads the hot ids, so that their rows were not stored side by side. */
     return sample->first + hk_sample_zipf(random, sample->range) * 0x9e3779b1u % sample->range;
 }
 
 HK_HD uint64_t hk_sample_row_word(uint64_t id, size_t word) { return hk_random_at(2 + word, id) >> 32 | 1; }
+
+HK_HD uint64_t hk_sample_key_word(const hk_sample *sample, uint64_t id, size_t word) {
+    return hk_random_at(word, word == 0 && sample->entities ? id % sample->entities : id);
+}
 
 /* Generates one word of row i, and with its first word the key. */
 HK_HD void hk_sample_generate(const hk_sample *sample, hk_rows_kind rows, size_t i, size_t word) {
@@ -83,7 +103,7 @@ HK_HD void hk_sample_generate(const hk_sample *sample, hk_rows_kind rows, size_t
     sample->rows[i * sample->row_words + word] = rows == HK_ROWS_NONE ? ~own : own + (rows == HK_ROWS_NUMBERED ? i : 0);
     if (word) return;
     size_t key_words = hk_sample_key_words(sample);
-    for (size_t k = 0; k < key_words; k++) sample->keys[i * key_words + k] = hk_random_at(k, id);
+    for (size_t k = 0; k < key_words; k++) sample->keys[i * key_words + k] = hk_sample_key_word(sample, id, k);
     sample->found[i] = 0xa5;
     if (sample->key != HK_KEY_BYTES) return;
     if (i == 0) sample->offsets[0] = 0;

@@ -14,7 +14,7 @@ static hk_status swap(void *context) {
     return batch->rig->backend->swap(batch->queue, &batch->sample, batch->rig->records);
 }
 
-static hk_status raise_floor(hk_rig *rig, hk_bench_step *prepare, hk_bench_step *floor) {
+hk_status hk_rig_raise_floor(hk_rig *rig, hk_bench_step *prepare, hk_bench_step *floor) {
     hk_timing timing;
     if (!rig->records.words) HK_TRY(hk_rig_need_records(rig));
     HK_TRY(hk_bench_time(rig->bench, prepare, floor, &rig->batch, repeats_for(rig), &timing));
@@ -26,26 +26,26 @@ static hk_status raise_floor(hk_rig *rig, hk_bench_step *prepare, hk_bench_step 
 static hk_status time_write_floor(hk_rig *rig) {
     if (rig->current->draw == HK_DRAW_ZIPF) return HK_OK;
     rig->batch.sample.draw = HK_DRAW_UNIFORM;
-    HK_TRY(raise_floor(rig, hk_rig_next_keys, hk_rig_gather));
-    return rig->backend->swap ? raise_floor(rig, hk_rig_next_keys, swap) : HK_OK;
+    HK_TRY(hk_rig_raise_floor(rig, hk_rig_next_keys, hk_rig_gather));
+    return rig->backend->swap ? hk_rig_raise_floor(rig, hk_rig_next_keys, swap) : HK_OK;
 }
 
-static hk_status expect_keys(hk_rig *rig, size_t keys) {
+hk_status hk_rig_expect_keys(hk_rig *rig, size_t keys) {
     hk_table_stats stats;
     HK_TRY(hk_rig_measure(rig, &stats));
     if (stats.keys != keys) return hk_fail(HK_EDEVICE, "the table holds %zu keys, not %zu", stats.keys, keys);
     (void)snprintf(rig->note, sizeof rig->note, "%.1f B a key",
-                   (double)stats.memory_bytes / (double)rig->current->shape->keys);
+                   (double)stats.memory_bytes / (double)hk_max(keys, rig->current->shape->keys));
     return HK_OK;
 }
 
 static hk_status time_gets(hk_rig *rig, hk_rows_kind expected) {
     hk_bench_step *prepare = rig->current->fresh ? hk_rig_next_keys : NULL;
-    HK_TRY(expect_keys(rig, rig->current->shape->keys));
+    HK_TRY(hk_rig_expect_keys(rig, rig->current->shape->keys));
     HK_TRY(hk_rig_look_up_and_check(&rig->batch, expected));
     HK_TRY(time_step(rig, prepare, hk_rig_get, repeats_for(rig)));
     HK_TRY(hk_rig_check(&rig->batch, expected));
-    return raise_floor(rig, prepare, hk_rig_gather);
+    return hk_rig_raise_floor(rig, prepare, hk_rig_gather);
 }
 
 hk_status hk_time_hits(hk_rig *rig) {
@@ -59,15 +59,6 @@ hk_status hk_time_misses(hk_rig *rig) {
     return time_gets(rig, HK_ROWS_NONE);
 }
 
-/* Makes the batch the n ids from `first`, and writes them. */
-static hk_status write_ids(hk_rig_batch *batch, uint64_t first, hk_bench_step *write) {
-    batch->sample.draw = HK_DRAW_IN_ORDER;
-    batch->sample.first = first;
-    HK_TRY(hk_rig_generate(batch, HK_ROWS_PLAIN));
-    HK_TRY(write(batch));
-    return hk_table_sync(batch->rig->table);
-}
-
 /* Each round deletes the oldest keys and puts as many new ones. */
 hk_status hk_time_churned_misses(hk_rig *rig) {
     hk_sample *sample = &rig->batch.sample;
@@ -75,8 +66,8 @@ hk_status hk_time_churned_misses(hk_rig *rig) {
     HK_TRY(hk_rig_need_table(rig));
     rig->intact = NULL;
     for (int round = 0; round < CHURN_ROUNDS; round++, oldest += sample->n) {
-        HK_TRY(write_ids(&rig->batch, oldest, hk_rig_delete));
-        HK_TRY(write_ids(&rig->batch, oldest + keys, hk_rig_put));
+        HK_TRY(hk_rig_write_ids(&rig->batch, oldest, hk_rig_delete));
+        HK_TRY(hk_rig_write_ids(&rig->batch, oldest + keys, hk_rig_put));
     }
     sample->draw = HK_DRAW_UNIFORM;
     sample->first = oldest;
@@ -96,11 +87,11 @@ hk_status hk_time_inserts(hk_rig *rig) {
     hk_table_stats before, after;
     HK_TRY(hk_rig_fill(rig, keys - batch->sample.n));
     HK_TRY(hk_rig_measure(rig, &before));
-    HK_TRY(write_ids(batch, keys - batch->sample.n, hk_rig_put));
+    HK_TRY(hk_rig_write_ids(batch, keys - batch->sample.n, hk_rig_put));
     HK_TRY(hk_rig_measure(rig, &after));
     HK_TRY(hk_rig_look_up_and_check(batch, HK_ROWS_PLAIN));
     HK_TRY(time_step(rig, refill_all_but_batch, hk_rig_put, REFILL_REPEATS));
-    HK_TRY(expect_keys(rig, keys));
+    HK_TRY(hk_rig_expect_keys(rig, keys));
     if (after.rebuilds > before.rebuilds) rig->result.note = "includes making room for strings";
     rig->intact = rig->current->shape;
     batch->sample.first = 0;
@@ -117,7 +108,7 @@ static hk_status time_updates(hk_rig *rig, hk_bench_step *write, hk_rows_kind gi
     HK_TRY(write(&rig->batch));
     HK_TRY(hk_rig_look_up_and_check(&rig->batch, expected));
     HK_TRY(time_step(rig, settle, write, repeats_for(rig)));
-    HK_TRY(expect_keys(rig, rig->current->shape->keys));
+    HK_TRY(hk_rig_expect_keys(rig, rig->current->shape->keys));
     return time_write_floor(rig);
 }
 
@@ -125,16 +116,16 @@ hk_status hk_time_overwrites(hk_rig *rig) { return time_updates(rig, hk_rig_put,
 
 hk_status hk_time_adds(hk_rig *rig) { return time_updates(rig, hk_rig_add, HK_ROWS_PLAIN, HK_ROWS_MULTIPLE); }
 
-static hk_status put_back(void *batch) { return write_ids(batch, 0, hk_rig_put); }
+static hk_status put_back(void *batch) { return hk_rig_write_ids(batch, 0, hk_rig_put); }
 
 hk_status hk_time_deletes(hk_rig *rig) {
     HK_TRY(hk_rig_need_table(rig));
     rig->intact = NULL;
-    HK_TRY(write_ids(&rig->batch, 0, hk_rig_delete));
+    HK_TRY(hk_rig_write_ids(&rig->batch, 0, hk_rig_delete));
     HK_TRY(hk_rig_check(&rig->batch, HK_ROWS_PLAIN));
     HK_TRY(hk_rig_look_up_and_check(&rig->batch, HK_ROWS_NONE));
     HK_TRY(time_step(rig, put_back, hk_rig_delete, repeats_for(rig)));
-    HK_TRY(expect_keys(rig, rig->current->shape->keys - rig->current->n));
+    HK_TRY(hk_rig_expect_keys(rig, rig->current->shape->keys - rig->current->n));
     return time_write_floor(rig);
 }
 
@@ -149,10 +140,10 @@ hk_status hk_time_evictions(hk_rig *rig) {
     size_t keys = rig->current->shape->keys;
     HK_TRY(hk_rig_need_table(rig));
     rig->intact = NULL;
-    HK_TRY(write_ids(&rig->batch, keys, hk_rig_put));
+    HK_TRY(hk_rig_write_ids(&rig->batch, keys, hk_rig_put));
     HK_TRY(hk_rig_look_up_and_check(&rig->batch, HK_ROWS_PLAIN));
     HK_TRY(time_step(rig, next_new_ids, hk_rig_put, repeats_for(rig)));
-    return expect_keys(rig, keys);
+    return hk_rig_expect_keys(rig, keys);
 }
 
 static hk_status copy_from_host(void *context) {
@@ -187,5 +178,5 @@ static hk_status create_table(void *rig) { return hk_rig_fill(rig, 0); }
 hk_status hk_time_creation(hk_rig *rig) {
     HK_TRY(hk_bench_time_host(close_table, create_table, rig, REFILL_REPEATS, &rig->result.timing));
     HK_TRY(hk_rig_look_up_and_check(&rig->batch, HK_ROWS_NONE));
-    return expect_keys(rig, 0);
+    return hk_rig_expect_keys(rig, 0);
 }

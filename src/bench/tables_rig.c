@@ -16,7 +16,8 @@ static const hk_sample_backend *backend_of(const hk_rig_batch *batch) {
 
 hk_status hk_rig_open_batch(hk_rig *rig, hk_rig_place place, size_t n, hk_rig_batch *batch) {
     const hk_table_shape *shape = rig->current->shape;
-    hk_sample sample = {shape->key, shape->row_words, n, rig->current->draw, .range = shape->keys};
+    hk_sample sample = {shape->key,         shape->row_words,     n,
+                        rig->current->draw, .range = shape->keys, .entities = shape->entities};
     size_t key_words = n * hk_sample_key_words(&sample), rows_at = hk_round_up(key_words, 2);
     size_t found_at = rows_at + n * shape->row_words, offsets_at = found_at + hk_ceil_div(n, sizeof(uint64_t));
     size_t bytes = (offsets_at + (shape->key == HK_KEY_BYTES ? n + 1 : 0)) * sizeof(uint64_t);
@@ -59,6 +60,14 @@ hk_status hk_rig_look_up_and_check(hk_rig_batch *batch, hk_rows_kind rows) {
     HK_TRY(hk_rig_generate(batch, HK_ROWS_NONE));
     HK_TRY(hk_rig_get(batch));
     return hk_rig_check(batch, rows);
+}
+
+hk_status hk_rig_write_ids(hk_rig_batch *batch, uint64_t first, hk_bench_step *write) {
+    batch->sample.draw = HK_DRAW_IN_ORDER;
+    batch->sample.first = first;
+    HK_TRY(hk_rig_generate(batch, HK_ROWS_PLAIN));
+    HK_TRY(write(batch));
+    return hk_table_sync(batch->rig->table);
 }
 
 static hk_status draw_again(hk_rig_batch *batch, hk_rows_kind rows) {
@@ -125,7 +134,7 @@ static hk_status put_ids(hk_rig_batch *batch, size_t keys) {
     return hk_table_sync(batch->rig->table);
 }
 
-hk_status hk_rig_fill(hk_rig *rig, size_t keys) {
+hk_status hk_rig_create(hk_rig *rig) {
     const hk_table_shape *shape = rig->current->shape;
     char device[32] = "cpu";
     if (rig->bench->queue.device != HK_CPU) (void)snprintf(device, sizeof device, "cuda:%d", rig->bench->queue.device);
@@ -135,15 +144,22 @@ hk_status hk_rig_fill(hk_rig *rig, size_t keys) {
                                 shape->row_words,
                                 device,
                                 .dense = shape->dense,
+                                .index = shape->index,
                                 .capacity = shape->evict ? shape->keys : 0,
                                 .evict = shape->evict,
                                 .gpu_bytes = shape->gpu_bytes};
     hk_rig_close_table(rig);
-    HK_TRY(hk_table_create(&options, &rig->table));
+    return hk_table_create(&options, &rig->table);
+}
+
+hk_status hk_rig_fill(hk_rig *rig, size_t keys) {
+    const hk_table_shape *shape = rig->current->shape;
+    HK_TRY(hk_rig_create(rig));
     HK_TRY(hk_table_reserve(rig->table, shape->keys + shape->spare));
     if (!keys) return HK_OK;
     hk_rig_batch batch;
-    hk_status status = hk_rig_open_batch(rig, HK_ON_DEVICE, shape->keys / FILL_PARTS, &batch);
+    hk_status status =
+        hk_rig_open_batch(rig, HK_ON_DEVICE, shape->keys / (shape->puts ? shape->puts : FILL_PARTS), &batch);
     if (status == HK_OK) status = put_ids(&batch, keys);
     hk_rig_close_batch(&batch);
     return status;
