@@ -28,6 +28,12 @@ static const struct {
       .keys = 3}},
     {"format-2-cache.hk",
      {{.dtype = HK_FLOAT32, .dim = 3, .capacity = 100, .evict = HK_EVICT_LFU, .gpu_bytes = 4096}, .keys = 3}},
+    {"format-2-ordered.hk",
+     {{.key = HK_KEY_PAIR,
+       .dtype = HK_INT64,
+       .key_columns = (hk_key_column[]){{"origin", HK_COLUMN_TEXT}, {"hour", HK_COLUMN_TIME}},
+       .index = HK_INDEX_ORDERED},
+      .keys = 4}},
 };
 
 static void save(const sample *s, const char *device, const char *path) {
@@ -68,6 +74,22 @@ static void tables_of_many_blocks_come_back(void **unused) {
     expect_round_trips(&(sample){{.dtype = HK_INT64}, .keys = 600000});
     expect_round_trips(&(sample){{.key = HK_KEY_BYTES, .dtype = HK_BYTES}, .keys = 9, .longest = 2 * HK_BLOCK_BYTES});
     expect_round_trips(&(sample){{.dtype = HK_UINT8, .dim = HK_BLOCK_BYTES + 1}, .keys = 3});
+}
+
+static void ordered_tables_come_back_compact(void **unused) {
+    for (hk_key_type key = HK_KEY_INT64; key <= HK_KEY_PAIR; key++) {
+        expect_round_trips(
+            &(sample){{.key = key, .dtype = HK_UINT8, .dim = 37, .index = HK_INDEX_ORDERED}, .keys = 300});
+        expect_round_trips(
+            &(sample){{.key = key, .dtype = HK_BYTES, .index = HK_INDEX_ORDERED}, .keys = key % 2 ? 300 : 0});
+    }
+    expect_round_trips(&(sample){{.dtype = HK_INT64, .index = HK_INDEX_ORDERED}, .keys = 600000});
+    hk_table *table;
+    hk_table_stats stats = {.size = sizeof stats};
+    assert_ok(hk_table_load("t.hk", NULL, &table));
+    assert_ok(hk_table_measure(table, &stats));
+    assert_in_range(stats.memory_bytes, 0, 26 * stats.keys);
+    hk_table_close(table);
 }
 
 static void loading_strings_does_not_rebuild_over_and_over(void **unused) {
@@ -306,6 +328,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_kind_of_table_comes_back),
         cmocka_unit_test(tables_of_many_blocks_come_back),
+        cmocka_unit_test(ordered_tables_come_back_compact),
         cmocka_unit_test(loading_strings_does_not_rebuild_over_and_over),
         cmocka_unit_test(files_of_each_format_keep_opening),
         cmocka_unit_test(a_table_is_saved_in_the_oldest_format_that_holds_it),
