@@ -6,6 +6,7 @@ It takes arrays of NumPy, PyTorch, CuPy and JAX without a copy, and gives result
 from hotkeel import _core
 from hotkeel._arrays import sync
 from hotkeel._core import Error
+from hotkeel._ordered import RegroupPlan
 from hotkeel._pairs import pairs
 from hotkeel._scan import reduce, scan
 from hotkeel._table import Table, load
@@ -15,6 +16,7 @@ __version__ = _core.VERSION
 
 __all__ = [
     "Error",
+    "RegroupPlan",
     "Table",
     "load",
     "pairs",

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+OPS = ("sum", "prod", "min", "max", "and", "or", "xor", "mean", "count")  # In the order of hk_op.
+
 
 def choice(value: object, name: str, choices: Sequence[str]) -> int:
     """The place of `value` among `choices`."""
@@ -12,6 +14,12 @@ def choice(value: object, name: str, choices: Sequence[str]) -> int:
         error = ValueError if isinstance(value, str) else TypeError
         raise error(f"{name} is {value!r}; expected one of {', '.join(choices)}")
     return choices.index(value)
+
+
+def op(value: str, choices: Sequence[str]) -> int:
+    """The hk_op of an `op` argument, which must be among `choices`."""
+    choice(value, "op", choices)
+    return OPS.index(value)
 
 
 def count(value: Any, name: str, least: int = 0) -> int:

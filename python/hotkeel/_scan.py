@@ -10,7 +10,7 @@ import numpy as np
 from hotkeel import _arguments, _core, _dtypes
 from hotkeel._arrays import AnyArray, Array, ArrayLike, host_copy, take, take_output
 
-_REDUCE_OPS = ("sum", "prod", "min", "max", "and", "or", "xor", "mean")  # In the order of hk_op.
+_REDUCE_OPS = _arguments.OPS[:-1]
 SCAN_OPS = _REDUCE_OPS[:-1]
 _result_dtype = functools.cache(_core.scan_dtype)
 

@@ -10,14 +10,15 @@ import numpy as np
 
 from hotkeel import _arguments, _core, _dtypes
 from hotkeel._arrays import AnyArray, Array, ArrayLike, frame_columns, host_copy, is_frame, take
+from hotkeel._ordered import OrderedQueries
 from hotkeel._pairs import encode_text
 from hotkeel._scan import take_offsets
 
-# In the order of hk_key_type and hk_column_kind.
+# In the order of hk_key_type, hk_index_kind and hk_column_kind.
 _KEYS = ("int64", "uint64", "float64", "pair", "bytes")
+_INDEXES = ("hash", "ordered")
 _COLUMN_KINDS = ("plain", "time", "text")
 _EVICTIONS = ("lru", "lfu")  # As hk_eviction, from 1.
-_POOL_OPS = {"sum": 0, "mean": 7, "max": 3}  # As hk_op.
 
 _OPTIONS = ("dim", "dtype", "key", "index", "device", "columns", "key_columns", "capacity", "evict", "gpu_bytes")
 
@@ -88,7 +89,7 @@ def _by_name(value: Any, labels: list[Any], names: list[str], argument: str) -> 
     return value
 
 
-class Table:
+class Table(OrderedQueries):
     """A map from keys to rows, on a GPU or the CPU, that works a batch at a time. Any thread may use it.
 
     Keys may have any shape S, with a last axis of 2 for pairs. Rows then have the shape S + (dim,), or S if there is no
@@ -99,7 +100,7 @@ class Table:
         dim: Numbers in a row. None is one number, with no axis.
         dtype: uint8, int32, uint32, int64, uint64, float16, bfloat16, float32, float64, or bytes.
         key: int64, uint64, float64, pair, or bytes.
-        index: "hash".
+        index: "hash", or "ordered" for `floor`, `range` and the like as well. Bytes keys have no order.
         device: "auto" (a GPU if one is usable), "cpu", "cuda" or "cuda:N".
         columns: A name for each number in a row. Several names imply `dim`.
         key_columns: The name of each part of the key, and whether it is "plain", "time" or "text".
@@ -124,8 +125,6 @@ class Table:
         evict: str | None = None,
         gpu_bytes: int | None = None,
     ) -> None:
-        if _arguments.choice(index, "index", ("hash", "ordered")) != 0:
-            raise ValueError("index is 'ordered', which this release does not have; expected hash")
         names = None if columns is None else _encode_names(columns, "columns")
         if dim is None and names and len(names) > 1:
             dim = len(names)
@@ -138,15 +137,16 @@ class Table:
             None if key_columns is None else _encode_key_columns(key_columns),
             dense,
             _encode_bounds(capacity, evict, gpu_bytes),
+            _arguments.choice(index, "index", _INDEXES),
         )
         self._adopt(handle)
 
     def _adopt(self, handle: _core.Handle) -> None:
         self._handle, self._serial = handle, next(_serials)
         by_serial[self._serial] = self
-        self._key, self._dtype, self._dim, self._device, names, key_columns, self._dense, bounds = _core.describe(
-            handle
-        )
+        options = _core.describe(handle)
+        self._key, self._dtype, self._dim, self._device, names, key_columns, self._dense, bounds, index = options
+        self._index = _INDEXES[index]
         self._capacity, self._evict, self._gpu_bytes = bounds
         self._columns = [_decode_name(name) for name in names or ()]
         self._key_columns = [(_decode_name(name), _COLUMN_KINDS[kind]) for name, kind in key_columns or ()]
@@ -169,8 +169,8 @@ class Table:
 
     @property
     def index(self) -> str:
-        """The kind of index."""
-        return "hash"
+        """The kind of index: "hash" or "ordered"."""
+        return self._index
 
     @property
     def device(self) -> str:
@@ -264,12 +264,17 @@ class Table:
             out: Where to write the rows. `found` is then of its kind and on its device, wherever the keys are.
         """
         result = _core.get(self._handle, self._keys(keys) if self._key_columns else keys, default, out)
-        if self._dtype != "bytes" or (isinstance(default, int) and default == 0):
+        if self._dtype != "bytes":
             return result
+        rows, found = result
+        return self._fill_strings(rows, found, default), found
+
+    def _fill_strings(self, rows: Any, found: AnyArray, default: object) -> Any:
+        if isinstance(default, int) and default == 0:
+            return rows
         if not isinstance(default, bytes | str | None):
             raise TypeError(f"default is {default!r}; expected bytes, str or None")
-        rows, found = result
-        return _where_found(rows, found.tolist(), default.encode() if isinstance(default, str) else default), found
+        return _where_found(rows, found.tolist(), default.encode() if isinstance(default, str) else default)
 
     def pool(
         self,
@@ -295,18 +300,16 @@ class Table:
             return_found: Give `pooled, found`, with `found` as from `get`.
             padding: A key to skip, even if it is stored.
         """
-        _arguments.choice(op, "op", tuple(_POOL_OPS))
+        code = _arguments.op(op, ("sum", "mean", "max"))
         starts = None if offsets is None else take_offsets(offsets)
-        return _core.pool(
-            self._handle, self._keys(keys), starts, _POOL_OPS[op], weights, out, bool(return_found), padding
-        )
+        return _core.pool(self._handle, self._keys(keys), starts, code, weights, out, bool(return_found), padding)
 
     def contains(self, keys: ArrayLike) -> AnyArray:
         """Gives a mask of the keys that are stored."""
         return _core.contains(self._handle, self._keys(keys))
 
     def items(self, like: ArrayLike = None) -> tuple[AnyArray, AnyArray]:
-        """Gives `keys, rows`: the whole table as of one moment, in no particular order.
+        """Gives `keys, rows`: the whole table as of one moment, in key order if it is ordered.
 
         They are NumPy arrays, or of the library and on the device of the array `like`.
         """
@@ -330,17 +333,21 @@ class Table:
             k: How many.
             column: Its number or its name.
             largest: False for the smallest.
-            lo: Only for an ordered table, as is `hi`.
+            lo: One key, below which no row counts. Only for an ordered table.
+            hi: The same for above.
             like: As for `items`.
         """
-        if lo is not None or hi is not None:
+        if self._index == "hash" and (lo is not None or hi is not None):
             raise ValueError("lo or hi is given; expected None, since a hash table has no ranges")
+        first = None if lo is None else self._single(lo, "lo")
+        last = None if hi is None else self._single(hi, "hi")
         if isinstance(column, str):
             if not self._columns:
                 raise ValueError(f"column is {column!r}; expected a number, since the table's columns have no names")
             column = _arguments.choice(column, "column", self._columns)
         k, column = _arguments.count(k, "k"), _arguments.count(column, "column")
-        return _core.table_topk(self._handle, k, column, not largest, None if like is None else take(like, "like"))
+        model = None if like is None else take(like, "like")
+        return _core.table_topk(self._handle, k, column, not largest, model, first, last)
 
     def entity_names(self, ids: ArrayLike) -> list[str | None]:
         """Gives the text behind each entity of a "text" key column, or None if the table was never given it."""
@@ -374,15 +381,15 @@ class Table:
         """Frees the table, once calls in other threads have finished. Later calls raise `hotkeel.Error`."""
         _core.close(self._handle)
 
-    def _single(self, key: object) -> ArrayLike:
+    def _single(self, key: object, name: str = "key") -> Array:
         keys = self._keys([key])
         if self._key == "bytes":
-            array = take(keys, "key", "bytes")
+            array = take(keys, name, "bytes")
         else:
-            array = take(keys, "key", "int64" if self._key == "pair" else self._key, _core.KEYS)
+            array = take(keys, name, "int64" if self._key == "pair" else self._key, _core.KEYS)
         expected = (2,) if self._key == "pair" else ()
         if array.shape[1:] != expected:
-            raise ValueError(f"key has shape {array.shape[1:]}; expected one key, of shape {expected}")
+            raise ValueError(f"{name} has shape {array.shape[1:]}; expected one key, of shape {expected}")
         return array
 
     def __contains__(self, key: object) -> bool:
@@ -423,6 +430,8 @@ class Table:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state["attributes"])
         Table.__init__(self, **state["options"])
+        if self._regrouping != "auto":
+            self.regrouping = self._regrouping
         texts = take(state["texts"], "keys", "bytes") if state["texts"] else None
         _core.put(self._handle, state["keys"], state["rows"], texts, False, False, False)
 

@@ -79,9 +79,9 @@ static PyObject *create(PyObject *Py_UNUSED(module), PyObject *args) {
     hk_key_column key_columns[2];
     PyObject *column_names, *key_entries;
     int dense;
-    if (!PyArg_ParseTuple(args, "iO&nsOOp(nin)", &options.key, hkpy_parse_dtype, &options.dtype, &options.dim,
+    if (!PyArg_ParseTuple(args, "iO&nsOOp(nin)i", &options.key, hkpy_parse_dtype, &options.dtype, &options.dim,
                           &options.device, &column_names, &key_entries, &dense, &options.capacity, &options.evict,
-                          &options.gpu_bytes))
+                          &options.gpu_bytes, &options.index))
         return NULL;
     options.dense = dense;
     hk_table *table = NULL;
@@ -114,9 +114,10 @@ static PyObject *describe(PyObject *Py_UNUSED(module), PyObject *object) {
     if (!hkpy_parse_table(object, &table)) return NULL;
     if (table->closed) return PyErr_Format(hkpy_error, "the table is closed");
     const hk_table_options *options = hk_table_describe(table->table);
-    return Py_BuildValue("ssnsNNO(nin)", hk_key_type_name(options->key), hk_dtype_name(options->dtype), options->dim,
+    return Py_BuildValue("ssnsNNO(nin)i", hk_key_type_name(options->key), hk_dtype_name(options->dtype), options->dim,
                          options->device, list_columns(options), list_key_columns(options),
-                         options->dense ? Py_True : Py_False, options->capacity, options->evict, options->gpu_bytes);
+                         options->dense ? Py_True : Py_False, options->capacity, options->evict, options->gpu_bytes,
+                         options->index);
 }
 
 static PyObject *close_table(PyObject *Py_UNUSED(module), PyObject *object) {

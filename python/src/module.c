@@ -5,13 +5,14 @@ hkpy_package hkpy;
 
 extern PyMethodDef hkpy_array_functions[];
 extern PyMethodDef hkpy_handle_functions[];
+extern PyMethodDef hkpy_ordered_functions[];
 extern PyMethodDef hkpy_pool_functions[];
 extern PyMethodDef hkpy_scan_functions[];
 extern PyMethodDef hkpy_table_functions[];
 extern PyMethodDef hkpy_topk_functions[];
 
 static PyMethodDef *const features[] = {
-    hkpy_array_functions, hkpy_handle_functions, hkpy_pool_functions,
+    hkpy_array_functions, hkpy_handle_functions, hkpy_ordered_functions, hkpy_pool_functions,
     hkpy_scan_functions,  hkpy_table_functions,  hkpy_topk_functions,
 };
 

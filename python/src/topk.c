@@ -38,13 +38,18 @@ static hk_status best_items(const void *context, hk_table *table, void *keys, vo
 
 static PyObject *table_topk(PyObject *Py_UNUSED(module), PyObject *args) {
     hkpy_table *table;
-    hkpy_array *like;
+    hkpy_array *like, *lo, *hi;
     Py_ssize_t k, column;
     int smallest;
-    if (!PyArg_ParseTuple(args, "O&nnpO&", hkpy_parse_table, &table, &k, &column, &smallest, hkpy_parse_array, &like))
+    if (!PyArg_ParseTuple(args, "O&nnpO&O&O&", hkpy_parse_table, &table, &k, &column, &smallest, hkpy_parse_array,
+                          &like, hkpy_parse_array, &lo, hkpy_parse_array, &hi))
         return NULL;
     table_request request = {(size_t)k,
-                             {.size = sizeof request.options, .column = (size_t)column, .smallest = smallest}};
+                             {.size = sizeof request.options,
+                              .column = (size_t)column,
+                              .smallest = smallest,
+                              .lo = hkpy_data(lo),
+                              .hi = hkpy_data(hi)}};
     return hkpy_query_items(table, like, request.k, best_items, &request);
 }
 

@@ -26,7 +26,7 @@ LOOP.append(LOOP)
         ({"dtype": "int16"}, ValueError, "dtype is 'int16'; expected one of uint8"),
         ({"dtype": None}, TypeError, "dtype is None; expected one of uint8"),
         ({"key": "text"}, ValueError, "key is 'text'; expected one of int64"),
-        ({"index": "ordered"}, ValueError, "index is 'ordered', which this release does not have"),
+        ({"index": "ordered", "key": "bytes"}, ValueError, "bytes keys"),
         ({"index": "tree"}, ValueError, "index is 'tree'"),
         ({"device": "tpu"}, ValueError, 'device is "tpu"; expected auto'),
         ({"device": 0}, TypeError, "device has 0; expected a str"),
