@@ -17,6 +17,8 @@ static inline size_t hk_row_bytes(const hk_table_options *options) {
     return hk_column_count(options) * hk_dtype_bytes(options->dtype);
 }
 
+static inline const char *hk_index_name(hk_index_kind index) { return index == HK_INDEX_ORDERED ? "ordered" : "hash"; }
+
 static inline hk_column_kind hk_key_kind(const hk_table_options *options, size_t column) {
     bool described = options->key_columns && column < hk_key_column_count(options);
     return described ? options->key_columns[column].kind : HK_COLUMN_PLAIN;

@@ -2,11 +2,15 @@
 
 enum { JSON };
 
-static hk_status look_up(hk_table *table, hk_results *results, void *rows, uint8_t *found) {
-    return hk_table_get(table, results->keys, results->n, rows, found, NULL, HK_HOST);
+static hk_status look_up(const hk_invocation *call, hk_table *table, const void *keys, size_t n, void *nearest,
+                         void *rows, uint8_t *found) {
+    (void)call, (void)nearest;
+    return hk_table_get(table, keys, n, rows, found, NULL, HK_HOST);
 }
 
-static hk_status run(hk_invocation *call) { return hk_query_keys(call, call->options[JSON], look_up); }
+static hk_status run(hk_invocation *call) {
+    return hk_query_keys(call, &(hk_key_query){.look_up = look_up, .json = call->options[JSON]});
+}
 
 const hk_command hk_command_get = {
     .name = "get",

@@ -16,7 +16,8 @@ static hk_status print_table(hk_table *table) {
     const hk_table_options *options = hk_table_describe(table);
     hk_table_stats stats = {.size = sizeof stats};
     HK_TRY(hk_table_measure(table, &stats));
-    printf("keys    %zu\nindex   hash\nmemory  %.1f MB\n", stats.keys, (double)stats.memory_bytes / 1e6);
+    printf("keys    %zu\nindex   %s\nmemory  %.1f MB\n", stats.keys, hk_index_name(options->index),
+           (double)stats.memory_bytes / 1e6);
     for (size_t i = 0; i < hk_key_column_count(options); i++)
         print_column("key", hk_key_column_name(options, i), hk_key_column_type(options, i));
     char name[HK_DEFAULT_NAME_BYTES];

@@ -54,8 +54,8 @@ hk_status hk_keys_add(hk_keys *keys, hk_text text, bool upper_end) {
     hk_text columns[2] = {text};
     uint64_t words[2];
     if (options->key == HK_KEY_PAIR) HK_TRY(split_pair(keys, text, columns));
-    for (size_t i = 0; options->key != HK_KEY_BYTES && i < hk_key_column_count(options); i++)
-        HK_TRY(parse_column(options, i, columns[i], upper_end, &words[i]));
+    for (size_t i = 0, count = hk_key_column_count(options); options->key != HK_KEY_BYTES && i < count; i++)
+        HK_TRY(parse_column(options, i, columns[i], upper_end && i == count - 1, &words[i]));
     HK_TRY(hk_buffer_append(&keys->words, words, hk_key_bytes(options)));
     if (options->key == HK_KEY_BYTES || hk_key_kind(options, 0) == HK_COLUMN_TEXT)
         HK_TRY(hk_strings_add(&keys->texts, columns[0].data, columns[0].size));

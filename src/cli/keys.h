@@ -15,7 +15,8 @@ typedef struct {
     hk_strings fields;
 } hk_keys;
 
-/* With `upper_end`, a date alone means the end of that day. A key that is refused leaves the batch as it was. */
+/* With `upper_end`, a date alone in the last column means the end of that day. A key that is refused leaves the batch
+ * as it was. */
 hk_status hk_keys_add(hk_keys *keys, hk_text text, bool upper_end);
 
 /* The batch as a table's calls take it. */

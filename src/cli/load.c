@@ -1,4 +1,5 @@
-/* The rows go straight into the file, since no index is saved: so loading needs neither a table's memory nor a GPU. */
+/* No index is saved, so a hash table's rows go straight into the file. An ordered one's pass through a table on the
+ * CPU, which sorts them once, here, and spares every query that work. */
 #include "cli/command.h"
 #include "cli/print.h"
 #include "cli/repeats.h"
@@ -11,16 +12,18 @@
 #include <unistd.h>
 
 enum { KEY, VALUE, OUTPUT, INDEX, TEXT, DECIMAL, DATES };
+enum { UNASKED, ASKED_HASH, ASKED_ORDERED }; /* What read_choice makes of --index. */
 
 typedef struct {
     const hk_invocation *call;
     hk_strings names; /* The keys' first. */
     size_t key_count;
+    int index;
     hk_strings listed;
     hk_column *columns;
     char **labels; /* `names` as C strings. */
     hk_sheet sheet;
-    hk_table *table; /* Only for its options and entity names. */
+    hk_table *table; /* With a hash index, only for its options and entity names. */
     hk_buffer keys, rows;
 } loader;
 
@@ -62,11 +65,10 @@ static hk_status mark_text_columns(loader *l, const char *value) {
 
 static hk_status read_options(loader *l) {
     const char *const *options = l->call->options;
-    int index, mark, order;
-    HK_TRY(read_choice("index", options[INDEX], "hash", "ordered", &index));
+    int mark, order;
+    HK_TRY(read_choice("index", options[INDEX], "hash", "ordered", &l->index));
     HK_TRY(read_choice("decimal", options[DECIMAL], "point", "comma", &mark));
     HK_TRY(read_choice("dates", options[DATES], "dmy", "mdy", &order));
-    if (index == 2) return hk_fail(HK_EINVAL, "--index ordered is not available: this release has only hash tables");
     HK_TRY(add_names(l, "key", options[KEY]));
     l->key_count = l->names.count;
     if (l->key_count > 2) return hk_fail(HK_EINVAL, "--key takes one column, or two for a pair");
@@ -123,6 +125,11 @@ static hk_status create_table(loader *l) {
                                 .device = "cpu",
                                 .columns = (const char *const *)l->labels + l->key_count,
                                 .key_columns = key_columns};
+    bool ordered = l->index ? l->index == ASKED_ORDERED : l->key_count == 2 || l->columns->type == HK_AS_TIME;
+    if (ordered && options.key == HK_KEY_BYTES)
+        return hk_fail(HK_EINVAL, "--index ordered needs numbers, times or pairs as keys, and %.60s is text",
+                       *l->labels);
+    options.index = ordered ? HK_INDEX_ORDERED : HK_INDEX_HASH;
     return hk_table_create(&options, &l->table);
 }
 
@@ -140,10 +147,11 @@ static hk_status gather(const hk_cells *columns, size_t count, size_t rows, hk_b
     return HK_OK;
 }
 
+/* Only once: it frees the numbers as it goes. */
 static hk_status give_rows(void *source, hk_table_visitor *visit, void *context) {
     loader *l = source;
     for (size_t i = 0; i < hk_piece_count(&l->sheet); i++) {
-        const hk_piece *piece = hk_piece_at(&l->sheet, i);
+        hk_piece *piece = hk_piece_at(&l->sheet, i);
         if (!piece->rows) continue;
         hk_show_progress("saving", i, hk_piece_count(&l->sheet));
         hk_bytes key_texts, row_texts;
@@ -152,8 +160,27 @@ static hk_status give_rows(void *source, hk_table_visitor *visit, void *context)
         HK_TRY(gather(piece->columns + l->key_count, l->names.count - l->key_count, piece->rows, &l->rows, &row_texts,
                       &rows));
         HK_TRY(visit(context, keys, rows, piece->rows));
+        for (size_t column = 0; column < l->names.count; column++) hk_buffer_free(&piece->columns[column].words);
     }
     return HK_OK;
+}
+
+static hk_status put_rows(void *table, const void *keys, const void *rows, size_t n) {
+    return hk_table_put(table, keys, n, rows, HK_HOST);
+}
+
+static hk_status save_in_order(loader *l, const char *output, size_t *repeats) {
+    size_t rows = l->sheet.rows;
+    HK_TRY(hk_table_reserve(l->table, rows));
+    HK_TRY(give_rows(l, put_rows, l->table));
+    HK_TRY(hk_table_items(l->table, NULL, NULL, &l->sheet.rows, HK_HOST));
+    *repeats = rows - l->sheet.rows;
+    return hk_table_save(l->table, output);
+}
+
+static hk_status save_as_read(loader *l, const char *output, size_t *repeats) {
+    HK_TRY(hk_drop_repeats(&l->sheet, l->key_count, repeats));
+    return hk_save_items(l->table, give_rows, l, output);
 }
 
 static void report(const loader *l, size_t repeats) {
@@ -178,8 +205,8 @@ static hk_status load(loader *l) {
     hk_show_progress("finding repeated keys", 0, 0);
     if (l->key_count == 2 && l->columns->type == HK_AS_TEXT) HK_TRY(hk_name_entities(&l->sheet, l->table));
     size_t repeats;
-    HK_TRY(hk_drop_repeats(&l->sheet, l->key_count, &repeats));
-    HK_TRY(hk_save_items(l->table, give_rows, l, output));
+    bool ordered = hk_table_describe(l->table)->index == HK_INDEX_ORDERED;
+    HK_TRY((ordered ? save_in_order : save_as_read)(l, output, &repeats));
     report(l, repeats);
     return HK_OK;
 }
@@ -213,7 +240,9 @@ const hk_command hk_command_load = {
             [VALUE] = {.name = "value", .value = "COL[,COL...]", .help = "the row's columns", .required = true},
             [OUTPUT] =
                 {.name = "output", .letter = 'o', .value = "TABLE", .help = "the file to write", .required = true},
-            [INDEX] = {.name = "index", .value = "hash", .help = "the kind of index"},
+            [INDEX] = {.name = "index",
+                       .value = "hash|ordered",
+                       .help = "default: ordered for times and pairs, else hash"},
             [TEXT] = {.name = "text", .value = "COL[,COL]", .help = "keep these as text, whatever they look like"},
             [DECIMAL] = {.name = "decimal",
                          .value = "point|comma",

@@ -1,17 +1,19 @@
 #include "cli/query.h"
 
 #include "base/shape.h"
+#include "cli/number.h"
+#include "cli/ordered.h"
 #include <errno.h>
 #include <unistd.h>
 
-enum { READ_BYTES = 256 << 10, BATCH_KEYS = 16384, BATCH_ROW_BYTES = 16 << 20 };
+enum { READ_BYTES = 256 << 10 };
 
 typedef struct {
     hk_invocation *call;
-    hk_lookup *lookup;
+    const hk_key_query *kind;
     hk_printer printer;
     hk_keys keys;
-    hk_buffer rows, offsets, found;
+    hk_buffer nearest, rows, offsets, found;
     hk_buffer input, texts;
     size_t lines;
 } query;
@@ -19,16 +21,22 @@ typedef struct {
 /* Bytes rows take a second try if they do not fit. HK_ESPACE: they are too many bytes for one batch. */
 static hk_status look_up(query *q, hk_results *results, hk_bytes *strings) {
     size_t n = results->n, row_bytes = hk_row_bytes(q->keys.options);
-    if (n > 1 && n * row_bytes > BATCH_ROW_BYTES) return HK_ESPACE;
+    if (n > 1 && n * row_bytes > HK_BATCH_ROW_BYTES) return HK_ESPACE;
+    const void *keys = results->keys;
+    if (q->kind->by_order) {
+        HK_TRY(hk_buffer_resize(&q->nearest, n * hk_key_bytes(q->keys.options)));
+        results->keys = q->nearest.data;
+    }
     HK_TRY(hk_buffer_resize(&q->found, n));
     HK_TRY(hk_buffer_resize(&q->offsets, (n + 1) * sizeof(int64_t)));
-    for (strings->size = n * row_bytes; n == 1 || strings->size <= BATCH_ROW_BYTES;) {
+    for (strings->size = n * row_bytes; n == 1 || strings->size <= HK_BATCH_ROW_BYTES;) {
         HK_TRY(hk_buffer_resize(&q->rows, strings->size));
         *strings = (hk_bytes){q->rows.data, (int64_t *)q->offsets.data, q->rows.capacity};
         void *rows = row_bytes ? (void *)q->rows.data : strings;
         results->rows = rows;
         results->found = (uint8_t *)q->found.data;
-        hk_status status = q->lookup(q->printer.table, results, rows, (uint8_t *)q->found.data);
+        hk_status status =
+            q->kind->look_up(q->call, q->printer.table, keys, n, q->nearest.data, rows, (uint8_t *)q->found.data);
         if (status != HK_ESPACE) return status;
     }
     return HK_ESPACE;
@@ -43,7 +51,7 @@ static hk_status parse(query *q, const hk_text *texts, size_t n) {
 
 /* Answers the keys before the first that is refused, and counts them in *done. */
 static hk_status answer(query *q, const hk_text *texts, size_t n, size_t *done) {
-    size_t batch = BATCH_KEYS;
+    size_t batch = HK_BATCH_KEYS;
     for (*done = 0; *done < n;) {
         hk_status parsed = parse(q, texts + *done, hk_min(batch, n - *done));
         if (!q->keys.count) return parsed;
@@ -108,18 +116,40 @@ static hk_status answer_input(query *q) {
     return hk_fail(HK_ELIMIT, "standard input, line %zu: longer than %d MiB", q->lines + 1, HK_MAX_LINE_BYTES >> 20);
 }
 
-hk_status hk_query_keys(hk_invocation *call, bool json, hk_lookup *lookup) {
+static hk_status answer_all(query *q) {
+    if (q->kind->by_order) HK_TRY(hk_require_order(q->keys.options, q->call->operands[0]));
+    return q->call->operand_count > 1 ? answer_operands(q) : answer_input(q);
+}
+
+hk_status hk_query_keys(hk_invocation *call, const hk_key_query *kind) {
     hk_table *table;
     HK_TRY(hk_table_load(call->operands[0], call->device, &table));
     query q = {.call = call,
-               .lookup = lookup,
-               .printer = {.table = table, .json = json},
+               .kind = kind,
+               .printer = {.table = table, .json = kind->json},
                .keys = {.options = hk_table_describe(table)}};
-    hk_status status = call->operand_count > 1 ? answer_operands(&q) : answer_input(&q);
-    hk_buffer *buffers[] = {&q.rows, &q.offsets, &q.found, &q.input, &q.texts};
+    hk_status status = answer_all(&q);
+    hk_buffer *buffers[] = {&q.nearest, &q.rows, &q.offsets, &q.found, &q.input, &q.texts};
     for (size_t i = 0; i < HK_COUNT(buffers); i++) hk_buffer_free(buffers[i]);
     hk_keys_free(&q.keys);
     hk_printer_free(&q.printer);
     hk_table_close(table);
     return status;
+}
+
+hk_status hk_query_table(hk_invocation *call, bool json, hk_status (*print)(hk_invocation *call, hk_printer *printer)) {
+    hk_printer printer = {.json = json};
+    HK_TRY(hk_table_load(call->operands[0], call->device, &printer.table));
+    hk_status status = print(call, &printer);
+    hk_table_close(printer.table);
+    hk_printer_free(&printer);
+    return status;
+}
+
+hk_status hk_parse_count(const char *option, const char *text, size_t *count) {
+    hk_number number;
+    if (!hk_parse_number(hk_text_of(text), '.', &number) || !(number.traits & HK_NUMBER_UINT64))
+        return hk_fail(HK_EINVAL, "%s is \"%.64s\"; expected a whole number, 0 or more", option, text);
+    *count = number.whole;
+    return HK_OK;
 }

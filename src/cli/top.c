@@ -1,9 +1,8 @@
 #include "base/shape.h"
-#include "cli/command.h"
-#include "cli/number.h"
-#include "cli/print.h"
+#include "cli/ordered.h"
+#include "cli/query.h"
 
-enum { K, BY, SMALLEST, JSON, LIKELY_KEY_BYTES = 64 };
+enum { K, BY, SMALLEST, LO, HI, JSON, LIKELY_KEY_BYTES = 64 };
 
 static hk_status find_column(const hk_table_options *options, const char *name, size_t *column) {
     char spare[HK_DEFAULT_NAME_BYTES];
@@ -25,6 +24,11 @@ static hk_status print_top(const hk_invocation *call, hk_printer *printer, size_
     hk_table_topk_options options = {.size = sizeof options, .smallest = call->options[SMALLEST]};
     if (table->dtype == HK_BYTES) return hk_fail(HK_EINVAL, "top needs numbers, and the table's values are text");
     HK_TRY(find_column(table, call->options[BY], &options.column));
+    const char *lo = call->options[LO], *hi = call->options[HI];
+    hk_key_range range;
+    if (lo || hi) HK_TRY(hk_parse_range(table, call->operands[0], lo, hi, &range));
+    options.lo = lo ? range.lo : NULL;
+    options.hi = hi ? range.hi : NULL;
     size_t n = 0, key_bytes = hk_key_bytes(table);
     HK_TRY(hk_table_items(printer->table, NULL, NULL, &n, HK_HOST));
     n = hk_min(n, k);
@@ -42,21 +46,18 @@ static hk_status print_top(const hk_invocation *call, hk_printer *printer, size_
     }
 }
 
-static hk_status run(hk_invocation *call) {
-    hk_number k;
-    if (!hk_parse_number(hk_text_of(call->options[K]), '.', &k) || !(k.traits & HK_NUMBER_UINT64))
-        return hk_fail(HK_EINVAL, "-k is \"%.64s\"; expected a whole number, 0 or more", call->options[K]);
-    hk_printer printer = {.json = call->options[JSON]};
-    HK_TRY(hk_table_load(call->operands[0], call->device, &printer.table));
+static hk_status query(hk_invocation *call, hk_printer *printer) {
+    size_t k;
+    HK_TRY(hk_parse_count("-k", call->options[K], &k));
     outputs out = {0};
-    hk_status status = print_top(call, &printer, k.whole, &out);
+    hk_status status = print_top(call, printer, k, &out);
     hk_buffer_free(&out.keys);
     hk_buffer_free(&out.offsets);
     hk_buffer_free(&out.rows);
-    hk_table_close(printer.table);
-    hk_printer_free(&printer);
     return status;
 }
+
+static hk_status run(hk_invocation *call) { return hk_query_table(call, call->options[JSON], query); }
 
 const hk_command hk_command_top = {
     .name = "top",
@@ -68,6 +69,8 @@ const hk_command hk_command_top = {
     .options = {[K] = {.name = "count", .letter = 'k', .value = "N", .help = "how many rows", .required = true},
                 [BY] = {.name = "by", .value = "COL", .help = "the value column to go by; default: the first"},
                 [SMALLEST] = {.name = "smallest", .help = "the smallest instead"},
+                [LO] = {.name = "lo", .value = "KEY", .help = "skip lower keys; for an ordered table"},
+                [HI] = {.name = "hi", .value = "KEY", .help = "skip higher keys; a date alone means its end"},
                 [JSON] = HK_JSON_OPTION},
     .run = run,
 };

@@ -83,6 +83,108 @@ test_top_options() {
     refuses 'needs numbers' hotkeel top t.hk -k 1
 }
 
+boilers() { loads '8 keys' hotkeel load "$root/examples/boilers.csv" --key boiler,time --value temp,kwh -o t.hk; }
+floor() { hotkeel floor t.hk "$@"; }
+range() { hotkeel range t.hk "$@"; }
+agg() { hotkeel agg t.hk "$@"; }
+
+test_ordered_queries() {
+    boilers
+    header='boiler,time,temp,kwh'
+    prints 1 "$header\nnorth,2024-03-01T12:00:00Z,61,30\nsouth,2024-03-01T05:59:00Z,,\neast,2030-01-01T00:00:00Z,," \
+        floor north,2024-03-01T14:45Z south,2024-03-01T05:59 east,2030-01-01
+    prints 0 "$header\nsouth,2024-03-01T13:30:00Z,,22\nsouth,2024-03-01T18:00:00Z,55,17" \
+        range south,2024-03-01T07:00 south,2024-03-01
+    prints 0 'temp,kwh\n106,48' agg south,2024-03-01 south,2024-03-01 --op sum
+}
+
+test_choice_of_index() {
+    index_is() { says 0 "index   $1" hotkeel info t.hk; }
+    boilers && index_is ordered
+    loads '1 key' load 'k,v\n2024-01-31,1\n' k v && index_is ordered
+    loads '1 key' load 'k,v\n2024-01-31,1\n' k v --index hash && index_is hash
+    loads '1 key' load 'k,v\n1,1\n' k v && index_is hash
+    refuses 'make it with load --index ordered' floor 1
+    refuses 'make it with load --index ordered' range 1 2
+    refuses 'make it with load --index ordered' agg 1 2 --op sum
+    refuses 'make it with load --index ordered' hotkeel top t.hk -k 1 --lo 1
+    loads '2 keys (int64) with int64 values; 1 repeated' load 'k,v\n2,1\n1,2\n2,3\n' k v --index ordered
+    prints 0 'k,v\n1,2\n2,3' range -9 9
+    refuses 'and k is text' load 'k,v\na,1\n' k v --index ordered
+    loads '1 key' load 'k,v\na,1\n' k v
+    refuses 'text keys, which have no order' floor a
+}
+
+test_floor_and_ceil() {
+    loads '3 keys' load 'k,v\n-1.5,a\n0,=b\n2.5,c\n' k v --index ordered
+    prints 1 "k,v\n0,'=b\n-2,\n2.5,c" floor -0 -2 inf
+    prints 0 '{"k":-1.5,"v":"a"}' floor 0 --strict --json
+    prints 1 'k,v\n-1.5,a\n2.5,c\n3,' feed '-inf\n2.5\n3\n' hotkeel ceil t.hk
+    prints 1 'k,v\n2.5,' hotkeel ceil t.hk 2.5 --strict
+    refuses 'k "nan" is not a number' floor nan
+}
+
+test_ends_of_ranges() {
+    loads '3 keys' load 'at,n\n2024-01-31 00:00,1\n2024-01-31 23:59:59.999999999,2\n2024-02-01,4\n' at n
+    prints 0 'n\n3' agg 2024-01-31 2024-01-31 --op sum
+    prints 0 'n\n1' agg 2024-01-31 2024-01-31T00:00 --op sum
+    prints 0 'n\n6' agg 2024-01-31T19:00-04:00 '2024-01-31 19:00-05:00' --op sum
+    prints 0 'at,n' range 2024-02-01 2024-01-31
+    prints 0 '{"n":null}' agg 2024-02-01 2024-01-31 --op mean --json
+    prints 0 'at,n\n2024-01-31T00:00:00Z,1' range 2024-01-31 2025-01-01 --limit 1
+    prints 0 'at,n' range 2024-01-31 2025-01-01 --limit 0
+    prints 0 'at,n\n2024-01-31T23:59:59.999999999Z,2' hotkeel top t.hk -k 1 --hi 2024-01-31
+    refuses 'at "tomorrow" is not a time' range 2024-01-31 tomorrow
+    refuses 'too few' range 2024-01-31
+    refuses 'needs --op' agg 2024-01-31 2024-01-31
+    refuses '--op is "prod"; expected sum' agg 2024-01-31 2024-01-31 --op prod
+    refuses '--limit is "-1"' range 2024-01-31 2024-01-31 --limit -1
+    loads '2 keys' load 'day,slot,n\n2024-01-31,1,1\n2024-01-31,2,2\n' day,slot n
+    prints 0 'n\n1' agg 2024-01-01,0 2024-01-31,1 --op sum
+    boilers
+    refuses 'two ends with the same boiler' range north,2024-03-01 south,2024-03-02
+}
+
+# runs OP FIRST SECOND LAST: the running values of keys 1 to 3, of which the last are also the aggregate.
+runs() {
+    prints 0 "k,a,b\n1,$2\n2,$3\n3,$4" range 1 3 --running "$1"
+    prints 0 "a,b\n$4" agg 1 3 --op "$1"
+}
+
+test_aggregates() {
+    loads 'float64' load 'k,a,b\n1,NA,2\n2,-1.5,NA\n3,4,1\n' k a,b --index ordered
+    runs sum 0,2 -1.5,2 2.5,3
+    runs min inf,2 -1.5,2 -1.5,1
+    runs max -inf,2 -1.5,2 4,2
+    runs mean ,2 -1.5,2 1.25,1.5
+    runs count 0,1 1,1 2,2
+    loads 'int64' load 'k,a,b\n1,5,-2\n2,-8,-1\n3,9,-3\n' k a,b --index ordered
+    runs sum 5,-2 -3,-3 6,-6
+    runs min 5,-2 -8,-2 -8,-3
+    runs max 5,-2 5,-1 9,-1
+    runs mean 5,-2 -1.5,-1.5 2,-2
+    loads 'int64' load 'k,v\n1,9223372036854775807\n2,1\n' k v --index ordered
+    refuses 'sum' agg 1 2 --op sum
+    refuses 'running sum of v does not fit in int64' range 1 2 --running sum
+    prints 2 'k,v\n1,9223372036854775807' range 1 2 --running sum
+    loads 'text' load 'k,v\n1,a\n2,b\n' k v --index ordered
+    prints 0 'v\n2' agg 1 2 --op count
+    prints 0 'k,v\n1,1\n2,2' range 1 2 --running count
+    refuses 'max needs numbers' agg 1 2 --op max
+}
+
+test_ranges_of_many_pages() {
+    awk 'BEGIN { print "k,v"; for (i = 0; i < 70000; i++) print (i * 7919) % 70000 ",1" }' >t.csv
+    loads '70000 keys' hotkeel load t.csv --key k --value v --index ordered -o t.hk
+    awk 'BEGIN { print "k,v"; for (i = 1; i < 70000; i++) print i "," i }' >wanted
+    prints 0 '' sh -c 'hotkeel range t.hk 1 70000 --running sum | cmp - wanted'
+    prints 0 '40000,1' sh -c 'hotkeel range t.hk 1 70000 --limit 40000 | tail -n 1'
+    head -c 9000000 /dev/zero | tr '\0' x >long
+    { echo k,v && for k in 1 2 3; do printf '%s,' $k && cat long && echo; done && echo 4,short; } >t.csv
+    loads '4 keys' hotkeel load t.csv --key k --value v --index ordered -o t.hk
+    prints 0 '' sh -c 'hotkeel range t.hk 0 9 | cmp - t.csv'
+}
+
 test_examples() {
     awk -f "$root/examples/chat-trace.awk" >trace.txt
     counts=$(awk '{ for (i = 1; i <= NF; i++) { n++; if (seen[$i]++) hits++ } }
@@ -110,7 +212,7 @@ test_arguments() {
     refuses 'cuda:99' hotkeel info --device cuda:99
     refuses 'no case' hotkeel bench absent
     refuses 'given twice' load 'k,v\n1,2\n' k v --key v
-    refuses 'only hash tables' load 'k,v\n1,2\n' k v --index ordered
+    refuses 'expected hash or ordered' load 'k,v\n1,2\n' k v --index tree
     refuses 'asked for twice' load 'k,v\n1,2\n' k K
     refuses 'would replace' hotkeel load t.csv --key k --value v -o ./t.csv
     refuses 'cannot go to standard output' hotkeel load t.csv --key k --value v -o -
@@ -273,6 +375,7 @@ test_repeated_keys() {
 test_each_kind_of_table
 test_examples
 test_top
+test_ordered_queries
 # Starting CUDA takes most of a second for each command, and the rest is the same on any device.
 if [ "${HOTKEEL_DEVICE:-}" = cpu ]; then
     test_demo
@@ -280,6 +383,11 @@ if [ "${HOTKEEL_DEVICE:-}" = cpu ]; then
     test_key_types
     test_values
     test_top_options
+    test_choice_of_index
+    test_floor_and_ceil
+    test_ends_of_ranges
+    test_aggregates
+    test_ranges_of_many_pages
     test_files_as_people_save_them
     test_files_that_are_unclear
     test_text_stays_text
