@@ -43,9 +43,10 @@ def test_c(page, number, run_c):
     assert_prints_what_it_says(code, run_c(code))
 
 
-def test_the_readmes_commands(prefix, tmp_path):
+@pytest.mark.parametrize("page", ["README.md", "docs/command-line.md"])
+def test_commands(page, prefix, tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    (session,) = code_blocks("README.md", "console")
+    session = "".join(code_blocks(page, "console"))
     for command, expected in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", session, re.MULTILINE):
         assert run("sh", "-c", f"{command} 2>&1", cwd=tmp_path, PATH=f"{prefix}/bin:{os.environ['PATH']}") == expected
 
