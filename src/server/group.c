@@ -13,13 +13,17 @@ bool hk_group_has_room(const hk_server *server) {
            server->group.command_count < HK_GROUP_COMMANDS && server->keyspace.draft.failure == HK_OK;
 }
 
-bool hk_group_join(hk_peer *peer, hk_role role) {
+static void enrol(hk_peer *peer, hk_role role) {
     hk_group *group = &peer->server->group;
-    if (!hk_group_has_room(peer->server)) return false;
     peer->role = role;
     peer->mark = (hk_peer_mark){peer->consumed, peer->reply.bytes.size, peer->queued.size, peer->transaction};
     TAILQ_INSERT_TAIL(&group->members, peer, in_group);
     group->member_count++;
+}
+
+bool hk_group_join(hk_peer *peer, hk_role role) {
+    if (!hk_group_has_room(peer->server)) return false;
+    enrol(peer, role);
     return true;
 }
 
@@ -88,7 +92,7 @@ bool hk_group_add_command(const hk_request *request) {
         (void)run_logged(*request);
     } else {
         group->commands[group->command_count++] = (hk_group_command){peer, start, group->records.size - start, 0};
-        if (peer->role == HK_OUTSIDER) hk_group_join(peer, HK_TABLE_WRITER);
+        if (peer->role == HK_OUTSIDER) enrol(peer, HK_TABLE_WRITER); /* even if that command filled the group */
     }
     return true;
 }
