@@ -2,7 +2,8 @@
 find_package(Threads REQUIRED)
 hotkeel_require_header(XXHASH_INCLUDE_DIR xxhash.h libxxhash-dev)
 
-hotkeel_sources(sources src/base src/device src/scan src/topk src/rows src/hash src/tree src/resident src/table src/store)
+hotkeel_sources(sources src/base src/device src/scan src/topk src/rows src/hash src/tree src/resident src/table src/store
+                src/wire src/client)
 set(isa_sources ${sources})
 list(FILTER isa_sources INCLUDE REGEX "_isa\\.c$")
 list(FILTER sources EXCLUDE REGEX "_isa\\.c$")

@@ -59,6 +59,8 @@ hk_status hk_table_name_entities(hk_table *table, const hk_bytes *texts, size_t 
     if (!n) return HK_OK;
     if (!texts || !texts->offsets || (texts->size && !texts->data) || !ids)
         return hk_fail(HK_EINVAL, "texts or ids is NULL");
+    if (hk_table_is_elsewhere(table))
+        return hk_table_delegate(table, (hk_table_request){HK_DO_NAME_ENTITIES, n, texts, .numbers = ids}, HK_HOST);
     hk_shape shape = hk_shape_of(&(hk_table_options){.key = HK_KEY_BYTES});
     HK_TRY(hk_batch_check(&shape, &(hk_batch){.keys = *texts, .n = n}, true, false));
     for (size_t i = 0; i < n; i++)
@@ -73,6 +75,9 @@ hk_status hk_table_name_entities(hk_table *table, const hk_bytes *texts, size_t 
 }
 
 hk_status hk_table_entity_names(hk_table *table, const int64_t *ids, size_t n, hk_bytes *texts, uint8_t *found) {
+    if (hk_table_is_elsewhere(table))
+        return hk_table_delegate(
+            table, (hk_table_request){HK_DO_ENTITY_NAMES, n, ids, .out_rows = texts, .mask = found}, HK_HOST);
     if (!table) return hk_fail(HK_EINVAL, "table is NULL");
     HK_TRY(ensure_dictionary(table));
     return hk_table_get(table->entities, ids, n, texts, found, NULL, HK_HOST);

@@ -85,6 +85,7 @@ static hk_status show_visitor(void *context, const hk_batch *chunk) {
 }
 
 hk_status hk_table_visit(hk_table *table, hk_table_visitor *visit, void *context) {
+    if (hk_table_is_elsewhere(table)) return hk_table_visit_elsewhere(table, visit, context);
     hk_scope scope;
     hk_index_size size;
     HK_TRY(hk_table_lock(table, &scope));
@@ -136,6 +137,9 @@ hk_status hk_table_items(hk_table *table, void *keys, void *rows, size_t *n, hk_
     hk_call call;
     hk_scope scope;
     if (!n) return hk_fail(HK_EINVAL, "n is NULL");
+    if (hk_table_is_elsewhere(table))
+        return hk_table_delegate(table, (hk_table_request){HK_DO_ITEMS, .out_keys = keys, .out_rows = rows, .total = n},
+                                 stream);
     HK_TRY(hk_call_parse(&call, table, keys, rows, NULL, keys || rows ? *n : 0, 0, stream));
     HK_TRY(hk_table_lock(table, &scope));
     hk_status status = hk_table_unlock(table, &scope, copy_items(&call));

@@ -38,11 +38,9 @@ static hk_status check_kind(hk_key_type key, size_t column, hk_column_kind kind)
                 : hk_fail(HK_EINVAL, "column %zu of a %s key cannot be %s", column, hk_key_type_name(key), name);
 }
 
-static hk_status measure_name(const char *name, size_t *bytes) {
+static hk_status check_name(const char *name) {
     if (!name) return hk_fail(HK_EINVAL, "a column's name is NULL");
-    size_t length = strnlen(name, HK_MAX_NAME_BYTES + 1);
-    *bytes += length + 1;
-    return length <= HK_MAX_NAME_BYTES
+    return strnlen(name, HK_MAX_NAME_BYTES + 1) <= HK_MAX_NAME_BYTES
                ? HK_OK
                : hk_fail(HK_ELIMIT, "a column's name is longer than %zu bytes", HK_MAX_NAME_BYTES);
 }
@@ -53,21 +51,28 @@ static const char *copy_name(const char *name, char **free_space) {
     return copy;
 }
 
-hk_status hk_table_keep_options(hk_table *table, const hk_table_options *given) {
-    hk_table_options *options = &table->options;
-    HK_TRY(hk_copy_options(options, sizeof *options, given));
+hk_status hk_table_check_options(hk_table_options *options) {
     if (options->dtype == HK_DTYPE_DEFAULT) options->dtype = HK_FLOAT32;
     HK_TRY(check_shape(options));
     HK_TRY(check_bounds(options));
+    for (size_t i = 0; options->key_columns && i < hk_key_column_count(options); i++) {
+        HK_TRY(check_kind(options->key, i, options->key_columns[i].kind));
+        HK_TRY(check_name(options->key_columns[i].name));
+    }
+    for (size_t i = 0; options->columns && i < hk_column_count(options); i++) HK_TRY(check_name(options->columns[i]));
+    return HK_OK;
+}
+
+hk_status hk_table_keep_options(hk_table *table, const hk_table_options *given) {
+    hk_table_options *options = &table->options;
+    HK_TRY(hk_copy_options(options, sizeof *options, given));
+    HK_TRY(hk_table_check_options(options));
 
     size_t key_count = options->key_columns ? hk_key_column_count(options) : 0;
     size_t count = options->columns ? hk_column_count(options) : 0;
     size_t bytes = key_count * sizeof(hk_key_column) + count * sizeof(char *);
-    for (size_t i = 0; i < key_count; i++) {
-        HK_TRY(check_kind(options->key, i, options->key_columns[i].kind));
-        HK_TRY(measure_name(options->key_columns[i].name, &bytes));
-    }
-    for (size_t i = 0; i < count; i++) HK_TRY(measure_name(options->columns[i], &bytes));
+    for (size_t i = 0; i < key_count; i++) bytes += strlen(options->key_columns[i].name) + 1;
+    for (size_t i = 0; i < count; i++) bytes += strlen(options->columns[i]) + 1;
     HK_TRY(hk_malloc(bytes, 1, &table->names));
 
     hk_key_column *key_columns = table->names;

@@ -104,12 +104,16 @@ static hk_status give_numbers(query *q, const char *name, int64_t *numbers) {
 }
 
 hk_status hk_table_rank(hk_table *table, const void *keys, size_t n, int64_t *ranks, hk_stream stream) {
+    if (hk_table_is_elsewhere(table))
+        return hk_table_delegate(table, (hk_table_request){HK_DO_RANK, n, keys, .numbers = ranks}, stream);
     query q;
     HK_TRY(parse_keys(&q, "rank", table, keys, n, stream));
     return give_numbers(&q, "ranks", ranks);
 }
 
 hk_status hk_table_count(hk_table *table, const void *lo, const void *hi, size_t n, int64_t *counts, hk_stream stream) {
+    if (hk_table_is_elsewhere(table))
+        return hk_table_delegate(table, (hk_table_request){HK_DO_COUNT, n, lo, hi, .numbers = counts}, stream);
     query q;
     HK_TRY(parse_ranges(&q, "count", table, lo, hi, n, stream));
     return give_numbers(&q, "counts", counts);
@@ -178,6 +182,11 @@ static hk_status give_entries(query *q, void *keys, void *rows, int64_t *offsets
 
 hk_status hk_table_range(hk_table *table, const void *lo, const void *hi, size_t n, size_t limit, void *keys,
                          void *rows, int64_t *offsets, size_t *total, hk_stream stream) {
+    if (hk_table_is_elsewhere(table))
+        return hk_table_delegate(table,
+                                 (hk_table_request){HK_DO_RANGE, n, lo, hi, .count = limit, .out_keys = keys,
+                                                    .out_rows = rows, .numbers = offsets, .total = total},
+                                 stream);
     query q;
     HK_TRY(parse_ranges(&q, "range", table, lo, hi, n, stream));
     q.limit = limit;
@@ -186,6 +195,9 @@ hk_status hk_table_range(hk_table *table, const void *lo, const void *hi, size_t
 
 hk_status hk_table_aggregate(hk_table *table, const void *lo, const void *hi, size_t n, hk_op op, void *values,
                              hk_stream stream) {
+    if (hk_table_is_elsewhere(table))
+        return hk_table_delegate(
+            table, (hk_table_request){HK_DO_AGGREGATE, n, lo, hi, .choice = op, .out_rows = values}, stream);
     query q;
     HK_TRY(parse_ranges(&q, "aggregate", table, lo, hi, n, stream));
     HK_TRY(parse_values(&q, op, values));
@@ -194,6 +206,11 @@ hk_status hk_table_aggregate(hk_table *table, const void *lo, const void *hi, si
 
 hk_status hk_table_running(hk_table *table, const void *lo, const void *hi, size_t n, hk_op op, void *keys,
                            void *values, int64_t *offsets, size_t *total, hk_stream stream) {
+    if (hk_table_is_elsewhere(table))
+        return hk_table_delegate(table,
+                                 (hk_table_request){HK_DO_RUNNING, n, lo, hi, .choice = op, .out_keys = keys,
+                                                    .out_rows = values, .numbers = offsets, .total = total},
+                                 stream);
     query q;
     HK_TRY(parse_ranges(&q, "running", table, lo, hi, n, stream));
     HK_TRY(parse_values(&q, op, values));
@@ -228,6 +245,8 @@ hk_status hk_table_places_between(hk_table *table, const void *lo, const void *h
 /* ---- Regrouping, and checks ---- */
 
 hk_status hk_table_set_regrouping(hk_table *table, hk_regrouping regrouping) {
+    if (hk_table_is_elsewhere(table))
+        return hk_table_delegate(table, (hk_table_request){HK_DO_SET_REGROUPING, .choice = regrouping}, HK_HOST);
     HK_TRY(hk_table_need_order(table, "regrouping"));
     if ((unsigned)regrouping > HK_REGROUP_OFF) return hk_fail(HK_EINVAL, "%d is no setting of regrouping", regrouping);
     hk_atomic_store(&table->tree.regrouping, regrouping);

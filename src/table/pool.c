@@ -62,8 +62,7 @@ static hk_status pool_gpu_table(const hk_call *call, hk_pool_job *job, const ext
     return status == HK_OK && waits && call->on_gpu ? hk_table_take_fault(table) : status;
 }
 
-static hk_status check_options(const hk_table *table, size_t n, const hk_pool_options *options) {
-    const hk_shape *shape = &table->shape;
+hk_status hk_pool_check(const hk_table_options *shape, size_t n, const hk_pool_options *options) {
     if (!hk_dtype_is_float(shape->dtype))
         return hk_fail(HK_EINVAL, "pool needs rows of floats, and the table has %s", hk_dtype_name(shape->dtype));
     if (options->op != HK_OP_SUM && options->op != HK_OP_MEAN && options->op != HK_OP_MAX)
@@ -89,8 +88,15 @@ hk_status hk_table_pool(hk_table *table, const void *keys, size_t n, void *poole
     hk_pool_options options;
     hk_call call;
     HK_TRY(hk_copy_options(&options, sizeof options, given));
+    if (hk_table_is_elsewhere(table))
+        return hk_table_delegate(
+            table,
+            (hk_table_request){HK_DO_POOL, n, keys, .offsets = options.offsets, .weights = options.weights,
+                               .padding = options.padding, .count = options.bags, .choice = options.op,
+                               .int32_offsets = options.int32_offsets, .out_rows = pooled, .mask = found},
+            stream);
     HK_TRY(hk_call_parse(&call, table, keys, NULL, n ? found : NULL, n, HK_KEYS, stream));
-    HK_TRY(check_options(table, n, &options));
+    HK_TRY(hk_pool_check(&table->options, n, &options));
     if (!pooled && options.bags) return hk_fail(HK_EINVAL, "pooled is NULL");
     hk_pool_job job = {.shape = table->shape,
                        .batch = call.batch,

@@ -71,6 +71,9 @@ static hk_status read_table(hk_call *call, void *rows, const void *fill) {
 
 hk_status hk_table_get(hk_table *table, const void *keys, size_t n, void *rows, uint8_t *found, const void *fill,
                        hk_stream stream) {
+    if (hk_table_is_elsewhere(table))
+        return hk_table_delegate(
+            table, (hk_table_request){HK_DO_GET, n, keys, .fill = fill, .out_rows = rows, .mask = found}, stream);
     hk_call call;
     HK_TRY(hk_call_parse(&call, table, keys, rows, found, n, HK_KEYS, stream));
     return read_table(&call, rows, fill);
@@ -87,14 +90,26 @@ static hk_status read_nearest(hk_table *table, hk_lookup lookup, const void *key
 
 hk_status hk_table_floor(hk_table *table, const void *keys, size_t n, bool strict, void *nearest, void *rows,
                          uint8_t *found, const void *fill, hk_stream stream) {
+    if (hk_table_is_elsewhere(table))
+        return hk_table_delegate(table,
+                                 (hk_table_request){HK_DO_FLOOR, n, keys, .fill = fill, .strict = strict,
+                                                    .out_keys = nearest, .out_rows = rows, .mask = found},
+                                 stream);
     return read_nearest(table, strict ? HK_BELOW : HK_FLOOR, keys, n, nearest, rows, found, fill, stream);
 }
 
 hk_status hk_table_ceil(hk_table *table, const void *keys, size_t n, bool strict, void *nearest, void *rows,
                         uint8_t *found, const void *fill, hk_stream stream) {
+    if (hk_table_is_elsewhere(table))
+        return hk_table_delegate(table,
+                                 (hk_table_request){HK_DO_CEIL, n, keys, .fill = fill, .strict = strict,
+                                                    .out_keys = nearest, .out_rows = rows, .mask = found},
+                                 stream);
     return read_nearest(table, strict ? HK_ABOVE : HK_CEIL, keys, n, nearest, rows, found, fill, stream);
 }
 
 hk_status hk_table_contains(hk_table *table, const void *keys, size_t n, uint8_t *found, hk_stream stream) {
+    if (hk_table_is_elsewhere(table))
+        return hk_table_delegate(table, (hk_table_request){HK_DO_CONTAINS, n, keys, .mask = found}, stream);
     return hk_table_get(table, keys, n, NULL, found, NULL, stream);
 }

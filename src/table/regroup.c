@@ -29,6 +29,9 @@ static hk_status solve(const hk_table *table, const hk_assignment *problem, int6
 
 hk_status hk_table_regroup(hk_table *table, const void *keys, size_t n, int64_t *order, hk_regroup_plan *plan,
                            hk_stream stream) {
+    if (hk_table_is_elsewhere(table))
+        return hk_table_delegate_facts(table, (hk_table_request){HK_DO_REGROUP, n, keys, .numbers = order}, plan,
+                                       sizeof *plan, stream);
     if (plan && plan->size < sizeof plan->size) return hk_fail(HK_EINVAL, "plan.size is not set to that of the struct");
     if ((uintptr_t)order % sizeof *order) return hk_fail(HK_EINVAL, "order is not aligned to %zu bytes", sizeof *order);
     hk_tree_paths paths;

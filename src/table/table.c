@@ -66,6 +66,7 @@ hk_status hk_table_create(const hk_table_options *options, hk_table **created) {
 void hk_table_close(hk_table *table) {
     if (!table) return;
     hk_table_close(table->entities);
+    if (hk_table_is_elsewhere(table)) return hk_table_close_elsewhere(table);
     hk_table_delist(table);
     hk_owners_forget(&table->readable);
     destroy(table);
@@ -76,12 +77,15 @@ const hk_table_options *hk_table_describe(const hk_table *table) { return table 
 int hk_table_device(const hk_table *table) { return table ? table->queue.device : HK_CPU; }
 
 hk_status hk_table_sync(hk_table *table) {
+    if (hk_table_is_elsewhere(table)) return hk_table_delegate(table, (hk_table_request){.verb = HK_DO_SYNC}, HK_HOST);
     hk_scope scope;
     HK_TRY(hk_table_lock(table, &scope));
     return hk_table_unlock(table, &scope, hk_table_settle(table));
 }
 
 hk_status hk_table_reserve(hk_table *table, size_t n) {
+    if (hk_table_is_elsewhere(table))
+        return hk_table_delegate(table, (hk_table_request){HK_DO_RESERVE, .count = n}, HK_HOST);
     hk_scope scope;
     HK_TRY(hk_table_lock(table, &scope));
     hk_status status = hk_table_settle(table);
@@ -100,6 +104,8 @@ hk_status hk_table_expect_load(hk_table *table, size_t keys, size_t coming, size
 hk_status hk_table_measure(hk_table *table, hk_table_stats *stats) {
     if (!stats || stats->size < sizeof stats->size)
         return hk_fail(HK_EINVAL, "stats is NULL, or its size is not set to that of the struct");
+    if (hk_table_is_elsewhere(table))
+        return hk_table_delegate_facts(table, (hk_table_request){.verb = HK_DO_MEASURE}, stats, sizeof *stats, HK_HOST);
     hk_scope scope;
     hk_index_size size;
     HK_TRY(hk_table_lock(table, &scope));

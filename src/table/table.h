@@ -5,6 +5,7 @@
 #include "device/lock.h"
 #include "hash/hash.h"
 #include "resident/resident.h"
+#include "table/elsewhere.h"
 #include "table/index.h"
 #include "tree/index.h"
 
@@ -22,6 +23,7 @@ typedef struct {
 
 struct hk_table {
     hk_table_options options;
+    hk_delegate delegate; /* If it is set, only the options, their names and the entities are used. */
     char device_name[16];
     void *names; /* what the options point to */
     const hk_runtime *runtime;
@@ -47,11 +49,17 @@ struct hk_table {
     uint64_t queued_writes;
 };
 
+static inline bool hk_table_is_elsewhere(const hk_table *table) { return table && table->delegate.perform; }
+
 HK_EXTERN hk_seat *hk_table_seat(hk_table *table);
 
 /* The read of hk_readable, for a CPU table. */
 HK_EXTERN hk_status hk_table_look_up(hk_table *table, hk_batch *batch);
 
+/* Fills in the default dtype, and checks all but the device. */
+HK_EXTERN hk_status hk_table_check_options(hk_table_options *options);
+/* The checks of hk_table_pool that read no array. */
+HK_EXTERN hk_status hk_pool_check(const hk_table_options *shape, size_t n, const hk_pool_options *options);
 /* Checks options and keeps a copy in the table. */
 HK_EXTERN hk_status hk_table_keep_options(hk_table *table, const hk_table_options *options);
 
@@ -76,7 +84,6 @@ HK_EXTERN hk_status hk_table_take_fault(hk_table *table);
 
 /* Gives the whole table as of one moment, in chunks of bounded size, as host arrays like those of hk_table_put.
  * Writers wait and readers go on. The visitor must not write to, create or close any table. */
-typedef hk_status hk_table_visitor(void *context, const void *keys, const void *rows, size_t n);
 HK_EXTERN hk_status hk_table_visit(hk_table *table, hk_table_visitor *visit, void *context);
 
 /* Makes room for a snapshot's items: `keys` in all, of which the `coming` ones have so many bytes of strings. */

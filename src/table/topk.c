@@ -195,6 +195,12 @@ hk_status hk_table_topk(hk_table *table, size_t k, void *keys, void *rows, size_
     HK_TRY(hk_copy_options(&options, sizeof options, theirs));
     if (!table) return hk_fail(HK_EINVAL, "table is NULL");
     if (options.lo || options.hi) HK_TRY(hk_table_need_order(table, "top-k in a range"));
+    if (hk_table_is_elsewhere(table))
+        return hk_table_delegate(table,
+                                 (hk_table_request){HK_DO_TOPK, .keys = options.lo, .hi = options.hi, .count = k,
+                                                    .column = options.column, .smallest = options.smallest,
+                                                    .out_keys = keys, .out_rows = rows, .total = n},
+                                 stream);
     const hk_table_options *described = hk_table_describe(table);
     if (described->dtype == HK_BYTES) return hk_fail(HK_EINVAL, "top-k needs numbers, and the table's rows are bytes");
     HK_TRY(hk_call_parse(&call, table, keys, rows, NULL, keys || rows ? *n : 0, 0, stream));

@@ -132,6 +132,25 @@ static hk_status write_and_give_evicted(hk_call *call, hk_write_op op, const hk_
     return hk_call_report_size("evicted_rows", options->evicted_rows, &evicted.batch.rows, status);
 }
 
+static hk_status delegate_write(hk_table *table, hk_write_op op, const void *keys, size_t n, const void *rows,
+                                const hk_write_options *options, hk_stream stream) {
+    hk_table_request request = {op == HK_ADD ? HK_DO_ADD : HK_DO_PUT,
+                                n,
+                                keys,
+                                .rows = rows,
+                                .keep_existing = options->keep_existing,
+                                .insert = options->insert,
+                                .out_keys = options->evicted_keys,
+                                .out_rows = options->evicted_rows,
+                                .mask = options->stored};
+    size_t unwanted = 0;
+    if (options->keep_existing || options->insert || options->stored || options->evicted) {
+        request.verb = op == HK_ADD ? HK_DO_ADD_WITH : HK_DO_PUT_WITH;
+        request.total = options->evicted ? options->evicted : &unwanted;
+    }
+    return hk_table_delegate(table, request, stream);
+}
+
 static hk_status write_rows(hk_table *table, hk_write_op op, const void *keys, size_t n, const void *rows,
                             const hk_write_options *given, hk_stream stream) {
     hk_write_options options;
@@ -143,6 +162,7 @@ static hk_status write_rows(hk_table *table, hk_write_op op, const void *keys, s
         return hk_fail(HK_EINVAL, "keep_existing is an option of put, and insert one of add");
     if (!options.evicted && (options.evicted_keys || options.evicted_rows))
         return hk_fail(HK_EINVAL, "evicted_keys and evicted_rows need `evicted`, for their length");
+    if (hk_table_is_elsewhere(table)) return delegate_write(table, op, keys, n, rows, &options, stream);
     if (options.keep_existing) op = HK_INSERT;
     if (op == HK_ADD && table->shape.evict && !options.insert) op = HK_UPDATE;
     HK_TRY(hk_call_parse(&call, table, keys, rows, options.stored, n, HK_KEYS | HK_ROWS, stream));
@@ -168,6 +188,8 @@ hk_status hk_table_add(hk_table *table, const void *keys, size_t n, const void *
 }
 
 hk_status hk_table_delete(hk_table *table, const void *keys, size_t n, uint8_t *removed, hk_stream stream) {
+    if (hk_table_is_elsewhere(table))
+        return hk_table_delegate(table, (hk_table_request){HK_DO_DELETE, n, keys, .mask = removed}, stream);
     hk_call call;
     HK_TRY(hk_call_parse(&call, table, keys, NULL, removed, n, HK_KEYS, stream));
     return write_call(&call, HK_DELETE, NULL);
