@@ -220,7 +220,9 @@ static hk_status recover(hk_server *server, hk_manifest *manifest) {
 hk_status hk_directory_recover(hk_server *server) {
     hk_manifest *manifest;
     HK_TRY(hk_manifest_create(HK_MAX_TABLES, &manifest));
+    server->calls.replaying = true;
     hk_status status = recover(server, manifest);
+    server->calls.replaying = false;
     free(manifest);
     return status;
 }

@@ -27,35 +27,20 @@ bool hk_group_join(hk_peer *peer, hk_role role) {
     return true;
 }
 
-/* A command's record: the number of arguments and their lengths, in 8 bytes each; then the arguments, each padded to 8.
- */
+/* A command's record is the flat form of its arguments. */
 static hk_status encode(const hk_request *request, hk_buffer *records) {
-    size_t bytes = (request->count + 1) * sizeof(uint64_t);
-    for (size_t i = 0; i < request->count; i++) bytes += hk_round_up(request->args[i].length, 8);
+    size_t bytes = hk_wire_flat_bytes(request->args, request->count);
     HK_TRY(hk_buffer_room(records, bytes));
-    uint64_t *lengths = (uint64_t *)(records->data + records->size), *words = lengths + 1 + request->count;
-    *lengths++ = request->count;
-    for (size_t i = 0; i < request->count; i++) {
-        lengths[i] = request->args[i].length;
-        if (!lengths[i]) continue;
-        words[(lengths[i] - 1) / 8] = 0;
-        memcpy(words, request->args[i].data, lengths[i]);
-        words += hk_ceil_div(lengths[i], 8);
-    }
+    hk_wire_flatten(request->args, request->count, records->data + records->size);
     records->size += bytes;
     return HK_OK;
 }
 
 static hk_status decode(hk_span record, hk_buffer *args) {
-    const uint64_t *words = (const uint64_t *)record.data;
-    if (record.length % 8 || !record.length || words[0] < 2 || words[0] >= record.length / 8)
-        return hk_fail(HK_EFORMAT, "it is no command");
-    HK_TRY(hk_buffer_resize(args, words[0] * sizeof(hk_span)));
-    for (size_t i = 0, at = (words[0] + 1) * 8; i < words[0]; at += hk_round_up(words[++i], 8)) {
-        if (words[i + 1] > record.length - at) return hk_fail(HK_EFORMAT, "its parts do not add up");
-        ((hk_span *)args->data)[i] = (hk_span){record.data + at, words[i + 1]};
-    }
-    return HK_OK;
+    size_t count = hk_load_word(record.data, record.length);
+    if (count < 2 || count >= record.length / 8) return hk_fail(HK_EFORMAT, "it is no command");
+    HK_TRY(hk_buffer_resize(args, count * sizeof(hk_span)));
+    return hk_wire_unflatten(record, (hk_span *)args->data, &count);
 }
 
 static hk_status run_logged(hk_request request) {

@@ -42,6 +42,7 @@ void hk_peer_close(hk_peer *peer) {
     if (peer->writable) event_free(peer->writable);
     close(peer->fd);
     if (peer->passed_fd >= 0) close(peer->passed_fd);
+    hk_calls_release(&server->calls, peer->id);
     hk_watch_forget(&server->keyspace.watches, &peer->watcher);
     hk_buffer_free(&peer->reply.bytes);
     peer->sent = 0;

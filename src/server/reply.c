@@ -1,5 +1,7 @@
 #include "server/reply.h"
 
+#include "wire/wire.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -75,8 +77,5 @@ hk_status hk_reply_error(hk_reply *reply, const char *format, ...) {
 }
 
 void hk_reply_failure(hk_reply *reply, hk_status status, const char *message) {
-    static const char *const codes[] = {[HK_OK] = "ERR",         [HK_EINVAL] = "ERR",     [HK_ENOMEM] = "OOM",
-                                        [HK_ESPACE] = "SPACE",   [HK_ELIMIT] = "LIMIT",   [HK_EIO] = "IOERR",
-                                        [HK_EFORMAT] = "FORMAT", [HK_EDEVICE] = "DEVICE", [HK_ETIMEOUT] = "TIMEOUT"};
-    hk_reply_error(reply, "%s %s", codes[(size_t)status < HK_COUNT(codes) ? status : HK_EINVAL], message);
+    hk_reply_error(reply, "%s %s", hk_wire_status_word(status), message);
 }

@@ -28,6 +28,7 @@ static void on_tick(evutil_socket_t fd, short what, void *context) {
     server->group.had_readers = false;
     hk_listeners_resume(&server->listeners);
     hk_peers_tend(server);
+    hk_calls_release(&server->calls, 0);
     hk_peers_wake(server);
     if (++server->ticks % (1000000 / TICK_US) == 0) malloc_trim(0); /* Freed buffers would else stay resident. */
 }
@@ -189,6 +190,7 @@ static void end(hk_server *server) {
     while (!TAILQ_EMPTY(&server->peers)) hk_peer_close(TAILQ_FIRST(&server->peers));
     hk_peers_reap(server);
     hk_rings_close(&server->rings);
+    hk_calls_free(&server->calls);
     while (server->catalog.count) hk_catalog_drop(&server->catalog, server->catalog.tables[server->catalog.count - 1]);
     hk_keyspace_close(&server->keyspace);
     hk_directory_close(&server->directory);

@@ -8,6 +8,7 @@
 #ifndef HK_SERVER_SERVER_H
 #define HK_SERVER_SERVER_H
 
+#include "server/calls.h"
 #include "server/catalog.h"
 #include "server/checkpoint.h"
 #include "server/directory.h"
@@ -48,6 +49,7 @@ struct hk_server {
     hk_keyspace keyspace;
     hk_catalog catalog;
     hk_rings rings;
+    hk_calls calls;
     hk_group group;
     hk_directory directory;
     hk_checkpoint checkpoint;

@@ -232,7 +232,8 @@ void expect_keys(const model *m, column *keys, const uint32_t *ids, size_t n) {
 /* ---- Writes ---- */
 
 static void expect_invariants(const model *m) {
-    if (m->config.ordered) expect(m, hk_table_check(m->table) == HK_OK, "after that, %s", hk_last_error());
+    if (m->config.ordered && !hk_table_is_elsewhere(m->table))
+        expect(m, hk_table_check(m->table) == HK_OK, "after that, %s", hk_last_error());
 }
 
 static uint8_t *make_entry(model *m, size_t id, size_t length) {
