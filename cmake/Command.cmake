@@ -31,3 +31,8 @@ target_link_libraries(server_load PRIVATE hotkeel_internal)
 if(NOT HOTKEEL_TESTS)
   set_target_properties(server_load PROPERTIES EXCLUDE_FROM_ALL ON)
 endif()
+
+if(HOTKEEL_TESTS)
+  add_executable(client_calls bench/client_calls.c)
+  target_link_libraries(client_calls PRIVATE hotkeel_bench)
+endif()

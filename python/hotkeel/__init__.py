@@ -5,6 +5,7 @@ It takes arrays of NumPy, PyTorch, CuPy and JAX without a copy, and gives result
 
 from hotkeel import _core
 from hotkeel._arrays import sync
+from hotkeel._client import Connection, RemoteTable, connect
 from hotkeel._core import Error
 from hotkeel._ordered import RegroupPlan
 from hotkeel._pairs import pairs
@@ -15,9 +16,12 @@ from hotkeel._topk import topk
 __version__ = _core.VERSION
 
 __all__ = [
+    "Connection",
     "Error",
     "RegroupPlan",
+    "RemoteTable",
     "Table",
+    "connect",
     "load",
     "pairs",
     "reduce",

@@ -128,7 +128,7 @@ class Table(OrderedQueries):
         names = None if columns is None else _encode_names(columns, "columns")
         if dim is None and names and len(names) > 1:
             dim = len(names)
-        handle = _core.create(
+        handle = self._create(
             _KEYS.index(_dtypes.parse(key, "key", _KEYS)),
             _dtypes.parse(dtype, "dtype", (*_dtypes.NUMBERS, "bytes")),
             0 if dim is None else _arguments.count(dim, "dim", least=1),
@@ -140,6 +140,9 @@ class Table(OrderedQueries):
             _arguments.choice(index, "index", _INDEXES),
         )
         self._adopt(handle)
+
+    def _create(self, *options: Any) -> _core.Handle:
+        return _core.create(*options)
 
     def _adopt(self, handle: _core.Handle) -> None:
         self._handle, self._serial = handle, next(_serials)
@@ -443,15 +446,19 @@ class Table(OrderedQueries):
 
     def __repr__(self) -> str:
         """Never waits for a GPU, which would also take a fault from the call that should raise it."""
+        return self._summary("", counted=self._device == "cpu")
+
+    def _summary(self, where: str, counted: bool) -> str:
         rows = f"{self._dtype}[{self._dim}]" if self._dim else self._dtype
         key_names = f" ({', '.join(name for name, _ in self._key_columns)})" if self._key_columns else ""
         row_names = f" ({', '.join(self._columns[:8])}{', ...' * (len(self._columns) > 8)})" if self._columns else ""
         try:
             _core.describe(self._handle)
-            state = f", {len(self):,} keys" if self._device == "cpu" else ""
+            state = f", {len(self):,} keys" if counted else ""
         except _core.Error:
             state = ", closed"
-        return f"<hotkeel.Table {self._key}{key_names} -> {rows}{row_names}, {self.index} on {self._device}{state}>"
+        shape = f"{self._key}{key_names} -> {rows}{row_names}"
+        return f"<hotkeel.Table{where} {shape}, {self.index} on {self._device}{state}>"
 
 
 def load(path: _Path, device: object = "auto") -> Table:

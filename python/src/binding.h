@@ -112,7 +112,15 @@ typedef struct {
     size_t dim;
     int device;
     double rows_per_range; /* In the latest result of ranges, to guess the size of the next; 0 before the first. */
+    bool elsewhere;        /* In another process, so it takes arrays on any device. */
 } hkpy_table;
+
+/* A Handle for the table, which it takes, and closes on failure. */
+PyObject *hkpy_wrap_table(hk_table *table);
+
+/* A Handle for what `make` gives, from the arguments of _core.create. `make` runs without the GIL. */
+typedef hk_status hkpy_table_maker(void *context, const hk_table_options *options, hk_table **table);
+PyObject *hkpy_create_table(PyObject *args, hkpy_table_maker *make, void *context);
 
 /* Keys for this table, and the shape of their batch. */
 hkpy_array *hkpy_take_keys(const hkpy_table *table, PyObject *value, const char *name, hkpy_shape *batch);

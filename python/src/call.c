@@ -54,7 +54,7 @@ static bool on_gpu(const hkpy_array *array) { return array && array->device != H
 /* A call that we make wait must report the table's faults, as one that waits by itself does: earlier ones before it
  * changes anything, then its own. Strings come from the host, so the only such fault is a NaN key. */
 static hk_status table_fault(const hkpy_call *call) {
-    bool possible = call->waits && call->table && call->table->key == HK_KEY_FLOAT64;
+    bool possible = call->waits && call->table && !call->table->elsewhere && call->table->key == HK_KEY_FLOAT64;
     return possible ? hk_table_sync(call->table->table) : HK_OK;
 }
 
@@ -66,7 +66,8 @@ bool hkpy_begin(hkpy_call *call, hkpy_table *table, const hkpy_array *const *arr
         const hkpy_array *array = arrays[i];
         if (!on_gpu(array)) continue;
         if (!first) first = array;
-        if (table && array->device != table->device) return refuse_device(array, table->device, "the table");
+        if (table && !table->elsewhere && array->device != table->device)
+            return refuse_device(array, table->device, "the table");
         if (array->device != first->device) return refuse_device(array, first->device, first->name);
         call->device = first->device;
         call->stream = first->stream;

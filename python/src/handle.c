@@ -1,9 +1,11 @@
 /* _core.Handle: making, describing, saving and closing a table. */
 #include "array.h"
 
+#include "table/table.h"
+
 PyTypeObject *hkpy_table_type;
 
-static PyObject *wrap(hk_table *table) {
+PyObject *hkpy_wrap_table(hk_table *table) {
     hkpy_table *handle = PyObject_New(hkpy_table, hkpy_table_type);
     if (!handle) {
         hk_table_close(table);
@@ -15,7 +17,8 @@ static PyObject *wrap(hk_table *table) {
                            .key = options->key,
                            .dtype = options->dtype,
                            .dim = options->dim,
-                           .device = hk_table_device(table)};
+                           .device = hk_table_device(table),
+                           .elsewhere = hk_table_is_elsewhere(table)};
     return (PyObject *)handle;
 }
 
@@ -74,7 +77,7 @@ static bool read_key_columns(PyObject *entries, hk_table_options *options, hk_ke
     return true;
 }
 
-static PyObject *create(PyObject *Py_UNUSED(module), PyObject *args) {
+PyObject *hkpy_create_table(PyObject *args, hkpy_table_maker *make, void *context) {
     hk_table_options options = {.size = sizeof options};
     hk_key_column key_columns[2];
     PyObject *column_names, *key_entries;
@@ -87,9 +90,17 @@ static PyObject *create(PyObject *Py_UNUSED(module), PyObject *args) {
     hk_table *table = NULL;
     hkpy_call call;
     bool created = read_columns(column_names, &options) && read_key_columns(key_entries, &options, key_columns) &&
-                   HKPY_BEGIN(&call, NULL, NULL) && hkpy_end(&call, hk_table_create(&options, &table));
+                   HKPY_BEGIN(&call, NULL, NULL) && hkpy_end(&call, make(context, &options, &table));
     PyMem_Free((void *)options.columns);
-    return created ? wrap(table) : NULL;
+    return created ? hkpy_wrap_table(table) : NULL;
+}
+
+static hk_status create_here(void *Py_UNUSED(context), const hk_table_options *options, hk_table **table) {
+    return hk_table_create(options, table);
+}
+
+static PyObject *create(PyObject *Py_UNUSED(module), PyObject *args) {
+    return hkpy_create_table(args, create_here, NULL);
 }
 
 static PyObject *list_columns(const hk_table_options *options) {
@@ -144,7 +155,7 @@ static PyObject *load(PyObject *Py_UNUSED(module), PyObject *args) {
     if (!PyArg_ParseTuple(args, "ys", &path, &device) || !HKPY_BEGIN(&call, NULL, NULL) ||
         !hkpy_end(&call, hk_table_load(path, device, &table)))
         return NULL;
-    return wrap(table);
+    return hkpy_wrap_table(table);
 }
 
 PyMethodDef hkpy_handle_functions[] = {

@@ -4,6 +4,7 @@
 hkpy_package hkpy;
 
 extern PyMethodDef hkpy_array_functions[];
+extern PyMethodDef hkpy_client_functions[];
 extern PyMethodDef hkpy_handle_functions[];
 extern PyMethodDef hkpy_ordered_functions[];
 extern PyMethodDef hkpy_pool_functions[];
@@ -12,8 +13,8 @@ extern PyMethodDef hkpy_table_functions[];
 extern PyMethodDef hkpy_topk_functions[];
 
 static PyMethodDef *const features[] = {
-    hkpy_array_functions, hkpy_handle_functions, hkpy_ordered_functions, hkpy_pool_functions,
-    hkpy_scan_functions,  hkpy_table_functions,  hkpy_topk_functions,
+    hkpy_array_functions, hkpy_client_functions, hkpy_handle_functions, hkpy_ordered_functions,
+    hkpy_pool_functions,  hkpy_scan_functions,   hkpy_table_functions,  hkpy_topk_functions,
 };
 
 static PyObject *attach(PyObject *Py_UNUSED(module), PyObject *args) {

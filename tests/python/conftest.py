@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 import hotkeel as hk
 from libraries import LIBRARIES, ON_GPU
+from serving import Server, put_tables_on
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 settings.register_profile(
@@ -18,6 +19,7 @@ settings.load_profile("quick")
 
 def pytest_addoption(parser):
     parser.addoption("--needs", metavar="MODULE", help="exit with status 77, a skip, if this is not installed")
+    parser.addoption("--door", choices=["tcp", "socket"], help="make every table on a server, reached this way")
 
 
 def pytest_sessionstart(session):
@@ -32,6 +34,16 @@ def pytest_sessionstart(session):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not ON_GPU:
         pytest.skip("needs HOTKEEL_DEVICE=cuda")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def door(request):
+    if not (name := request.config.getoption("door")):
+        yield
+        return
+    with Server("--no-persist") as server, pytest.MonkeyPatch.context() as patch:
+        put_tables_on(hk.connect(getattr(server, name)), patch)
+        yield
 
 
 @pytest.fixture(params=LIBRARIES)
