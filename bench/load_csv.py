@@ -44,12 +44,12 @@ def seconds(call: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def compare(hotkeel: str, source: Path, keys: list[str], values: list[str]) -> None:
+def compare(hotkeel: str, source: Path, keys: list[str], values: list[str], index: str) -> None:
     table = source.with_suffix(".hk")
 
     def ours() -> None:
         command = [hotkeel, "load", str(source), "--key", ",".join(keys), "--value", ",".join(values), "-o", str(table)]
-        subprocess.run(command, check=True, capture_output=True)
+        subprocess.run([*command, "--index", index], check=True, capture_output=True)
 
     def theirs() -> pd.DataFrame:
         return pd.read_csv(source, usecols=keys + values)
@@ -67,22 +67,23 @@ def compare(hotkeel: str, source: Path, keys: list[str], values: list[str]) -> N
         their_times.append(seconds(theirs))
     ours_s, theirs_s = statistics.median(our_times), statistics.median(their_times)
     size_mb = source.stat().st_size / 1e6
-    print(f"{source.stem},{size_mb:.0f},{ours_s:.3f},{theirs_s:.3f}", flush=True)
+    print(f"{source.stem},{index},{size_mb:.0f},{ours_s:.3f},{theirs_s:.3f}", flush=True)
 
 
 def main() -> None:
     rows = int(sys.argv[2]) if len(sys.argv) > 2 else 3_000_000
     cases = [
-        (numbers, ["id"], ["stock", "price", "ratio"]),
-        (records, ["part"], ["year", "stock"]),
-        (readings, ["station", "hour"], ["temp", "wind", "pressure"]),
+        (numbers, ["id"], ["stock", "price", "ratio"], ["hash"]),
+        (records, ["part"], ["year", "stock"], ["hash"]),
+        (readings, ["station", "hour"], ["temp", "wind", "pressure"], ["hash", "ordered"]),
     ]
-    print("file,megabytes,hotkeel_s,pandas_s")
-    for lines, keys, values in cases:
+    print("file,index,megabytes,hotkeel_s,pandas_s")
+    for lines, keys, values, indexes in cases:
         with tempfile.TemporaryDirectory() as folder:
             source = Path(folder, lines.__name__ + ".csv")
             source.write_text("\n".join(lines(rows)) + "\n")
-            compare(sys.argv[1], source, keys, values)
+            for index in indexes:
+                compare(sys.argv[1], source, keys, values, index)
 
 
 if __name__ == "__main__":
