@@ -1,39 +1,34 @@
-/* Times a server's table through the C client, and MGET of the same rows on Valkey. client_calls.py runs it.
+/* Times calls on a server's table from C, or with no address on a table of its own. client_calls.py runs it.
  *
- *     client_calls DOOR HOTKEEL_ADDRESS VALKEY_ADDRESS SECONDS_A_CASE
+ *     client_calls DOOR SECONDS_A_CASE [ADDRESS]
  *
- * Prints: door, case, clients, median and 99th percentile in microseconds, keys a second. */
+ * Prints: door, case, threads, median and 99th percentile in microseconds, keys a second. */
 #include "base/mix.h"
 #include "bench/bench.h"
-#include "client/link.h"
+#include "hotkeel/client.h"
 
 #include <pthread.h>
-#include <unistd.h>
+#include <stdlib.h>
 
-enum { KEYS = 1 << 20, ROW_WORDS = 8, KEY_TEXT = 16, MOST_CLIENTS = 4, MOST_SAMPLES = 1 << 18, FILL_BATCH = 1024 };
+enum { KEYS = 1 << 20, ROW_WORDS = 8, MOST_THREADS = 4, MOST_SAMPLES = 1 << 18 };
 
-typedef struct worker worker;
+typedef enum { GET, PUT, ITEMS } call_kind;
 typedef struct {
-    const char *name;
-    hk_status (*call)(worker *w, const int64_t *keys);
-    size_t n, words, clients;
+    call_kind call;
+    size_t n, threads;
 } bench_case;
 
-struct worker {
-    const bench_case *what;
-    hk_table *table;
-    hk_client_link link;
+typedef struct {
+    bench_case what;
+    size_t first, samples;
     int64_t *rows;
     uint8_t *found;
-    hk_span *parts;
-    size_t first, samples;
     double *times_us;
     pthread_t thread;
-};
+} worker;
 
-static int64_t random_keys[2 * KEYS];
-static char key_texts[2 * KEYS][KEY_TEXT]; /* of random_keys */
-static hk_endpoint valkey = {.timeout_ms = 30000};
+static int64_t keys[2 * KEYS]; /* each key once, in random order; then the same again */
+static hk_table *table;
 static uint64_t duration_ns;
 
 static void need(hk_status status) {
@@ -42,43 +37,20 @@ static void need(hk_status status) {
     exit(2);
 }
 
-static void write_rows(int64_t *rows, const int64_t *keys, size_t n, size_t words) {
-    for (size_t i = 0; i < n * words; i++) rows[i] = keys[i / words] + (int64_t)(i % words);
-}
-
-static hk_status get(worker *w, const int64_t *keys) {
-    return hk_table_get(w->table, keys, w->what->n, w->rows, w->found, NULL, HK_HOST);
-}
-
-/* Stores again the rows of its first keys. */
-static hk_status put(worker *w, const int64_t *keys) {
-    (void)keys;
-    return hk_table_put(w->table, random_keys + w->first, w->what->n, w->rows, HK_HOST);
-}
-
-static hk_status items(worker *w, const int64_t *keys) {
-    (void)keys;
-    return hk_table_items(w->table, NULL, w->rows, &(size_t){KEYS}, HK_HOST);
-}
-
-static hk_status mget(worker *w, const int64_t *keys) {
-    size_t n = w->what->n, bytes = w->what->words * sizeof *w->rows;
-    for (size_t i = 0; i < n; i++) w->parts[i] = (hk_span){(uint8_t *)key_texts[keys + i - random_keys], KEY_TEXT};
-    HK_TRY(hk_link_send(&w->link, (hk_span[]){hk_span_of("MGET")}, 1, w->parts, n));
-    HK_TRY(hk_link_expect(&w->link, '*', NULL));
-    for (size_t i = 0; i < n; i++) {
-        HK_TRY(hk_link_expect(&w->link, '$', NULL));
-        HK_TRY(hk_link_read_bulk(&w->link, (char *)w->rows + i * bytes, bytes));
+/* A put always stores the worker's first keys, whose rows it has. */
+static hk_status call(worker *w, size_t at) {
+    switch (w->what.call) {
+    case GET: return hk_table_get(table, keys + at, w->what.n, w->rows, w->found, NULL, HK_HOST);
+    case PUT: return hk_table_put(table, keys + w->first, w->what.n, w->rows, HK_HOST);
+    default: return hk_table_items(table, NULL, w->rows, &(size_t){KEYS}, HK_HOST);
     }
-    return HK_OK;
 }
 
 static void *work(void *context) {
     worker *w = context;
-    size_t n = w->what->n, at = w->first;
     uint64_t start = hk_now_ns(), before = start;
-    for (w->samples = 0; w->samples < MOST_SAMPLES && before - start < duration_ns; at = (at + n) % KEYS) {
-        need(w->what->call(w, random_keys + at));
+    for (size_t at = w->first; w->samples < MOST_SAMPLES && before - start < duration_ns; at = (at + w->what.n) % KEYS) {
+        need(call(w, at));
         uint64_t after = hk_now_ns();
         w->times_us[w->samples++] = (double)(after - before) / 1000;
         before = after;
@@ -86,102 +58,60 @@ static void *work(void *context) {
     return NULL;
 }
 
-static void check_answer(worker *w) {
-    const bench_case *what = w->what;
-    const int64_t *keys = random_keys + w->first;
-    size_t numbers = what->n * what->words;
-    write_rows(w->rows, keys, what->n, what->words);
-    if (what->call != put) memset(w->rows, 0, numbers * sizeof *w->rows);
-    need(what->call(w, keys));
+/* A row counts up from its key. */
+static void prepare(worker *w) {
+    size_t numbers = w->what.n * ROW_WORDS;
+    need(hk_malloc(numbers, sizeof *w->rows, &w->rows));
+    need(hk_malloc(w->what.n, 1, &w->found));
+    for (size_t i = 0; i < numbers; i++)
+        w->rows[i] = w->what.call == PUT ? keys[w->first + i / ROW_WORDS] + (int64_t)(i % ROW_WORDS) : 0;
+    need(call(w, w->first));
     for (size_t i = 0; i < numbers; i++) {
-        int64_t key = what->call == items ? w->rows[i - i % what->words] : keys[i / what->words];
-        if (w->rows[i] != key + (int64_t)(i % what->words)) need(hk_fail(HK_EINVAL, "%s gave a wrong row", what->name));
+        int64_t key = w->what.call == ITEMS ? w->rows[i - i % ROW_WORDS] : keys[w->first + i / ROW_WORDS];
+        if (w->rows[i] != key + (int64_t)(i % ROW_WORDS)) need(hk_fail(HK_EINVAL, "a row is wrong"));
     }
 }
 
-static void run(const char *door, const bench_case *what, hk_table *table) {
-    static worker workers[MOST_CLIENTS];
-    static double times_us[MOST_CLIENTS * MOST_SAMPLES];
-    for (size_t i = 0; i < what->clients; i++) {
-        worker *w = &workers[i];
-        *w = (worker){what, table, .first = i * KEYS / MOST_CLIENTS, .times_us = times_us + i * MOST_SAMPLES};
-        w->link.endpoint = &valkey;
-        need(hk_link_connect(&w->link));
-        need(hk_malloc(what->n * what->words, sizeof *w->rows, &w->rows));
-        need(hk_malloc(what->n, 1, &w->found));
-        need(hk_malloc(what->n, sizeof *w->parts, &w->parts));
-        check_answer(w);
+static void run(const char *door, bench_case what) {
+    static const char *const names[] = {[GET] = "get", [PUT] = "put", [ITEMS] = "items"};
+    static double times_us[MOST_THREADS * MOST_SAMPLES];
+    worker workers[MOST_THREADS];
+    for (size_t i = 0; i < what.threads; i++) {
+        workers[i] = (worker){what, i * KEYS / MOST_THREADS, .times_us = times_us + i * MOST_SAMPLES};
+        prepare(&workers[i]);
     }
     size_t samples = 0;
     uint64_t start = hk_now_ns();
-    for (size_t i = 0; i < what->clients; i++) pthread_create(&workers[i].thread, NULL, work, &workers[i]);
-    for (size_t i = 0; i < what->clients; i++) pthread_join(workers[i].thread, NULL);
+    for (size_t i = 0; i < what.threads; i++) pthread_create(&workers[i].thread, NULL, work, &workers[i]);
+    for (size_t i = 0; i < what.threads; i++) pthread_join(workers[i].thread, NULL);
     double seconds = (double)(hk_now_ns() - start) / 1e9;
-    for (worker *w = workers; w < workers + what->clients; samples += w++->samples) {
+    for (worker *w = workers; w < workers + what.threads; samples += w++->samples) {
         memmove(times_us + samples, w->times_us, w->samples * sizeof *times_us);
-        close(w->link.fd);
-        free(w->link.output.data), free(w->rows), free(w->found), free(w->parts);
+        free(w->rows);
+        free(w->found);
     }
     hk_timing timing = hk_bench_summarise(times_us, samples);
-    printf("%s,c/%s/%zuB/%zu,%zu,%.1f,%.1f,%.0f\n", door, what->name, what->words * 8, what->n, what->clients,
-           timing.median_us, timing.p99_us, (double)(samples * what->n) / seconds);
-}
-
-/* The first KEYS random keys are each key once. */
-static hk_table *fill_both(hk_client *client, size_t words) {
-    static hk_client_link link = {.endpoint = &valkey};
-    static int64_t rows[FILL_BATCH * ROW_WORDS];
-    hk_span parts[2 * FILL_BATCH];
-    hk_table *table;
-    need(hk_link_connect(&link));
-    need(hk_client_drop_table(client, "bench", true));
-    need(hk_client_create_table(client, "bench",
-                                &(hk_table_options){sizeof(hk_table_options), .dtype = HK_INT64, .dim = words}, false,
-                                &table));
-    for (size_t first = 0; first < KEYS; first += FILL_BATCH) {
-        write_rows(rows, random_keys + first, FILL_BATCH, words);
-        for (size_t i = 0; i < FILL_BATCH; i++) {
-            parts[2 * i] = (hk_span){(uint8_t *)key_texts[first + i], KEY_TEXT};
-            parts[2 * i + 1] = (hk_span){(uint8_t *)(rows + i * words), words * sizeof *rows};
-        }
-        need(hk_link_send(&link, (hk_span[]){hk_span_of("MSET")}, 1, parts, HK_COUNT(parts)));
-        need(hk_table_put(table, random_keys + first, FILL_BATCH, rows, HK_HOST));
-        need(hk_link_expect(&link, '+', NULL));
-    }
-    close(link.fd);
-    return table;
-}
-
-static void draw_keys(void) {
-    for (size_t i = 0; i < KEYS; i++) {
-        size_t other = hk_mix(i) % (i + 1);
-        random_keys[i] = random_keys[other];
-        random_keys[other] = (int64_t)i;
-    }
-    memcpy(random_keys + KEYS, random_keys, KEYS * sizeof *random_keys);
-    for (size_t i = 0; i < 2 * (size_t)KEYS; i++)
-        hk_wire_print_number((uint64_t)random_keys[i], memset(key_texts[i], 'k', KEY_TEXT));
+    printf("%s,c/%s-%zu,%zu,%.1f,%.1f,%.0f\n", door, names[what.call], what.n, what.threads, timing.median_us,
+           timing.p99_us, (double)(samples * what.n) / seconds);
 }
 
 int main(int count, char **arguments) {
-    if (count != 5) need(hk_fail(HK_EINVAL, "usage: client_calls DOOR HOTKEEL_ADDRESS VALKEY_ADDRESS SECONDS"));
-    hk_client *client;
-    need(hk_client_open(arguments[2], NULL, &client));
-    need(hk_endpoint_parse(&valkey, arguments[3]));
-    duration_ns = (uint64_t)(strtod(arguments[4], NULL) * 1e9);
-    draw_keys();
-    for (size_t words = 1; words <= ROW_WORDS; words *= ROW_WORDS) {
-        const bench_case cases[] = {
-            {"valkey-mget", mget, 1, words, 1},    {"get", get, 1, words, 1},
-            {"valkey-mget", mget, 1000, words, 1}, {"get", get, 1000, words, 1},
-            {"valkey-mget", mget, 1000, words, 4}, {"get", get, 1000, words, 4},
-            {"get", get, KEYS, words, 1},          {"put", put, 1000, words, 1},
-            {"put", put, KEYS, words, 1},          {"items", items, KEYS, words, 1},
-        };
-        hk_table *table = fill_both(client, words);
-        for (size_t i = 0; i < HK_COUNT(cases); i++) run(arguments[1], &cases[i], table);
-        hk_table_close(table);
+    if (count < 3) need(hk_fail(HK_EINVAL, "usage: client_calls DOOR SECONDS_A_CASE [ADDRESS]"));
+    duration_ns = (uint64_t)(strtod(arguments[2], NULL) * 1e9);
+    hk_table_options options = {.size = sizeof options, .dtype = HK_INT64, .dim = ROW_WORDS};
+    hk_client *client = NULL;
+    if (count > 3) need(hk_client_open(arguments[3], NULL, &client));
+    need(client ? hk_client_create_table(client, "bench", &options, true, &table) : hk_table_create(&options, &table));
+    for (size_t i = 0; i < KEYS; i++) {
+        size_t other = hk_mix(i) % (i + 1);
+        keys[i] = keys[other];
+        keys[other] = (int64_t)i;
     }
+    memcpy(keys + KEYS, keys, KEYS * sizeof *keys);
+    static const bench_case cases[] = {{PUT, KEYS, 1}, {PUT, 1000, 1}, {PUT, 1, 1},    {GET, 1, 1},
+                                       {GET, 1000, 1}, {GET, 1000, 4}, {GET, KEYS, 1}, {ITEMS, KEYS, 1}};
+    for (size_t i = 0; i < HK_COUNT(cases); i++) run(arguments[1], cases[i]);
+    hk_table_close(table);
     hk_client_close(client);
     return 0;
 }
