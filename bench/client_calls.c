@@ -49,7 +49,8 @@ static hk_status call(worker *w, size_t at) {
 static void *work(void *context) {
     worker *w = context;
     uint64_t start = hk_now_ns(), before = start;
-    for (size_t at = w->first; w->samples < MOST_SAMPLES && before - start < duration_ns; at = (at + w->what.n) % KEYS) {
+    for (size_t at = w->first; w->samples < MOST_SAMPLES && before - start < duration_ns;
+         at = (at + w->what.n) % KEYS) {
         need(call(w, at));
         uint64_t after = hk_now_ns();
         w->times_us[w->samples++] = (double)(after - before) / 1000;

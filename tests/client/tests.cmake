@@ -1,4 +1,5 @@
 add_dependencies(client_helpers hotkeel_command)
+target_link_libraries(client_commands_test PRIVATE hotkeel_server)
 set(with_server HOTKEEL_COMMAND=$<TARGET_FILE:hotkeel_command>)
 set_property(TEST client_test/cpu client_test/cuda APPEND PROPERTY ENVIRONMENT ${with_server})
 

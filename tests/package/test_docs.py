@@ -4,6 +4,7 @@ import contextlib
 import io
 import os
 import re
+import subprocess
 
 import pytest
 from shell import ROOT, assert_prints_what_it_says, code_blocks, run
@@ -23,10 +24,22 @@ def skip_unless_it_can_run(code):
         pytest.skip("needs HOTKEEL_DEVICE=cuda")
 
 
+@pytest.fixture
+def port(prefix):
+    """Starts a server, and gives its port."""
+    command = [prefix / "bin/hotkeel", "serve", "--no-persist", "--port", "0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            yield re.search(r"127\.0\.0\.1:(\d+)", server.stderr.readline())[1]
+        finally:
+            server.kill()
+
+
 @pytest.mark.parametrize(("page", "number"), numbered_blocks("python"))
-def test_python(page, number, tmp_path, monkeypatch):
-    """A block may use what the page's first block defines."""
+def test_python(page, number, tmp_path, monkeypatch, request):
+    """A block may use what the page's first block defines. One that names port 6380 gets a server of its own."""
     blocks, names = code_blocks(page, "python"), {}
+    blocks = [code.replace("6380", request.getfixturevalue("port")) if "6380" in code else code for code in blocks]
     monkeypatch.chdir(tmp_path)
     for code in dict.fromkeys([blocks[0], blocks[number]]):
         skip_unless_it_can_run(code)

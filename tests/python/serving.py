@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import hotkeel as hk
+from hotkeel import _core
 
 
 class Server:
@@ -56,7 +57,8 @@ def put_tables_on(db, patch):
         with local_load(path, device) as local:
             state = local.__getstate__()
         table = create(**state["options"])
-        table.put(state["keys"], state["rows"])
+        texts = _core.take(state["texts"], "keys", "bytes") if state["texts"] else None
+        _core.put(table._handle, state["keys"], state["rows"], texts, False, False, False)
         return table
 
     patch.setattr(hk, "Table", create)

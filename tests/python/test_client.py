@@ -176,3 +176,53 @@ def test_held_results_are_of_one_moment(db, by_hand):
     by_hand.execute_command("HK.RELEASE")
     with pytest.raises(redis.ResponseError, match="no results"):
         by_hand.execute_command("HK.FETCH", 0, 0, 1)
+
+
+def test_held_results_share_a_budget():
+    with Server("--no-persist", "--buffer-mb", "16") as small, redis.Redis("127.0.0.1", small.port) as idler:
+        table = hk.connect(small.tcp, timeout=1).create("t", dim=256)
+        for first in range(0, 10000, 1000):
+            table.put(np.arange(first, first + 1000), np.ones((1000, 256), np.float32))
+        idler.execute_command("HK.HOLD", "t", "ITEMS")
+        with pytest.raises(hk.Error, match="holding large results"):
+            table.items()
+        assert table.get(np.arange(10000))[1].all()
+        idler.connection_pool.disconnect()
+        assert table.items()[1].sum() == 10000 * 256
+        with pytest.raises(hk.Error, match="one call's may take"):
+            table.pool(np.int64([]), offsets=np.zeros(10**5, np.int64))
+
+
+def test_every_write_survives_a_kill(server, db):
+    def write(table):
+        table.put(hk.pairs(["a", "b", "c"], [1, 2, 3]), [1, 2, 3])
+        table.add(hk.pairs(["a", "d"], [1, 4]), [10, 4])
+        table.put(hk.pairs(["b", "e"], [2, 5]), [0, 5], overwrite=False, return_evicted=True)
+        table.delete(hk.pairs(["c"], [3]))
+        with pytest.raises(hk.Error):
+            table.put(hk.pairs(["f"] * 9, range(9)), range(9))
+        return table
+
+    options = {"key": "pair", "index": "ordered", "key_columns": {"who": "text", "when": "plain"}, "capacity": 8}
+    db.create("gone")
+    table, expected = write(db.create("t", **options)), write(hk.Table(**options))
+    db.drop("gone")
+    server.kill()
+    server.start()
+    assert db.tables() == ["t"]
+    for got, due in zip(table.items(), expected.items(), strict=True):
+        assert got.tolist() == due.tolist()
+    assert sorted(table.entity_names(table.items()[0][:, 0])) == ["a", "b", "d", "e"]
+
+
+def test_a_recovered_cache_has_no_stale_row(server, db):
+    cache, latest, random = db.create("t", dtype="int64", capacity=3000, evict="lru"), {}, np.random.default_rng(0)
+    for step in range(1, 30):
+        keys = random.choice(6000, 500, replace=False)
+        cache.get(random.choice(6000, 1000))  # Uses, which the log does not see.
+        cache.put(keys, np.full(500, step), overwrite=step % 2 == 0)
+        latest.update(zip(keys.tolist(), cache.get(keys)[0].tolist(), strict=True))
+    server.kill()
+    server.start()
+    keys, rows = cache.items()
+    assert len(keys) > 1000 and rows.tolist() == [latest[key] for key in keys.tolist()]

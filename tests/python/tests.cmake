@@ -32,6 +32,16 @@ endfunction()
 
 hotkeel_python_tests(cpu cpu torch jax)
 hotkeel_python_tests(gpu cuda torch jax cupy)
+
+# Tables on a server, which print otherwise and cannot be copied.
+set(tcp_suites table embedding)
+set(socket_suites ordered ordered_model)
+foreach(door tcp socket)
+  list(TRANSFORM ${door}_suites REPLACE ".+" "tests/python/test_\\0.py")
+  hotkeel_pytest(python/${door} cpu cpu --door ${door} tests/python/test_model.py ${${door}_suites}
+                 -k "not (torch or jax or cupy or printing or copies)" ${selection})
+endforeach()
+
 if(NOT HOTKEEL_SANITIZE)
   hotkeel_pytest(package/cpu cpu cpu tests/package -m "not slow")
 endif()
