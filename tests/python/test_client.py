@@ -5,6 +5,8 @@ import gc
 import os
 import pickle
 import signal
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -95,6 +97,27 @@ def test_arrays_of_each_library(db, lib):
     table.put(lib.array([1, 2], "int32"), lib.array([[1, 2], [3, 4]], "float32"))
     rows, found = table.get(lib.array([2, 3], "int32"), default=-1)
     assert lib.numpy(rows).tolist() == [[3, 4], [-1, -1]] and lib.numpy(found).tolist() == [True, False]
+
+
+def test_capturing_is_an_error_that_spares_the_graph(db, stream_lib):
+    table, keys = db.create("t"), stream_lib.array([1, 2])
+
+    def work():
+        with pytest.raises(ValueError, match="captur"):
+            table.get(keys)
+        return hk.scan(keys)
+
+    sums, replay = stream_lib.capture(work)
+    replay()
+    assert stream_lib.numpy(sums).tolist() == [1, 3]
+
+
+def test_host_arrays_never_start_cuda(server, db, tmp_path):
+    program = f"""import hotkeel as hk
+table = hk.connect({str(server.socket)!r}).create("t", index="ordered")
+table.put([1], [2]), table.get([1]), table.range([0], [5]), table.items(), table.save({str(tmp_path / "t.hk")!r})
+assert "libcuda" not in open("/proc/self/maps").read()"""
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_a_large_table_of_strings_is_saved_on_the_client(db, tmp_path):
