@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 enum { LARGEST = 4 << 20, FEWEST_ROUNDS = 5, MOST_ROUNDS = 2000, MOST_PES = 64 };
-static const size_t sizes[] = {8, 256, 4 << 10, 32 << 10, 256 << 10, LARGEST};
+static const size_t sizes[] = {8, 256, 1 << 10, 4 << 10, 32 << 10, 256 << 10, LARGEST};
 
 typedef enum {
     BARRIER,

@@ -1,8 +1,9 @@
 /* Each PE has, in its heap, an inbox for every other: a ring of one-line notes, and a ring of bytes.
- * A message travels in one of four ways, which its sender picks:
+ * A message travels in one of five ways, which its sender picks:
  *
  *   in the note    up to 48 bytes: one cache line, or one put
  *   in the ring    in pieces, a note each, which the receiver drains while the sender fills
+ *   placed         the sender writes it where the receiver has said that it goes
  *   lent, shared   the note points into the sender's heap, and the receiver reads it in place
  *   lent, private  the note has an address, and the kernel copies from the sender's process
  *
@@ -22,16 +23,16 @@ enum {
     LINE = 64,
     LARGEST_RING = 256 << 10,
     RING_PIECES = 4,
-    KERNEL_COPY_BYTES = 32 << 10, /* From this size, saving a copy pays for the system call. */
+    KERNEL_COPY_BYTES = 512 << 10, /* Below, the ring is faster: the kernel has to pin each page. */
     BOUNCE_BYTES = 128 << 10,
     REFUSED = 1, /* In credit: the kernel would not copy the last note's loan, so send it through the ring. */
 };
 
-typedef enum { IN_NOTE, IN_RING, LENT_SHARED, LENT_PRIVATE, WAYS } way;
+typedef enum { IN_NOTE, IN_RING, PLACED, LENT_SHARED, LENT_PRIVATE, WAYS } way;
 enum { FRESH, LENT, STREAMING };
 
 /*  0                    8                   16                 64
- *  | signature, number  | bytes * 4 + way   | data or address  |   The sender signals the first word. */
+ *  | signature, number  | bytes * 5 + way   | data or address  |   The sender signals the first word. */
 typedef struct {
     alignas(LINE) uint64_t label;
     uint64_t shape;
@@ -117,7 +118,7 @@ void hk_channels_close(void) {
 
 hk_alarm *hk_channels_alarm(void) { return &channels.front->alarm; }
 
-static void owe_ring(int pe) {
+void hk_channel_owe_ring(int pe) {
     if (channels.peers[pe].owed_ring) return;
     channels.peers[pe].owed_ring = true;
     channels.owed[channels.owed_count++] = pe;
@@ -137,7 +138,7 @@ uint64_t hk_channels_broken(void) { return __atomic_load_n(&channels.front->brok
 void hk_channels_break(uint64_t cause) {
     for (int pe = 0; pe < hk_world.size; pe++) {
         hk_put_signal(pe, NULL, NULL, 0, &channels.front->broken, cause);
-        owe_ring(pe);
+        hk_channel_owe_ring(pe);
     }
     hk_channels_ring();
 }
@@ -186,11 +187,12 @@ static void post(const hk_step *step, uint32_t signature, way how, const void *c
         __atomic_store_n(&direct->label, label, __ATOMIC_RELEASE);
     else
         hk_put_signal(step->peer, &place->shape, &draft.shape, sizeof draft.shape + bytes, &place->label, label);
-    owe_ring(step->peer);
+    hk_channel_owe_ring(step->peer);
 }
 
 static way choose_way(const hk_step *step) {
     if (step->bytes <= NOTE_BYTES) return IN_NOTE;
+    if (step->left && *(const uint64_t *)step->left != HK_NO_PLACE) return PLACED;
     if (step->bytes < HK_LEND_BYTES || !hk_world.heaps[step->peer]) return IN_RING;
     if (hk_is_symmetric(step->from, step->bytes)) return LENT_SHARED;
     return step->bytes < KERNEL_COPY_BYTES || channels.peers[step->peer].refuses ? IN_RING : LENT_PRIVATE;
@@ -221,8 +223,9 @@ hk_passage hk_channel_send(hk_step *step, uint32_t signature) {
     way how = step->state == STREAMING ? IN_RING : choose_way(step);
     if (how == IN_RING) return stream(step, signature);
     if (!has_room(step->peer, to->write_at)) return HK_STUCK;
-    if (how == IN_NOTE) {
-        post(step, signature, how, step->from, step->bytes);
+    if (how == PLACED) memcpy(hk_world.heaps[step->peer] + *(const uint64_t *)step->left, step->from, step->bytes);
+    if (how == IN_NOTE || how == PLACED) {
+        post(step, signature, how, step->from, how == IN_NOTE ? step->bytes : 0);
         step->done = true;
     } else {
         uint64_t address = (uintptr_t)step->from - (how == LENT_SHARED ? (uintptr_t)hk_world.heap : 0);
@@ -259,15 +262,21 @@ static void give_credit(int pe, bool refused) {
     from->answered = from->received;
     from->answered_at = from->read_at;
     hk_put_signal(pe, NULL, NULL, 0, &channels.front->from[hk_world.rank].credit, from->received * 2 + refused);
-    owe_ring(pe);
+    hk_channel_owe_ring(pe);
+}
+
+static const note *next_note(int pe) { return &channels.front->from[pe].notes[channels.peers[pe].received % NOTES]; }
+
+bool hk_channel_peek(int pe, uint32_t *theirs) {
+    uint64_t label = __atomic_load_n(&next_note(pe)->label, __ATOMIC_ACQUIRE);
+    *theirs = (uint32_t)(label >> 32);
+    return (uint32_t)label == (uint32_t)(channels.peers[pe].received + 1);
 }
 
 hk_passage hk_channel_receive(hk_step *step, hk_fold_loop *fold, uint32_t signature, uint32_t *theirs) {
     peer *from = &channels.peers[step->peer];
-    const note *next = &channels.front->from[step->peer].notes[from->received % NOTES];
-    uint64_t label = __atomic_load_n(&next->label, __ATOMIC_ACQUIRE);
-    if ((uint32_t)label != (uint32_t)(from->received + 1)) return HK_STUCK;
-    *theirs = (uint32_t)(label >> 32);
+    const note *next = next_note(step->peer);
+    if (!hk_channel_peek(step->peer, theirs)) return HK_STUCK;
     if (*theirs != signature || next->shape / WAYS != step->bytes) return HK_MISMATCHED;
     way how = next->shape % WAYS;
     bool refused = false;
@@ -277,6 +286,8 @@ hk_passage hk_channel_receive(hk_step *step, hk_fold_loop *fold, uint32_t signat
         size_t bytes = next_piece(step, &from->read_at);
         deliver(step, fold, in_ring(step->peer, from->read_at), bytes);
         from->read_at += hk_round_up(bytes, LINE);
+    } else if (how == PLACED) {
+        step->moved = step->bytes;
     } else if (how == LENT_SHARED) {
         deliver(step, fold, hk_world.heaps[step->peer] + next->address, step->bytes);
     } else {

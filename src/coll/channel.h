@@ -22,7 +22,12 @@ HK_EXTERN void hk_channels_close(void);
 HK_EXTERN hk_passage hk_channel_send(hk_step *step, uint32_t signature);
 HK_EXTERN hk_passage hk_channel_receive(hk_step *step, hk_fold_loop *fold, uint32_t signature, uint32_t *theirs);
 
-/* Wakes the PEs that those calls have written to. Call it before waiting or returning to the program. */
+/* Whether a message from `pe` is waiting, and its signature. */
+HK_EXTERN bool hk_channel_peek(int pe, uint32_t *theirs);
+
+HK_EXTERN void hk_channel_owe_ring(int pe);
+/* Wakes the PEs that are owed a ring, as all are that have been written to. Call it before waiting or returning to the
+ * program. */
 HK_EXTERN void hk_channels_ring(void);
 /* Where this PE sleeps until a peer writes. */
 HK_EXTERN hk_alarm *hk_channels_alarm(void);

@@ -6,6 +6,7 @@
 #include "device/threads.h"
 
 #include <errno.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
@@ -142,7 +143,10 @@ static void linger(void) {
         } else if (!hk_world.spare_core || (steps % 64 == 0 && hk_now_ns() > end_ns)) {
             break;
         }
-        if (steps % 64 == 0) hk_progress();
+        if (steps % 64 == 0) {
+            hk_progress();
+            sched_yield(); /* In case the system has put another thread on this core. */
+        }
         hk_pause();
     }
     engine.lingering = false;

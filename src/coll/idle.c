@@ -10,7 +10,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { ASLEEP = 1, STEPS_A_CLOCK_READ = 32, SPIN_NS = 100000, YIELD_NS = 2000000, SHORTEST_NAP_NS = 20000 };
+enum { ASLEEP = 1, STEPS_A_CLOCK_READ = 32, SPIN_NS = 20000, YIELD_NS = 2000000, SHORTEST_NAP_NS = 20000 };
 
 static void futex(uint32_t *word, int operation, uint32_t value, const struct timespec *timeout) {
     int cause = errno;

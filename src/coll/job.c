@@ -1,5 +1,5 @@
 /* Joining a job, and leaving it. */
-#include "coll/channel.h"
+#include "coll/board.h"
 #include "coll/engine.h"
 #include "coll/heap.h"
 #include "coll/staging.h"
@@ -56,10 +56,11 @@ static void leave_at_exit(int status, void *unused) {
 static void note_fork(void) { phase = FORKED; }
 
 static hk_status join(void) {
-    hk_status status = hk_transport_open(HK_CHANNEL_BYTES + HK_SCRATCH_BYTES, stop_quietly);
+    hk_status status = hk_transport_open(HK_BOARD_BYTES + HK_CHANNEL_BYTES + HK_SCRATCH_BYTES, stop_quietly);
     on_exit(leave_at_exit, NULL); /* After OpenSHMEM's own, so that it runs first. */
     HK_TRY(status);
     phase = AFTER;
+    hk_board_open();
     HK_TRY(hk_channels_open());
     HK_TRY(hk_schedule_open());
     HK_TRY(hk_engine_open());

@@ -1,6 +1,6 @@
 #include "coll/run.h"
 #include "base/mix.h"
-#include "coll/channel.h"
+#include "coll/board.h"
 #include "coll/transport.h"
 
 enum { KIND_BITS = 4, LONG_COPY_BYTES = 32 << 10 };
@@ -55,6 +55,10 @@ static uint64_t stop_everybody(hk_status status, hk_collective kind, int other_p
     return why.word;
 }
 
+static hk_status mismatch(int pe, uint32_t theirs) {
+    return explain(stop_everybody(HK_EINVAL, run.kind, pe, theirs % (1 << KIND_BITS)));
+}
+
 hk_status hk_run_abandon(hk_collective kind, hk_status status) {
     stop_everybody(status, kind, hk_world.rank, kind);
     hk_schedule_release();
@@ -105,10 +109,11 @@ static hk_status try_round(bool *moved) {
                 outcome = hk_channel_send(step, run.signature);
             else if (step->action == HK_STEP_RECEIVE)
                 outcome = hk_channel_receive(step, run.schedule->fold, run.signature, &theirs);
+            else if (step->action == HK_STEP_MEET)
+                outcome = hk_board_meet(step, run.signature, &theirs);
             else
                 work_locally(step);
-            if (outcome == HK_MISMATCHED)
-                return explain(stop_everybody(HK_EINVAL, run.kind, step->peer, theirs % (1 << KIND_BITS)));
+            if (outcome == HK_MISMATCHED) return mismatch(step->peer, theirs);
             if (outcome == HK_UNREADABLE)
                 return hk_run_abandon(run.kind,
                                       hk_fail(HK_EINVAL, "PE %d's buffer is shorter than it says", step->peer));
@@ -120,6 +125,17 @@ static hk_status try_round(bool *moved) {
     return HK_OK;
 }
 
+/* A PE that has gone to a meeting sends nothing more, so if its message has not come by then, it is in another call. */
+static hk_status check_for_deserters(void) {
+    for (const hk_step *step = run.schedule->steps + run.next;; step++) {
+        uint32_t theirs;
+        if (step->action == HK_STEP_RECEIVE && !step->done && hk_board_peek(step->peer, &theirs) &&
+            !hk_channel_peek(step->peer, &(uint32_t){0}))
+            return mismatch(step->peer, theirs);
+        if (step->ends_round) return HK_OK;
+    }
+}
+
 hk_status hk_run_advance(bool wait, bool *finished) {
     hk_status status = HK_OK;
     for (hk_idle idle = {0}; status == HK_OK && run.next < run.schedule->count;) {
@@ -127,14 +143,13 @@ hk_status hk_run_advance(bool wait, bool *finished) {
         uint64_t broken = hk_channels_broken(); /* Read first: what a peer sent before it stopped still counts. */
         status = try_round(&moved);
         hk_channels_ring();
-        if (moved)
+        if (moved || status != HK_OK) {
             idle = (hk_idle){0};
-        else if (status == HK_OK && broken)
-            status = explain(broken);
-        else if (!wait)
-            break;
-        else
-            hk_idle_step(&idle, hk_channels_alarm());
+            continue;
+        }
+        status = broken ? explain(broken) : !wait || idle.ticket ? check_for_deserters() : HK_OK;
+        if (!wait) break;
+        if (status == HK_OK) hk_idle_step(&idle, hk_channels_alarm());
     }
     *finished = status != HK_OK || run.next == run.schedule->count;
     if (*finished) hk_schedule_release();

@@ -1,6 +1,6 @@
 /* The algorithm of each collective. */
 #include "coll/schedule.h"
-#include "coll/channel.h"
+#include "coll/board.h"
 #include "coll/heap.h"
 #include "coll/transport.h"
 #include "scan/job.h"
@@ -12,7 +12,10 @@ enum {
     LINE = 64,
     /* If all PEs' inputs together are no larger, each PE combines them by itself, and saves a round. */
     WHOLE_BYTES = 4 << 10,
+    WHOLE_SHEET_BYTES = 1 << 10,
     SMALLEST_SLICE = 256,
+    /* From this size a gather's senders all copy at once, to where the root tells them. */
+    PLACED_BYTES = 4 << 10,
     /* Across hosts, a larger broadcast is scattered and gathered, so that the root sends it only once. */
     TREE_BYTES = 64 << 10,
 };
@@ -178,11 +181,24 @@ static void plan_broadcast(const hk_collective_call *call) {
         plan_sliced_broadcast(call);
 }
 
+static void send_places(const hk_collective_call *call) {
+    uint64_t *places = (uint64_t *)take((size_t)hk_world.size * sizeof *places);
+    bool reachable = hk_is_symmetric(call->out, call->out_bytes);
+    for (int k = 1; k < hk_world.size; k++) {
+        places[k] = reachable ? (size_t)(call->out - hk_world.heap) + (size_t)ahead(k) * call->bytes : HK_NO_PLACE;
+        send(ahead(k), (char *)&places[k], sizeof *places);
+    }
+}
+
 static void plan_blocks(const hk_collective_call *call) {
     layout in = {call->in_sizes, call->bytes, call->in_bytes}, out = {call->out_sizes, call->bytes, call->out_bytes};
     hk_collective kind = call->kind;
+    bool placed = kind == HK_COLL_GATHER && call->bytes >= PLACED_BYTES && hk_world.direct_pes == hk_world.size;
+    if (placed && hk_world.rank == call->root) send_places(call);
     if (kind == HK_COLL_GATHER && hk_world.rank != call->root) {
-        send(call->root, call->in, call->bytes);
+        const char *place = placed ? receive(call->root, take(sizeof(uint64_t)), sizeof(uint64_t))->to : NULL;
+        end_round();
+        add(HK_STEP_SEND, call->root, NULL, call->in, call->bytes)->left = place;
         return;
     }
     if (kind == HK_COLL_SCATTER && hk_world.rank != call->root) {
@@ -257,6 +273,54 @@ static void plan_sliced(const hk_collective_call *call) {
     exchange_blocks(HK_STEP_RECEIVE, call->out, slices, true);
 }
 
+/* ---- On the board ---- */
+
+/* Pins `own` bytes, of which at most `most` are on any sheet, and waits for the others. */
+static void meet(const char *from, size_t own, size_t most, size_t wanted_at, size_t wanted_bytes) {
+    hk_step *step = add(HK_STEP_MEET, 0, NULL, from, most);
+    step->moved = own;
+    step->wanted_at = (uint32_t)wanted_at;
+    step->wanted_bytes = (uint32_t)wanted_bytes;
+    end_round();
+}
+
+static void fold_sheets(char *to, size_t sheet_bytes, size_t start, size_t bytes) {
+    for (int pe = 1; pe < hk_world.size; pe++)
+        copy(to, hk_board_sheet(pe, 1, sheet_bytes) + start, bytes)->left =
+            pe == 1 ? hk_board_sheet(0, 1, sheet_bytes) + start : to;
+    end_round();
+}
+
+static void plan_allreduce_on_board(const hk_collective_call *call) {
+    bool whole = call->bytes <= WHOLE_SHEET_BYTES;
+    layout slices = slices_of(call->bytes);
+    size_t start = whole ? 0 : start_of(slices, hk_world.rank);
+    size_t bytes = whole ? call->bytes : size_of(slices, hk_world.rank);
+    meet(call->in, call->bytes, call->bytes, start, bytes);
+    fold_sheets(at(call->out, start), call->bytes, start, bytes);
+    if (whole) return;
+    meet(call->out + start, bytes, slices.each, 0, slices.each);
+    for (int k = 1; k < hk_world.size; k++)
+        copy(call->out + start_of(slices, ahead(k)), hk_board_sheet(ahead(k), 2, slices.each),
+             size_of(slices, ahead(k)));
+}
+
+/* An allgather or an alltoall; or a barrier, which has no bytes. */
+static void plan_blocks_on_board(const hk_collective_call *call) {
+    size_t start = call->kind == HK_COLL_ALLTOALL ? (size_t)hk_world.rank * call->bytes : 0;
+    meet(call->in, call->in_bytes, call->in_bytes, start, call->bytes);
+    for (int pe = 0; pe < hk_world.size && call->bytes; pe++)
+        copy(call->out + (size_t)pe * call->bytes, hk_board_sheet(pe, 1, call->in_bytes) + start, call->bytes);
+}
+
+static bool fits_board(const hk_collective_call *call) {
+    bool from_all = call->kind == HK_COLL_BARRIER || call->kind == HK_COLL_ALLGATHER ||
+                    call->kind == HK_COLL_ALLTOALL || call->kind == HK_COLL_ALLREDUCE;
+    return from_all && call->in_bytes <= HK_SHEET_BYTES && hk_board_is_usable();
+}
+
+/* ---- The choice ---- */
+
 static void plan_identity(const hk_collective_call *call) {
     hk_scan_job job;
     hk_scan_options options = {.size = sizeof options, .op = call->op};
@@ -269,7 +333,9 @@ static void plan_identity(const hk_collective_call *call) {
 
 static void plan_combining(const hk_collective_call *call) {
     schedule.fold = HK_ISA_PICK(hk_folds)->of[call->dtype][call->op];
-    if (call->bytes * (size_t)hk_world.size <= WHOLE_BYTES || hk_world.size == 1)
+    if (fits_board(call))
+        plan_allreduce_on_board(call);
+    else if (call->bytes * (size_t)hk_world.size <= WHOLE_BYTES || hk_world.size == 1)
         plan_whole(call);
     else
         plan_sliced(call);
@@ -279,7 +345,7 @@ static void plan_combining(const hk_collective_call *call) {
 static void plan_widened(const hk_collective_call *call) {
     hk_collective_call wide = *call;
     wide.dtype = HK_FLOAT32;
-    wide.bytes *= 2;
+    wide.in_bytes = wide.bytes *= 2;
     wide.in = wide.out = take(wide.bytes);
     schedule.dtype = call->dtype;
     add(HK_STEP_WIDEN, 0, wide.out, call->in, call->bytes);
@@ -292,7 +358,9 @@ static void plan_widened(const hk_collective_call *call) {
 hk_status hk_schedule_plan(const hk_collective_call *call, hk_schedule **planned) {
     schedule.count = 0;
     scratch.status = HK_OK;
-    if (call->kind == HK_COLL_BARRIER || call->kind == HK_COLL_LEAVE)
+    if (call->kind < HK_COLL_REDUCE && fits_board(call))
+        plan_blocks_on_board(call);
+    else if (call->kind == HK_COLL_BARRIER || call->kind == HK_COLL_LEAVE)
         plan_barrier(call->kind == HK_COLL_BARRIER ? FAN_OUT : hk_world.size);
     else if (call->kind == HK_COLL_BROADCAST)
         plan_broadcast(call);

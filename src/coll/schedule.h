@@ -32,9 +32,19 @@ typedef struct {
     size_t in_bytes, out_bytes; /* What this PE reads and writes in all. */
 } hk_collective_call;
 
-typedef enum { HK_STEP_SEND, HK_STEP_RECEIVE, HK_STEP_COPY, HK_STEP_FILL, HK_STEP_WIDEN, HK_STEP_NARROW } hk_action;
+typedef enum {
+    HK_STEP_SEND,
+    HK_STEP_RECEIVE,
+    HK_STEP_MEET,
+    HK_STEP_COPY,
+    HK_STEP_FILL,
+    HK_STEP_WIDEN,
+    HK_STEP_NARROW
+} hk_action;
 
-/* A receive or a copy with `left` stores left op data. */
+/* A receive or a copy with `left` stores left op data. A send with `left` finds there, when its round has come, where
+ * in the peer's heap to put its data, or HK_NO_PLACE. A meeting pins `moved` bytes on a sheet that is laid out for
+ * `bytes`. */
 typedef struct {
     uint8_t action, state;
     bool chained; /* It starts only when the step before has finished. */
@@ -43,7 +53,10 @@ typedef struct {
     const char *from, *left;
     char *to;
     size_t bytes, moved;
+    uint32_t wanted_at, wanted_bytes; /* For a meeting, what later steps read of each sheet. */
 } hk_step;
+
+#define HK_NO_PLACE UINT64_MAX
 
 /* Rounds of steps. A round starts when the one before has finished, and has at most one send to each PE and one receive
  * from each. Its shape depends only on what all PEs agree on; where the bytes lie is each one's own affair. */

@@ -25,7 +25,7 @@ typedef enum { PRIVATE, SYMMETRIC, DEVICE } place;
 
 enum { MOST_PES = 16, POISON = 0xa5, GUARD = 64, POOL_BYTES = 32 << 20 };
 
-static const size_t sizes[] = {0, 8, 48, 56, 504, 2048, 4104, 33000, 70000, 300000};
+static const size_t sizes[] = {0, 8, 48, 56, 504, 1200, 2048, 4104, 33000, 70000, 530000};
 
 typedef struct {
     char *memory; /* GUARD bytes longer than it need be */

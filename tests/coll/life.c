@@ -47,6 +47,7 @@ int main(int count, char **arguments) {
     if (is("killed") && first) (void)raise(SIGKILL);
     if (is("fails") && first) return 3;
     if (is("leaves") && first) return 0;
+    if (is("strays") && first) must(hk_cluster_broadcast(&info, sizeof info, 1, HK_HOST, NULL));
     sum_both_ways(with_mpi);
     if (is("stop") || is("mpi-outlives")) must(hk_cluster_stop());
     if (is("mpi-outlives")) MPI_Barrier(MPI_COMM_WORLD);

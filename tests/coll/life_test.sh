@@ -30,6 +30,7 @@ endings)
     expect error "signal 9" "$launch" openshmem memory 3 "$life" killed
     expect 3 "" "$launch" openshmem memory 3 "$life" fails
     expect 9 "PE 0 was in its exit from the job" "$launch" openshmem memory 3 "$life" leaves
+    expect 9 "PE 0 was in a broadcast while PE 1 was in an allreduce" "$launch" openshmem memory 2 "$life" strays
     expect 9 "its Slurm step has 4 tasks" env SLURM_STEP_NUM_TASKS=4 "$life"
     expect 9 "expected auto, openshmem or mpi" env HOTKEEL_TRANSPORT=pigeon "$life"
     expect 9 "expected a size" env SHMEM_SYMMETRIC_HEAP_SIZE=big "$life"
