@@ -6,7 +6,7 @@ PYTHON ?= python3
 VENV ?= .venv
 WITH_PYTHON = -DHOTKEEL_PYTHON=ON -DPython_EXECUTABLE=$(abspath $(VENV))/bin/python
 
-.PHONY: all tools demo python test test-packages lint format sanitize clean
+.PHONY: all tools demo python test test-jobs test-packages lint format sanitize clean
 
 all: tools
 	cmake -S . -B $(BUILD) -G Ninja -DHOTKEEL_TESTS=ON $(OPTIONS)
@@ -28,10 +28,15 @@ $(VENV)/.installed: tests/python/requirements.txt
 
 # Everything, with the package importable from $(BUILD)/python.
 python: $(VENV)/.installed
+	@scripts/install-missing cluster
 	$(MAKE) all OPTIONS="$(WITH_PYTHON) $(OPTIONS)"
 
 test: python
 	ctest --test-dir $(BUILD) --output-on-failure -j 2
+
+# Jobs of each size over each transport, and 50 launches from C and from Python.
+test-jobs: python
+	ctest --test-dir $(BUILD) --output-on-failure -j 2 -C matrix -L matrix
 
 # Builds a wheel, and installs it and the committed source into clean environments. It takes minutes.
 test-packages: python

@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
+TWO_PES = ROOT / "tests/coll/launch", "openshmem", "memory", "2"
 
 
 def run(*command, cwd=None, status=0, **environment):

@@ -5,9 +5,10 @@ import io
 import os
 import re
 import subprocess
+import sys
 
 import pytest
-from shell import ROOT, assert_prints_what_it_says, code_blocks, run
+from shell import ROOT, TWO_PES, assert_prints_what_it_says, code_blocks, run
 
 PAGES = ["README.md", *sorted(str(page.relative_to(ROOT)) for page in ROOT.glob("docs/**/*.md"))]
 OPTIONAL = "torch|cupy|jax|transformers"
@@ -37,10 +38,16 @@ def port(prefix):
 
 @pytest.mark.parametrize(("page", "number"), numbered_blocks("python"))
 def test_python(page, number, tmp_path, monkeypatch, request):
-    """A block may use what the page's first block defines. One that names port 6380 gets a server of its own."""
+    """A block may use what the page's first block defines. One that names port 6380 gets a server of its own, and
+    one that uses the cluster runs on two PEs."""
     blocks, names = code_blocks(page, "python"), {}
     blocks = [code.replace("6380", request.getfixturevalue("port")) if "6380" in code else code for code in blocks]
     monkeypatch.chdir(tmp_path)
+    if "cluster." in blocks[number]:
+        request.getfixturevalue("needs_cluster")
+        skip_unless_it_can_run(code := "".join(dict.fromkeys([blocks[0], blocks[number]])))
+        assert_prints_what_it_says(code, run(*TWO_PES, sys.executable, "-c", code))
+        return
     for code in dict.fromkeys([blocks[0], blocks[number]]):
         skip_unless_it_can_run(code)
         with contextlib.redirect_stdout(io.StringIO()) as output:

@@ -1,10 +1,11 @@
 """A wheel, and the committed source, each install into a clean environment and do the main job there."""
 
+import shutil
 import sys
 import zipfile
 
 import pytest
-from shell import ROOT, assert_prints_what_it_says, code_blocks, run
+from shell import ROOT, TWO_PES, assert_prints_what_it_says, code_blocks, run
 
 pytestmark = pytest.mark.slow
 CLEAN = {"PYTHONPATH": "", "LD_LIBRARY_PATH": ""}
@@ -35,7 +36,13 @@ def test_a_wheel_carries_all_that_it_needs(tmp_path):
         needed = [line.split() for line in run("ldd", package / binary, **CLEAN).splitlines() if "=>" in line]
         from_the_system = {name.split(".")[0] for name, _, path, *_ in needed if not path.startswith(str(package))}
         assert from_the_system <= {"libc", "libm", "libdl", "librt", "libpthread"}
+    if shutil.which("oshrun"):
+        example = code_blocks("docs/cluster.md", "python")[0]
+        assert_prints_what_it_says(example, run(*TWO_PES, tmp_path / "env/bin/python", "-c", example, **CLEAN))
 
 
-def test_installing_from_git_without_nvcc(tmp_path):
-    install_and_use(tmp_path, f"git+file://{ROOT}", "--config-settings=cmake.define.HOTKEEL_CUDA=OFF")
+def test_installing_from_git_without_nvcc_or_open_mpi(tmp_path):
+    without = (f"--config-settings=cmake.define.HOTKEEL_{part}=OFF" for part in ("CUDA", "CLUSTER"))
+    install_and_use(tmp_path, f"git+file://{ROOT}", *without)
+    message = run(tmp_path / "env/bin/python", "-c", "import hotkeel.cluster", cwd=tmp_path, status=1, **CLEAN)
+    assert "apt-get install openmpi-bin libopenmpi-dev" in message
