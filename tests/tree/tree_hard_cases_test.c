@@ -1,6 +1,8 @@
 /* The orders of writes on which trees go wrong, and the ranges on which their queries do. */
 #include "table/model.h"
 
+#include <math.h>
+
 static const model_config kinds[] = {
     {HK_KEY_INT64, .dtype = HK_INT64},
     {HK_KEY_PAIR, HK_FLOAT32, .dim = 3},
@@ -143,6 +145,28 @@ static void deletes_give_space_back(void **state) {
     model_close(m);
 }
 
+/* Thinning leaves as many sparse nodes as it can, and the next stretch then needs new ones. */
+static void no_order_of_writes_outgrows_the_reserve(void **state) {
+    enum { ROUNDS = 12 };
+    size_t reserve = scaled(30000, 3000);
+    for (size_t kept = 2; kept <= 5; kept++) {
+        model *m = model_open((model_config){HK_KEY_INT64, HK_INT64, .universe = 5 * reserve, .ordered = true});
+        assert_ok(hk_table_reserve(m->table, reserve));
+        uint64_t rebuilds = table_stats(m->table).rebuilds;
+        for (size_t round = 0, first = 0; round < ROUNDS; round++) {
+            size_t n = reserve - m->stored, removed = 0;
+            write_stretch(m, model_put, n, first);
+            for (size_t i = 0; i < n; i++)
+                if (i % kept) m->ids[removed++] = m->ids[i];
+            m->n = removed;
+            model_delete(m, either_place(m));
+            assert_int_equal(table_stats(m->table).rebuilds, rebuilds);
+            first += n;
+        }
+        model_close(m);
+    }
+}
+
 static void query_nearly_everything(model *m) {
     static model_call *const calls[] = {model_range,   model_count,     model_topk,
                                         model_running, model_aggregate, model_aggregate};
@@ -229,6 +253,31 @@ static void sums_never_overflow_silently(void **state) {
     }
 }
 
+/* Huge numbers, infinities and NaNs stay inside their own ranges, however those lie across the tiles. */
+static void ranges_of_floats_do_not_disturb_each_other(void **state) {
+    static const double leaders[] = {1e300, 1, INFINITY, 1, NAN, -INFINITY, 1, -1e300, 1};
+    enum { RANGES = HK_COUNT(leaders) };
+    for (size_t span = 1; span <= scaled(10000, 100); span *= 10) {
+        hk_table *table = ordered_open(HK_KEY_INT64, HK_FLOAT64, 0);
+        size_t n = RANGES * span;
+        int64_t *keys = count_from(0, n), lo[RANGES], hi[RANGES];
+        double *rows = allocate(n, sizeof *rows), *running = allocate(n, sizeof *running), sums[RANGES];
+        for (size_t i = 0; i < n; i++) rows[i] = i % span ? 0x1p-10 : leaders[i / span];
+        for (size_t i = 0; i < RANGES; i++) hi[i] = (lo[i] = (int64_t)(i * span)) + (int64_t)span - 1;
+        assert_ok(hk_table_put(table, keys, n, rows, HK_HOST));
+        assert_ok(hk_table_aggregate(table, lo, hi, RANGES, HK_OP_SUM, sums, HK_HOST));
+        assert_ok(hk_table_running(table, lo, hi, RANGES, HK_OP_SUM, NULL, running, NULL, &n, HK_HOST));
+        for (size_t i = 0; i < n; i++) {
+            double leader = leaders[i / span], right = (isnan(leader) ? 0 : leader) + (double)(i % span) * 0x1p-10;
+            assert_true(running[i] == right && ((i + 1) % span || sums[i / span] == right));
+        }
+        hk_table_close(table);
+        free(keys);
+        free(rows);
+        free(running);
+    }
+}
+
 int main(void) {
     test_start();
     const struct CMUnitTest tests[] = {
@@ -239,10 +288,12 @@ int main(void) {
         cmocka_unit_test(queries_cross_emptied_leaves),
         cmocka_unit_test(every_other_key_goes_until_one_is_left),
         cmocka_unit_test(deletes_give_space_back),
+        cmocka_unit_test(no_order_of_writes_outgrows_the_reserve),
         cmocka_unit_test(one_range_holds_nearly_all_rows),
         cmocka_unit_test(a_table_takes_few_bytes_a_key),
         cmocka_unit_test(as_of_stays_inside_the_entity),
         cmocka_unit_test(sums_never_overflow_silently),
+        cmocka_unit_test(ranges_of_floats_do_not_disturb_each_other),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
