@@ -5,7 +5,7 @@
 
 enum { THREADS = 512, WARPS = THREADS / HK_WARP, BELLS_A_THREAD = HK_MAX_GUESTS / THREADS };
 /* Seats spread thinly, which answers a lone guest sooner, until they have this many multiprocessors. */
-enum { THIN_SEATS_A_BLOCK = 8, THIN_BLOCKS = 8 };
+enum { THIN_SEATS_A_BLOCK = 4, THIN_BLOCKS = 9 };
 
 /* A warp's shared memory. A withdrawn grant waits for the lease to end, so the last one used stays good. */
 struct guest_reader {
@@ -30,8 +30,8 @@ HK_DEVICE bool find_table(guest_reader *own, const hk_guest_record *record, uint
 HK_DEVICE void serve_packet(guest_reader *own, hk_guest_ring *ring, hk_guest_record *record, unsigned packet,
                             uint64_t deadline) {
     hk_ring_view view = hk_guest_ring_view(ring);
-    port self = {view.requests + packet * HK_PACKET_WORDS, hk_guest_sequence(packet, record->served[packet] + 1),
-                 deadline, 0, false};
+    port self = port_for(view.requests + packet * HK_PACKET_WORDS,
+                         hk_guest_sequence(packet, record->served[packet] + 1), deadline);
     for (uint64_t word; receive(&self, &word);) {
         uint64_t header = keep_request(&own->reads, word);
         bool has_place = hk_guest_has_place(packet, header);

@@ -120,7 +120,7 @@ static __global__ void __launch_bounds__(HK_BLOCK, 2)
     unsigned packet = writing ? HK_WRITE_PACKET : nth < solo_packets ? nth : HK_SOLO_PACKETS + nth - solo_packets;
 
     if (writing || nth < solo_packets + pool_packets) {
-        port self = {ring->requests[packet], memory->served[packet] + 1, now_ns() + HK_LEASE_NS, 0, false};
+        port self = port_for(ring->requests[packet], memory->served[packet] + 1, now_ns() + HK_LEASE_NS);
         if (writing)
             serve_writes(&self, &shared.writes, ring, memory);
         else

@@ -59,11 +59,17 @@ HK_HD bool hk_request_is_sound(const hk_shape *shape, bool ordered, const uint64
     return HK_LEAD_WORDS + words == hk_header_words(packet[1]);
 }
 
-/* The checksum is the XOR of these over a packet's pairs of words, with 0 in its own place and after an odd last word.
+/* The checksum is the XOR of the salt, and of hk_word_check over every later word plus its stretch's offset. A product
+ * of 32-bit halves is one instruction for a GPU and for a CPU's vectors, but misses a change once in 2^32: hence two.
  */
-HK_HD uint64_t hk_packet_salt(uint64_t sequence) { return hk_mix(sequence); }
-HK_HD uint64_t hk_pair_check(uint64_t salt, uint64_t first_word, uint64_t a, uint64_t b) {
-    return hk_fold(a ^ (salt + first_word * HK_GOLDEN), b ^ salt * HK_GOLDEN);
+HK_HD uint64_t hk_packet_salt(uint64_t sequence) { return sequence * HK_GOLDEN; }
+HK_HD uint64_t hk_check_key(unsigned which, unsigned at) { return hk_random_at(which, at % HK_PACKET_WORDS); }
+/* For the 32 words from `first` on. */
+HK_HD uint64_t hk_stretch_offset(size_t first) { return hk_mix(first); }
+HK_HD uint64_t hk_halves_product(uint64_t x) { return (uint64_t)(uint32_t)x * (uint32_t)(x >> 32); }
+HK_HD uint64_t hk_word_check(uint64_t word, uint64_t first_key, uint64_t second_key) {
+    uint64_t second = hk_halves_product(word + second_key);
+    return hk_halves_product(word + first_key) ^ (second << 32 | second >> 32);
 }
 
 /* In place of a reply's word count, when it has nothing else. */

@@ -3,6 +3,7 @@
 #ifndef HK_RESIDENT_READING_H
 #define HK_RESIDENT_READING_H
 
+#include "device/isa.h"
 #include "resident/readable.h"
 #include "resident/sender.h"
 
@@ -12,9 +13,18 @@ typedef struct {
     unsigned keys;
 } hk_flight;
 
-/* Set `ring`, plan, start, and advance while any packet is flying. Sets of packets have a bit for each. */
+typedef struct hk_reading hk_reading;
+
 typedef struct {
+    void (*fill_lanes)(hk_reading *self);
+    bool (*take_replies)(hk_reading *self);
+} hk_reading_steps;
+HK_ISA_DECLARE(const hk_reading_steps, hk_reading_steps_for);
+
+/* Set `ring`, plan, start, and advance while any packet is flying. Sets of packets have a bit for each. */
+struct hk_reading {
     hk_ring_view ring;
+    const hk_reading_steps *steps;
     hk_packet_state *packets;
     const hk_shape *shape;
     hk_batch *batch;
@@ -25,7 +35,7 @@ typedef struct {
     bool with_rows, streaming;
     bool has_news; /* set by each request sent */
     hk_flight flights[HK_MOST_LANES];
-} hk_reading;
+};
 
 HK_HD uint64_t hk_first_lanes(size_t count) { return UINT64_MAX >> (HK_MOST_LANES - count); }
 HK_HD unsigned hk_lanes_width(uint64_t lanes) { return HK_MOST_LANES - (unsigned)__builtin_clzll(lanes); }

@@ -22,15 +22,19 @@ struct port {
     const volatile uint64_t *request;
     uint64_t sequence; /* of the request that is awaited or being served */
     uint64_t deadline;
-    uint64_t salt;
+    uint64_t keys[2]; /* this lane's, for checksums */
     bool over;
 };
+
+HK_DEVICE port port_for(const uint64_t *request, uint64_t sequence, uint64_t deadline) {
+    return {request, sequence, deadline, {hk_check_key(0, hk_lane()), hk_check_key(1, hk_lane())}, false};
+}
 
 /* This lane's part of the checksum of words `first` to `first` + 31 of a packet that has `words`. */
 HK_DEVICE uint64_t check_part(const port *self, unsigned first, unsigned words, uint64_t word) {
     unsigned at = first + hk_lane();
-    uint64_t next = __shfl_down_sync(HK_ALL_LANES, at < words ? word : 0, 1);
-    return at % 2 == 0 && at < words ? hk_pair_check(self->salt, at, at ? word : 0, next) : 0;
+    if (!at) return hk_packet_salt(self->sequence);
+    return at < words ? hk_word_check(word + hk_stretch_offset(first), self->keys[0], self->keys[1]) : 0;
 }
 
 HK_DEVICE uint64_t whole_check(uint64_t part) {
@@ -46,7 +50,6 @@ HK_DEVICE bool is_request(const port *self, uint64_t word) {
 
 /* Gives each lane its word of the next request; false when the lease is over. A lease polls at least once. */
 HK_DEVICE bool receive(port *self, uint64_t *word) {
-    self->salt = hk_packet_salt(self->sequence);
     while (!self->over) {
         *word = self->request[hk_lane()];
         self->over = __any_sync(HK_ALL_LANES, now_ns() >= self->deadline); /* while the word travels */

@@ -125,7 +125,7 @@ static bool receive(const twin *self, unsigned packet, uint64_t *copy) {
     memcpy(copy + HK_LEAD_WORDS, shared + HK_LEAD_WORDS, words * sizeof *copy);
     atomic_signal_fence(memory_order_seq_cst); /* What is checked must not be read from the ring again. */
     uint64_t sequence = hk_guest_sequence(packet, self->visit->served[packet] + 1);
-    return copy[0] == hk_packet_checksum(sequence, copy[1], copy + HK_LEAD_WORDS, words);
+    return copy[0] == hk_short_checksum(sequence, copy[1], copy + HK_LEAD_WORDS, words);
 }
 
 static void take_request(twin *self, unsigned packet) {
@@ -147,12 +147,12 @@ static void take_request(twin *self, unsigned packet) {
 }
 
 static void serve_guest(twin *self, hk_visit *visit) {
-    enum { AHEAD = 4, LINE_WORDS = 8 };
+    enum { AHEAD = 4 };
     unsigned asked = hk_bell_asks(visit->heard);
     self->visit = visit;
     self->ring = hk_guest_ring_view(visit->ring);
     for (unsigned packet = 0; packet < asked; packet++) {
-        for (size_t at = 0; packet + AHEAD < asked && at < HK_PACKET_WORDS; at += LINE_WORDS)
+        for (size_t at = 0; packet + AHEAD < asked && at < HK_PACKET_WORDS; at += HK_LINE_WORDS)
             __builtin_prefetch(self->ring.requests + (size_t)(packet + AHEAD) * HK_PACKET_WORDS + at);
         take_request(self, packet);
     }

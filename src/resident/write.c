@@ -13,6 +13,11 @@ static void pack_body(uint8_t *to, hk_body_layout body, const hk_shape *shape, c
     pack_part(to + body.rows_at, batch->rows.data, body.bytes - body.rows_at, in_ring);
 }
 
+static bool has_answer(const hk_ticket *ticket, uint64_t sequence) {
+    return hk_reply_has_begun(ticket) &&
+           hk_reply_is_whole(ticket, sequence, hk_reply_lead_of(ticket), HK_WRITE_MASK_WORD + HK_WRITE_KEYS / 64);
+}
+
 static hk_status exchange(hk_resident *service, hk_hash_index *index, hk_write_op op, const hk_batch *batch,
                           hk_body_layout body) {
     uint64_t payload[HK_PACKET_ROOM] = {0};
@@ -26,11 +31,10 @@ static hk_status exchange(hk_resident *service, hk_hash_index *index, hk_write_o
     const uint64_t *reply = service->ring->replies[HK_WRITE_PACKET];
     hk_hash_expect(index, op, batch);
     uint64_t sequence = ++service->packets[HK_WRITE_PACKET].sequence;
-    hk_ticket ticket =
-        hk_packet_send(service->ring->requests[HK_WRITE_PACKET], sequence, header, payload, reply, false);
+    hk_ticket ticket = hk_packet_send(service->ring->requests[HK_WRITE_PACKET], sequence, header, payload,
+                                      hk_header_words(header) - HK_LEAD_WORDS, reply, false);
     hk_note_request(service);
-    for (hk_wait wait = {0}; !hk_reply_is_whole(&ticket, sequence, HK_WRITE_MASK_WORD + HK_WRITE_KEYS / 64, 0);)
-        HK_TRY(hk_lease_await(service, &wait, HK_WRITE_PACKET));
+    for (hk_wait wait = {0}; !has_answer(&ticket, sequence);) HK_TRY(hk_lease_await(service, &wait, HK_WRITE_PACKET));
     hk_hash_publish(index->report, index->demand, (const hk_hash_counts *)(reply + HK_LEAD_WORDS));
     for (size_t first = 0; batch->mask && first < batch->n; first += 64)
         hk_bits_to_bytes(batch->mask + first, reply[HK_WRITE_MASK_WORD + first / 64], hk_min(64, batch->n - first));

@@ -57,6 +57,11 @@ static uint64_t forge(uint64_t *random, uint64_t *payload) {
     return header;
 }
 
+static bool is_answered(const hk_ticket *ticket, uint64_t sequence, size_t room) {
+    uint64_t lead = hk_reply_lead_of(ticket);
+    return hk_reply_is_whole(ticket, sequence, lead, hk_reply_words(lead, room));
+}
+
 /* Each forged request has a true checksum, so it must get some answer. One at a time, since their places overlap. */
 static hk_status forge_requests(visitor *self, const stock *goods) {
     hk_guest *guest = &self->guest;
@@ -67,11 +72,12 @@ static hk_status forge_requests(visitor *self, const stock *goods) {
         unsigned packet = test_random(&self->random) % (round % 4 ? 2 : HK_MOST_LANES);
         unsigned place = hk_guest_has_place(packet, header) ? hk_header_place(header) : 0;
         uint64_t sequence = ++guest->packets[packet].sequence;
-        hk_ticket ticket = hk_packet_send(view.requests + packet * HK_PACKET_WORDS, sequence, header, payload,
-                                          hk_place_of(&view, packet, place), false);
+        hk_ticket ticket =
+            hk_packet_send(view.requests + packet * HK_PACKET_WORDS, sequence, header, payload,
+                           hk_header_words(header) - HK_LEAD_WORDS, hk_place_of(&view, packet, place), false);
         __atomic_store_n(&guest->ring->bell, hk_bell(++guest->rung, true, packet + 1), __ATOMIC_RELEASE);
         uint64_t start = hk_now_ns();
-        for (unsigned steps = 0; !hk_reply_is_whole(&ticket, sequence, 0, hk_place_words(&view, place));) {
+        for (unsigned steps = 0; !is_answered(&ticket, sequence, hk_place_words(&view, place));) {
             if (hk_now_ns() - start > guest->link.timeout_ns) return hk_fail(HK_ETIMEOUT, "no answer to %zx", header);
             if (steps > 1000) __atomic_store_n(&guest->ring->bell, hk_bell(++guest->rung, true, 64), __ATOMIC_RELEASE);
             if (*guest->link.asleep) hk_futex_wake(guest->link.asleep);
@@ -89,9 +95,11 @@ static hk_status scribble(visitor *self, const stock *goods) {
     hk_guest_ring *ring = self->guest.ring;
     uint64_t *words = (uint64_t *)ring, payload[HK_PACKET_ROOM];
     for (uint64_t round = 1; round; round++) {
-        for (size_t packet = 0; packet < HK_MOST_LANES; packet++)
-            hk_packet_send(ring->requests + packet * HK_PACKET_WORDS, 1 + round % 8, forge(&self->random, payload),
-                           payload, ring->replies, false);
+        for (unsigned packet = 0; packet < HK_MOST_LANES; packet++) {
+            uint64_t header = forge(&self->random, payload);
+            hk_packet_send(ring->requests + packet * HK_PACKET_WORDS, hk_guest_sequence(packet, 1 + round % 8), header,
+                           payload, hk_header_words(header) - HK_LEAD_WORDS, ring->replies, false);
+        }
         __atomic_store_n(&ring->bell, test_random(&self->random) | HK_BELL_WAITING, __ATOMIC_RELEASE);
         for (size_t i = 0; i < 20; i++)
             words[test_random(&self->random) % (offsetof(hk_guest_ring, long_replies) / 8)] =
