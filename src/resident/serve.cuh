@@ -7,6 +7,8 @@
 #include "hash/reader.cuh"
 #include "resident/launch.h"
 #include "resident/packet.h"
+#include "tree/seek.h"
+#include "tree/state.h"
 
 enum { REST_CYCLES = 1000 };
 static_assert((int)HK_PACKET_WORDS == HK_WARP, "a lane a word");
@@ -87,10 +89,15 @@ struct reader {
     /* The last table served. Growing or closing one frees its old memory before anything else can change it, and that
      * waits for the lease to end: so within a lease this copy is as good as the original. */
     uint64_t target;
-    hk_hash table;
-    /* For a long reply: each key's row, and the word at which it ends. */
+    union { /* Both begin with the table's shape. A tree's root moves, so the rest of it is read inside the gate. */
+        hk_hash table;
+        hk_tree_shapes tree;
+    };
+    /* For a reply of stored rows: what comes before them; each key's row, and the word at which it ends. */
+    uint64_t front[HK_PACKET_WORDS + HK_WARP / 2];
+    uint64_t payloads[HK_WARP]; /* a tree's, which may be the rows themselves */
     const uint64_t *rows[HK_WARP];
-    uint32_t lengths[HK_WARP], ends[HK_WARP];
+    uint32_t ends[HK_WARP];
 };
 
 HK_DEVICE uint64_t warp_enter(hk_gate *gate) {
@@ -112,15 +119,18 @@ HK_DEVICE uint64_t keep_request(reader *own, uint64_t word) {
 }
 
 HK_DEVICE const hk_shape *shape_of(const reader *own) { return &own->table.shape; }
-HK_DEVICE hk_gate *gate_of(const reader *own) { return &((hk_hash_state *)hk_target_state(own->target))->gate; }
+HK_DEVICE hk_gate *gate_of(const reader *own) { return (hk_gate *)hk_target_state(own->target); }
 
 HK_DEVICE void copy_table(reader *own, uint64_t target) {
-    hk_hash_state *state = (hk_hash_state *)hk_target_state(target);
-    uint64_t pass = warp_enter(&state->gate);
-    if (hk_lane() < sizeof(hk_hash) / 8)
-        ((uint64_t *)&own->table)[hk_lane()] = ((const uint64_t *)&state->table)[hk_lane()];
+    static_assert(sizeof(hk_hash) <= HK_WARP * 4 && sizeof(hk_tree_shapes) <= HK_WARP * 4, "a lane copies four bytes");
+    void *state = hk_target_state(target);
+    bool ordered = hk_target_is_ordered(target);
+    const void *from = ordered ? (void *)&((hk_tree_state *)state)->shapes : &((hk_hash_state *)state)->table;
+    uint64_t pass = warp_enter((hk_gate *)state);
+    if (hk_lane() < (ordered ? sizeof(hk_tree_shapes) : sizeof(hk_hash)) / 4)
+        ((uint32_t *)&own->table)[hk_lane()] = ((const uint32_t *)from)[hk_lane()];
     if (hk_lane() == 0) own->target = target;
-    warp_leave(&state->gate, pass);
+    warp_leave((hk_gate *)state, pass);
 }
 
 HK_DEVICE hk_span key_in_packet(reader *own, unsigned keys) {
@@ -133,24 +143,28 @@ HK_DEVICE hk_span key_in_packet(reader *own, unsigned keys) {
 
 /* Word `at` of a reply whose rows begin at word `rows_at`. */
 HK_DEVICE uint64_t reply_word(const reader *own, unsigned rows_at, unsigned at) {
-    if (at < rows_at) return at < HK_LEAD_WORDS ? 0 : ((const uint64_t *)own->lengths)[at - HK_LEAD_WORDS];
+    if (at < rows_at) return own->front[at];
     unsigned key = 0;
     for (unsigned step = HK_WARP / 2; step; step /= 2)
         if (own->ends[key + step - 1] <= at) key += step;
     return own->rows[key] ? own->rows[key][at - (key ? own->ends[key - 1] : rows_at)] : 0;
 }
 
-HK_DEVICE void send_stored_rows(port *self, reader *own, uint64_t *reply, unsigned room, unsigned keys, unsigned found,
-                                hk_span row) {
+/* Any nearest keys are in own->front. A miss has an empty `row`. */
+HK_DEVICE void send_rows(port *self, reader *own, uint64_t *reply, unsigned room, uint64_t header, unsigned found,
+                         hk_span row) {
     enum { IN_FLIGHT = 4 };
-    unsigned row_bytes = own->table.shape.row_bytes, rows_at = HK_LEAD_WORDS + (row_bytes ? 0 : (keys + 1) / 2);
-    size_t length = hk_lane() >= keys ? 0 : row_bytes ? row_bytes : row.length;
+    unsigned keys = hk_header_keys(header), row_bytes = shape_of(own)->row_bytes;
+    bool with_rows = hk_header_with_rows(header);
+    unsigned lengths_at = hk_reply_lengths_at(shape_of(own), hk_header_lookup(header), keys);
+    unsigned rows_at = hk_reply_rows_at(shape_of(own), hk_header_lookup(header), keys, with_rows);
+    size_t length = hk_lane() >= keys || !with_rows ? 0 : row_bytes ? row_bytes : row.length;
     unsigned end = rows_at + hk_warp_running_sum((unsigned)hk_min(hk_words_for(length), room));
     unsigned words = __shfl_sync(HK_ALL_LANES, end, HK_WARP - 1);
     if (words > room) return send_setback(self, reply, HK_REPLY_TOO_LONG);
-    for (size_t at = 0; at < row.length; at += 64) hk_prefetch(row.data + at);
+    for (size_t at = 0; row.length > 8 && at < row.length; at += 64) hk_prefetch(row.data + at);
     own->rows[hk_lane()] = (const uint64_t *)row.data;
-    own->lengths[hk_lane()] = (uint32_t)length;
+    ((uint32_t *)(own->front + lengths_at))[hk_lane()] = (uint32_t)length;
     own->ends[hk_lane()] = end;
     __syncwarp();
 
@@ -190,32 +204,51 @@ HK_DEVICE void read_inline(port *self, const reader *own, uint64_t *reply, unsig
     send(self, reply, words, hk_lane() == 1 ? hk_reply_lead(words, found) : spot.payload, 0);
 }
 
-HK_DEVICE void read_stored(port *self, reader *own, uint64_t *reply, unsigned room, unsigned keys, bool with_rows) {
+/* These two enter the gate, and find this lane's key. */
+HK_DEVICE bool find_hashed(reader *own, uint64_t header, uint64_t *pass, hk_span *row) {
     hk_hash table = own->table;
+    unsigned keys = hk_header_keys(header);
     bool mine = hk_lane() < keys;
     hk_span given = key_in_packet(own, keys);
     hk_key key = mine ? hk_key_of(&table.shape, table.seed, given) : hk_key{};
     if (mine) hk_prefetch(hk_bucket(&table.layout, key.hash, 0)); /* travels while the gate answers */
-    uint64_t pass = warp_enter(gate_of(own));
+    *pass = warp_enter(gate_of(own));
     hk_spot spot = hk_hash_seek(&table, mine, key, HK_TO_READ);
-    unsigned found = __ballot_sync(HK_ALL_LANES, spot.outcome == HK_STORED);
-    if (with_rows && table.shape.evict) hk_warp_note_uses((hk_hash_state *)gate_of(own), &table.shape, &spot, keys);
-    if (with_rows)
-        send_stored_rows(self, own, reply, room, keys, found,
-                         spot.outcome == HK_STORED ? hk_spot_row(&table, &spot) : hk_span{});
-    else
-        send(self, reply, HK_LEAD_WORDS, hk_reply_lead(HK_LEAD_WORDS, found), 0);
-    warp_leave(gate_of(own), pass);
+    if (hk_header_with_rows(header) && table.shape.evict)
+        hk_warp_note_uses((hk_hash_state *)gate_of(own), &table.shape, &spot, keys);
+    if (hk_header_with_rows(header) && spot.outcome == HK_STORED) *row = hk_spot_row(&table, &spot);
+    return spot.outcome == HK_STORED;
+}
+
+template <unsigned WORDS> HK_DEVICE bool find_ordered(reader *own, uint64_t header, uint64_t *pass, hk_span *row) {
+    hk_key_type type = own->tree.table.key;
+    *pass = warp_enter(gate_of(own));
+    if (hk_lane() >= hk_header_keys(header)) return false;
+    const hk_tree tree = hk_tree_of((const hk_tree_state *)gate_of(own), WORDS);
+    hk_tree_key key = hk_tree_key_at(WORDS, type, own->packet + HK_LEAD_WORDS, hk_lane());
+    hk_tree_answer nearest = hk_tree_look_up(&tree, hk_header_lookup(header), key, 1);
+    hk_tree_key_store(WORDS, type, own->front + HK_LEAD_WORDS, hk_lane(), nearest.key);
+    own->payloads[hk_lane()] = nearest.payload;
+    if (hk_header_with_rows(header) && nearest.found)
+        *row = own->tree.rows.storage == HK_INLINE ? hk_span{(uint8_t *)&own->payloads[hk_lane()], 8}
+                                                   : hk_tree_row(&tree, &own->tree.rows, nearest.payload);
+    return nearest.found;
 }
 
 /* Answers the sound request that `own` keeps, from the table that it has copied. */
 HK_DEVICE void answer(port *self, reader *own, const hk_ring_view *ring, unsigned packet, uint64_t header) {
-    unsigned keys = hk_header_keys(header), place = hk_header_place(header);
-    uint64_t *reply = hk_place_of(ring, packet, place);
-    if (own->table.shape.storage == HK_INLINE)
-        read_inline(self, own, reply, keys, hk_header_with_rows(header));
-    else
-        read_stored(self, own, reply, (unsigned)hk_place_words(ring, place), keys, hk_header_with_rows(header));
+    unsigned place = hk_header_place(header);
+    uint64_t *reply = hk_place_of(ring, packet, place), pass;
+    bool ordered = hk_target_is_ordered(own->target);
+    if (!ordered && own->table.shape.storage == HK_INLINE)
+        return read_inline(self, own, reply, hk_header_keys(header), hk_header_with_rows(header));
+    hk_span row = {};
+    bool found = !ordered                            ? find_hashed(own, header, &pass, &row)
+                 : shape_of(own)->key == HK_KEY_PAIR ? find_ordered<2>(own, header, &pass, &row)
+                                                     : find_ordered<1>(own, header, &pass, &row);
+    __syncwarp();
+    send_rows(self, own, reply, (unsigned)hk_place_words(ring, place), header, __ballot_sync(HK_ALL_LANES, found), row);
+    warp_leave(gate_of(own), pass);
 }
 
 #endif

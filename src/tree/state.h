@@ -29,6 +29,11 @@ HK_HD void hk_node_pool_settle(hk_node_pool *pool, uint64_t taken, uint64_t give
     pool->fresh += (uint32_t)taken - reused;
 }
 
+/* For the resident kernels, which are told nothing but the state's address. */
+typedef struct {
+    hk_shape table, rows;
+} hk_tree_shapes;
+
 /* In the device's memory, at one address for life: kernels and captured graphs find the tree through it. */
 typedef struct {
     hk_gate gate;
@@ -37,6 +42,7 @@ typedef struct {
     uint64_t shortfall; /* the entries that nodes lack to have HK_SPARSE_KEYS each */
     uint64_t heap_used, row_bytes;
     uint64_t rejected; /* the serial of the latest write whose input was bad */
+    hk_tree_shapes shapes;
 } hk_tree_state;
 
 /* `weight` is keys plus shortfall. No delete raises it, so it bounds the nodes in use whatever is queued. */

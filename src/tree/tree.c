@@ -59,6 +59,7 @@ hk_status hk_tree_create(hk_tree_index *index, hk_queue queue, const hk_table_op
     HK_TRY(runtime->alloc_mapped(sizeof *index->report, &index->report));
     HK_TRY(alloc_pool(index));
     hk_tree_state state = {.tree = index->arrays, .pool = {index->ring, (uint32_t)index->room.nodes, 1, 0, 0}};
+    state.shapes = (hk_tree_shapes){hk_shape_of(options), index->rows};
     HK_TRY(runtime->fill(queue, index->arrays.nodes, 0xff, guide_bytes(index)));
     HK_TRY(runtime->fill(queue, index->arrays.guides, 0xff, guide_bytes(index)));
     HK_TRY(runtime->fill(queue, index->arrays.guides + HK_GUIDE_HEADER, 0, sizeof(uint64_t)));

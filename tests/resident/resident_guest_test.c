@@ -54,6 +54,38 @@ static void hash_tables_of_every_shape_are_read(void **state) {
     visit_each(kinds, HK_COUNT(kinds));
 }
 
+#define ORDERED .index = HK_INDEX_ORDERED
+static const stock ORDERED_KINDS[] = {
+    {{.dtype = HK_INT64, ORDERED}, .universe = 30000},
+    {{.key = HK_KEY_FLOAT64, .dtype = HK_FLOAT16, .dim = 3, ORDERED}, .universe = 3000},
+    {{.key = HK_KEY_UINT64, .dtype = HK_UINT8, .dim = 69, ORDERED}, .universe = 3000},
+    {{.key = HK_KEY_PAIR, .dtype = HK_FLOAT32, ORDERED}, .universe = 30000},
+    {{.key = HK_KEY_PAIR, .dtype = HK_FLOAT32, .dim = 64, ORDERED}, .universe = 3000},
+    {{.key = HK_KEY_PAIR, .dtype = HK_BYTES, ORDERED}, .universe = 3000, .longest = 500},
+    {{.dtype = HK_INT32, ORDERED}, .universe = 3},
+};
+
+static void ordered_tables_of_every_shape_are_read(void **state) { visit_each(ORDERED_KINDS, HK_COUNT(ORDERED_KINDS)); }
+
+static void the_owners_small_ordered_reads_take_no_launch(void **state) {
+    static const size_t sizes[] = {1, 15, 16, 31, 200};
+    uint64_t random = 1;
+    for (size_t k = 0; k < HK_COUNT(ORDERED_KINDS); k++) {
+        stock goods = ORDERED_KINDS[k];
+        hk_table_stats stats = {.size = sizeof stats};
+        size_t calls = 0;
+        stock_open(&goods);
+        for (hk_lookup lookup = HK_GET; lookup <= HK_ABOVE; lookup++)
+            for (size_t i = 0; i < HK_COUNT(sizes); i++, calls++)
+                assert_ok(stock_check(&goods, stock_read_table, goods.table, sizes[i], lookup,
+                                      test_random(&random) & (WITHOUT_ROWS | WITHOUT_MASK | WITHOUT_NEAREST | FILLED),
+                                      &random));
+        assert_ok(hk_table_measure(goods.table, &stats));
+        assert_int_equal(stats.resident_calls, test_queue.device == HK_CPU ? 0 : calls);
+        hk_table_close(goods.table);
+    }
+}
+
 static void what_is_too_long_is_refused_and_the_ring_goes_on(void **state) {
     stock kinds[] = {{{.dtype = HK_FLOAT32, .dim = 37000}, .universe = 10},
                      {{.key = HK_KEY_BYTES, .dtype = HK_INT32}, .universe = 3000, .longest_key = 290},
@@ -120,7 +152,10 @@ static hk_status read_for_ever(visitor *self, const stock *goods) {
 }
 
 static void guests_read_while_the_table_grows(void **state) {
-    stock kinds[] = {{{.dtype = HK_INT64}, .universe = 3000}, {{.dtype = HK_BYTES}, .universe = 3000, .longest = 99}};
+    stock kinds[] = {{{.dtype = HK_INT64}, .universe = 3000},
+                     {{.dtype = HK_BYTES}, .universe = 3000, .longest = 99},
+                     {{.dtype = HK_INT64, ORDERED}, .universe = 3000},
+                     {{.dtype = HK_BYTES, ORDERED}, .universe = 3000, .longest = 99}};
     for (stock *goods = kinds; goods < kinds + HK_COUNT(kinds); goods++) {
         house home;
         lodging place;
@@ -233,6 +268,8 @@ static void a_ring_can_be_reached_by_copies(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(hash_tables_of_every_shape_are_read),
+        cmocka_unit_test(ordered_tables_of_every_shape_are_read),
+        cmocka_unit_test(the_owners_small_ordered_reads_take_no_launch),
         cmocka_unit_test(what_is_too_long_is_refused_and_the_ring_goes_on),
         cmocka_unit_test(only_what_is_granted_is_read),
         cmocka_unit_test(guests_read_while_the_table_grows),

@@ -10,7 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { KINDS = 5, FUZZ_ROUNDS = 1500 };
+enum { KINDS = 7, FUZZ_ROUNDS = 1500 };
 
 static stock kinds[KINDS] = {
     {{.dtype = HK_INT64}, .universe = 3000},
@@ -18,6 +18,8 @@ static stock kinds[KINDS] = {
     {{.key = HK_KEY_PAIR, .dtype = HK_UINT8, .dim = 13}, .universe = 300},
     {{.key = HK_KEY_BYTES, .dtype = HK_BYTES}, .universe = 300, .longest = 30000, .longest_key = 50},
     {{.dtype = HK_BYTES}, .universe = 300, .longest = 200000},
+    {{.key = HK_KEY_FLOAT64, .dtype = HK_INT32, .index = HK_INDEX_ORDERED}, .universe = 3000},
+    {{.key = HK_KEY_PAIR, .dtype = HK_BYTES, .index = HK_INDEX_ORDERED}, .universe = 3000, .longest = 3000},
 };
 static house home;
 
@@ -36,7 +38,8 @@ static int close_house(void **state) {
 /* Mostly nearly right, so that it gets past the first checks. */
 static uint64_t forge(uint64_t *random, uint64_t *payload) {
     uint64_t dice = test_random(random), number = test_random(random) % (KINDS + 1);
-    unsigned keys = test_random(random) % 32, words = keys * (number == 2 ? 2 : 1);
+    unsigned keys = test_random(random) % 32,
+             words = keys * (number < KINDS && kinds[number].options.key == HK_KEY_PAIR ? 2 : 1);
     for (size_t i = 0; i < HK_PACKET_ROOM; i++) {
         uint64_t word = test_random(random);
         payload[i] = dice & 1 ? word : number == 3 ? word & 0x0f0f0f0f0f0f0f0f : word % 100 - 50;
@@ -49,7 +52,7 @@ static uint64_t forge(uint64_t *random, uint64_t *payload) {
         words = (keys + 7) / 8;
         for (size_t i = 0; i < keys; i++) words += (((uint8_t *)payload)[i] + 7u) / 8;
     }
-    hk_lookup lookup = dice & 6 ? HK_GET : (hk_lookup)(test_random(random) % 8);
+    hk_lookup lookup = dice & (number < 5 ? 6 : 0) ? HK_GET : (hk_lookup)(test_random(random) % 8);
     uint64_t header = hk_header_theme(number, test_random(random) % (dice & 8 ? 8 : 2), lookup, dice & 48) +
                       hk_header_sizes(keys, HK_LEAD_WORDS + hk_min(words, HK_PACKET_ROOM));
     if (!(dice & 192)) header ^= 1ull << (6 + test_random(random) % 58);

@@ -87,6 +87,15 @@ void stock_open(stock *goods) {
     assert_ok(stock_put(goods, 0, goods->universe));
 }
 
+hk_status stock_read_table(void *table, const stock *goods, hk_batch *batch) {
+    void *keys = batch->keys.offsets ? &batch->keys : batch->keys.data,
+         *rows = batch->rows.offsets ? &batch->rows : batch->rows.data;
+    if (batch->lookup == HK_GET) return hk_table_get(table, keys, batch->n, rows, batch->mask, &batch->fill, HK_HOST);
+    bool strict = batch->lookup == HK_BELOW || batch->lookup == HK_ABOVE;
+    return (batch->lookup < HK_CEIL ? hk_table_floor : hk_table_ceil)(table, keys, batch->n, strict, batch->nearest,
+                                                                      rows, batch->mask, &batch->fill, HK_HOST);
+}
+
 static size_t length_of_answer(const stock *goods, size_t answer) {
     return answer == NO_ID && goods->options.dtype == HK_BYTES ? 0 : row_length(goods, answer);
 }

@@ -27,6 +27,9 @@ enum { WITHOUT_ROWS = 1, WITHOUT_MASK = 2, WITHOUT_NEAREST = 4, FILLED = 8, CRAM
 
 typedef hk_status stock_reader(void *context, const stock *goods, hk_batch *batch);
 
+/* Makes the public call on the table that is its context. */
+stock_reader stock_read_table;
+
 /* Looks up n random keys, and compares. A wrong answer is HK_EFORMAT, with a message. */
 hk_status stock_check(const stock *goods, stock_reader *read, void *context, size_t n, hk_lookup lookup,
                       unsigned manner, uint64_t *random);
