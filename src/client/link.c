@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 enum {
     COPIED_BYTES = 8 << 10, /* A longer part is sent from where it is, and received where it belongs. */
@@ -141,6 +142,26 @@ hk_status hk_link_expect(hk_client_link *link, char type, uint64_t *number) {
     HK_TRY(hk_link_read_line(link, &line));
     if (number) *number = line.number;
     return hk_link_check_line(link, &line, type, NULL, NULL);
+}
+
+hk_status hk_link_expect_fd(hk_client_link *link, int *fd) {
+    alignas(struct cmsghdr) char control[CMSG_LEN(sizeof *fd)]; /* The system closes any more than one. */
+    if (link->start != link->end) return senseless(link, "nothing asked for it");
+    struct iovec piece = {link->input, sizeof link->input};
+    struct msghdr message = {
+        .msg_iov = &piece, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
+    ssize_t received;
+    for (uint64_t since_ns = 0; (received = recvmsg(link->fd, &message, MSG_CMSG_CLOEXEC)) <= 0;)
+        HK_TRY(stalled(link, received, &since_ns));
+    link->start = 0;
+    link->end = (size_t)received;
+    const struct cmsghdr *rights = CMSG_FIRSTHDR(&message);
+    *fd = -1;
+    if (rights && rights->cmsg_type == SCM_RIGHTS && rights->cmsg_len == sizeof control)
+        memcpy(fd, CMSG_DATA(rights), sizeof *fd);
+    hk_status status = hk_link_expect(link, '+', NULL);
+    if (status != HK_OK && *fd >= 0) close(*fd);
+    return status != HK_OK || *fd >= 0 ? status : hk_fail(HK_EIO, "no descriptor came from %s", link->endpoint->name);
 }
 
 hk_status hk_link_read_bulk(hk_client_link *link, void *to, size_t length) {

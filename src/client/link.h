@@ -24,6 +24,8 @@ HK_EXTERN hk_status hk_endpoint_connect(const hk_endpoint *endpoint, int *fd);
 
 enum { HK_LINK_BUFFER_BYTES = 32 << 10 };
 
+typedef struct hk_link_ring hk_link_ring;
+
 typedef struct hk_client_link {
     const hk_endpoint *endpoint;
     int fd;
@@ -31,6 +33,8 @@ typedef struct hk_client_link {
     bool sent; /* The latest command has left whole, so the server may run it. */
     bool busy; /* The pool's, like the next. */
     struct hk_client_link *next;
+    bool asked_for_ring;
+    hk_link_ring *ring; /* or NULL; see ring.h */
     hk_buffer output;
     size_t start, end; /* of what is unread in `input` */
     uint8_t input[HK_LINK_BUFFER_BYTES];
@@ -58,6 +62,8 @@ HK_EXTERN hk_status hk_link_check_line(hk_client_link *link, const hk_reply_line
                                        const hk_table_options *options, const hk_table_request *request);
 /* Those two together, for no request. `number` may be NULL. */
 HK_EXTERN hk_status hk_link_expect(hk_client_link *link, char type, uint64_t *number);
+/* A status line that comes with a descriptor, as the only reply on its way. */
+HK_EXTERN hk_status hk_link_expect_fd(hk_client_link *link, int *fd);
 /* The bytes of a bulk string, whose line has been read. */
 HK_EXTERN hk_status hk_link_read_bulk(hk_client_link *link, void *to, size_t length);
 /* An array of bulk strings, within bounds that suit names and descriptions. */

@@ -1,5 +1,5 @@
 /* A client's life, and its links: one for each call in progress, kept for the next. */
-#include "client/client.h"
+#include "client/ring.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -15,6 +15,7 @@ static void free_links(hk_client_link *link) {
     for (hk_client_link *next; link; link = next) {
         next = link->next;
         if (link->fd >= 0) close(link->fd);
+        hk_link_ring_free(link->ring);
         hk_buffer_free(&link->output);
         free(link);
     }

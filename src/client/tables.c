@@ -1,12 +1,14 @@
 /* Creating, opening, listing and dropping a server's tables. */
-#include "client/client.h"
+#include "client/ring.h"
 #include "table/table.h"
 
 #include <errno.h>
 
 /* Every call on a server's table comes here, checked, and with its arrays in host memory. */
 static hk_status perform(void *context, const hk_table_options *options, const hk_table_request *request) {
-    return hk_remote_call(context, options, request);
+    bool served;
+    hk_status status = hk_remote_read(context, options, request, &served);
+    return served ? status : hk_remote_call(context, options, request);
 }
 
 static void close_remote(void *context) {

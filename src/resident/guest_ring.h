@@ -28,6 +28,9 @@ typedef struct {
     uint64_t long_replies[HK_MOST_LANES * HK_GUEST_LONG_WORDS];
 } hk_guest_ring;
 
+/* What a ring needs, in whole pages. */
+HK_EXTERN size_t hk_guest_ring_bytes(void);
+
 HK_HD uint64_t hk_bell(uint64_t count, bool waiting, unsigned width) {
     return count << 8 | (waiting ? HK_BELL_WAITING : 0) | width;
 }

@@ -21,9 +21,6 @@ HK_EXTERN hk_status hk_owner_open(int device, uint32_t *asleep, hk_owner **owner
 /* Detaches every ring. No other call on it may be in progress. NULL is fine. */
 HK_EXTERN void hk_owner_close(hk_owner *owner);
 
-/* What a ring needs, in whole pages. */
-HK_EXTERN size_t hk_guest_ring_bytes(void);
-
 /* Clears hk_guest_ring_bytes() at `ring`, which is aligned to a page and which nobody can take away, and serves them.
  * A GPU pins them. HK_ELIMIT: there are HK_MAX_GUESTS already. */
 HK_EXTERN hk_status hk_owner_attach(hk_owner *owner, hk_guest_ring *ring, unsigned *guest);

@@ -86,3 +86,10 @@ hk_status hk_call_report_size(const char *name, void *column, const hk_bytes *wr
     if (written->size <= capacity) return status;
     return hk_fail(HK_ESPACE, "%s has room for %zu bytes, and needs %zu", name, capacity, written->size);
 }
+
+uint64_t hk_fill_word(hk_dtype dtype, const void *fill) {
+    size_t bytes = hk_dtype_bytes(dtype);
+    uint64_t word = fill && bytes ? hk_load_word(fill, bytes) : 0;
+    for (; word && bytes < sizeof word; bytes *= 2) word |= word << 8 * bytes;
+    return word;
+}

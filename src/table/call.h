@@ -25,6 +25,9 @@ HK_EXTERN hk_status hk_call_ask(hk_call *call, hk_lookup lookup, void *nearest);
 /* Checks an array that is no part of the batch, and may be NULL. */
 HK_EXTERN hk_status hk_call_add(hk_call *call, const char *name, const void *data, size_t alignment, bool *on_host);
 
+/* A batch's fill, from the caller's one element or NULL. */
+HK_EXTERN uint64_t hk_fill_word(hk_dtype dtype, const void *fill);
+
 HK_EXTERN hk_status hk_call_refuse_capture(const hk_call *call);
 
 /* Before a keyed read of a GPU table: what a call that has host arrays, or that waits, must do first. */

@@ -54,16 +54,9 @@ hk_status hk_table_look_up(hk_table *table, hk_batch *batch) {
     return table->index->read(table, table->queue, batch);
 }
 
-static uint64_t fill_word(hk_dtype dtype, const void *fill) {
-    size_t bytes = hk_dtype_bytes(dtype);
-    uint64_t word = fill && bytes ? hk_load_word(fill, bytes) : 0;
-    for (; word && bytes < sizeof word; bytes *= 2) word |= word << 8 * bytes;
-    return word;
-}
-
 static hk_status read_table(hk_call *call, void *rows, const void *fill) {
     hk_table *table = call->table;
-    call->batch.fill = fill_word(table->options.dtype, fill);
+    call->batch.fill = hk_fill_word(table->options.dtype, fill);
     hk_status status =
         table->queue.device == HK_CPU ? table->index->read(table, table->queue, &call->batch) : read_gpu_table(call);
     return hk_call_report_size("rows", rows, &call->batch.rows, status);
