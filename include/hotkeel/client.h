@@ -13,6 +13,9 @@
  *  - hk_table_describe names the server's device; hk_table_device gives HK_CPU.
  *  - An input array has at most HK_MAX_SENT_BYTES, except in get, contains, floor and ceil of fixed-size keys and rows.
  *
+ * Shared memory. On a Unix socket, get, contains, floor and ceil go through a ring that the server's resident kernel,
+ * or on the CPU a thread, answers directly. The results are the same.
+ *
  * Threads. Any thread may make any call. Each call in progress has a connection to itself, which later calls reuse.
  * After fork the child makes its own connections; after a server's restart, so does the next call.
  *

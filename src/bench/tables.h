@@ -4,6 +4,7 @@
 
 #include "bench/bench.h"
 #include "bench/tables_data.h"
+#include "hotkeel/client.h"
 
 /* A table of uint64 rows that holds `keys`, with room reserved for `spare` more. */
 typedef struct {
@@ -54,6 +55,7 @@ struct hk_rig {
     hk_bench_result result;
     char note[128];
 
+    hk_client *client; /* If set, tables are made on its server. */
     hk_table *table;
     const hk_table_shape *intact; /* The shape of `table` if it is full and no case has changed it, else NULL. */
     hk_rig_batch batch;           /* The case's n keys, on the device. */
@@ -102,6 +104,8 @@ hk_table_method hk_time_host_gets, hk_time_host_puts, hk_time_first_get;
 hk_table_method hk_time_clients, hk_time_compute_under_gets;
 /* Clients in other processes: tables_guests.c. */
 hk_table_method hk_time_guests, hk_time_compute_under_guests;
+/* This process as the client of a server that it starts: tables_server.c. */
+hk_table_method hk_time_served_gets;
 
 /* A step whose context is the rig: the case's kind of compute kernel. */
 hk_bench_step hk_rig_compute;

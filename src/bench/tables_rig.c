@@ -149,7 +149,8 @@ hk_status hk_rig_create(hk_rig *rig) {
                                 .evict = shape->evict,
                                 .gpu_bytes = shape->gpu_bytes};
     hk_rig_close_table(rig);
-    return hk_table_create(&options, &rig->table);
+    return rig->client ? hk_client_create_table(rig->client, "bench", &options, false, &rig->table)
+                       : hk_table_create(&options, &rig->table);
 }
 
 hk_status hk_rig_fill(hk_rig *rig, size_t keys) {
