@@ -51,13 +51,8 @@ static hk_status answer(const hk_request *request, hk_status status) {
 
 hk_status hk_check_call(const hk_request *request) { return parse_command(request, &(hk_table *){0}); }
 
-/* Which keys a table evicts is not repeatable. Once it has evicted, a write whose effect depends on whether its key is
- * there could leave another row than it did at first. A cache may lose a key, so the replay removes those keys. */
-static hk_status replay(hk_job *job, hk_table *table) {
-    hk_table_request *call = &job->request;
-    hk_table_stats stats = {.size = sizeof stats};
-    if (call->keep_existing || call->insert) HK_TRY(hk_table_measure(table, &stats));
-    if (stats.evictions) return hk_table_delete(table, call->keys, call->n, NULL, HK_HOST);
+static hk_status replay(hk_server *server, hk_job *job, hk_table *table) {
+    HK_TRY(hk_evictions_repeat(&server->evictions, job, table));
     for (size_t i = 0; i < HK_MAX_FIELDS; i++) job->rooms[i] = SIZE_MAX;
     return hk_job_run(job, table, SIZE_MAX);
 }
@@ -67,9 +62,10 @@ hk_status hk_run_call(const hk_request *request) {
     hk_table *table;
     size_t taken = request->reply->bytes.size + HK_MAX_PARTS * (size_t)(HK_REPLY_HEAD_BYTES + 2);
     hk_status status = parse_command(request, &table);
-    if (status == HK_OK && calls->replaying) return replay(&calls->job, table);
+    if (status == HK_OK && calls->replaying) return replay(request->server, &calls->job, table);
     if (status == HK_OK)
-        status = hk_job_run(&calls->job, table, request->reply->limit - hk_min(taken, request->reply->limit));
+        status = hk_evictions_run(request->server, &calls->job, table,
+                                  request->reply->limit - hk_min(taken, request->reply->limit));
     return answer(request, status);
 }
 

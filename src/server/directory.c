@@ -172,6 +172,8 @@ static hk_status replay_record(void *context, hk_record_type type, hk_span paylo
     hk_server *server = context;
     if (type == HK_RECORD_KEYS) return hk_keyspace_replay(&server->keyspace, payload);
     hk_reply unwanted = {.limit = HK_MAX_REPLY_BYTES};
+    if (type == HK_RECORD_NOTES) return hk_evictions_read(&server->evictions, payload);
+    server->evictions.offset = server->directory.log.end;
     hk_status status = hk_group_apply_command(server, payload, &unwanted);
     hk_buffer_free(&unwanted.bytes);
     return status;
@@ -223,6 +225,7 @@ hk_status hk_directory_recover(hk_server *server) {
     server->calls.replaying = true;
     hk_status status = recover(server, manifest);
     server->calls.replaying = false;
+    hk_evictions_recovered(server);
     free(manifest);
     return status;
 }

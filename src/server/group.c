@@ -176,6 +176,7 @@ static void apply_commands(hk_server *server) {
     while (group->first_command < group->command_count) {
         const hk_group_command *command = &group->commands[group->first_command++];
         hk_reply *reply = &command->peer->reply;
+        server->evictions.offset = command->log_offset;
         if (group->status != HK_OK)
             hk_reply_failure(reply, group->status, group->status_text);
         else if (hk_group_apply_command(server, record_of(group, command), reply) != HK_OK)
@@ -210,6 +211,7 @@ static void finish(hk_server *server, bool was_logged) {
     if (has_keys || group->command_count) report(server);
     bool keys_in_doubt = was_logged && group->log_is_lost;
     apply_commands(server);
+    if (!group->log_is_lost) hk_evictions_log(server);
     /* From here on, a command that fails at recovery is known to have worked once. */
     if (group->command_count && !group->log_is_lost) hk_log_seal(&server->directory.log);
     release(server, HK_KEY_WRITER, keys_in_doubt);

@@ -191,6 +191,7 @@ static void end(hk_server *server) {
     hk_peers_reap(server);
     hk_rings_close(&server->rings);
     hk_calls_free(&server->calls);
+    hk_buffer_free(&server->evictions.notes);
     while (server->catalog.count) hk_catalog_drop(&server->catalog, server->catalog.tables[server->catalog.count - 1]);
     hk_keyspace_close(&server->keyspace);
     hk_directory_close(&server->directory);

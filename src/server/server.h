@@ -12,6 +12,7 @@
 #include "server/catalog.h"
 #include "server/checkpoint.h"
 #include "server/directory.h"
+#include "server/evictions.h"
 #include "server/group.h"
 #include "server/info.h"
 #include "server/listen.h"
@@ -51,6 +52,7 @@ struct hk_server {
     hk_rings rings;
     hk_calls calls;
     hk_group group;
+    hk_evictions evictions;
     hk_directory directory;
     hk_checkpoint checkpoint;
     hk_server_stats stats;

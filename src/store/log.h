@@ -26,6 +26,7 @@ typedef enum {
     HK_RECORD_SEAL = 1, /* Empty. It only vouches for those before it. */
     HK_RECORD_KEYS,
     HK_RECORD_COMMAND,
+    HK_RECORD_NOTES, /* What the commands just before it turned out to do. It is visited before them. */
 } hk_record_type;
 
 typedef struct {

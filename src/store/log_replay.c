@@ -40,20 +40,42 @@ static bool is_head(const hk_log *log, const hk_record_head *head, uint64_t offs
            head->checksum == hk_record_head_checksum(head, log->header.salt, offset);
 }
 
-/* Reads the record at the log's end. Its type is 0 unless it is whole. */
-static hk_status read_record(reader *in, hk_record_type *type, hk_span *payload) {
-    const hk_log *log = in->log;
+static uint64_t record_bytes(uint64_t payload_bytes) { return sizeof(hk_record_head) + hk_round_up(payload_bytes, 8); }
+
+/* Its type is 0 unless it is sound, and the file is long enough for its record. */
+static hk_status read_head(reader *in, uint64_t offset, hk_record_head *head) {
     const hk_record_head *stored;
+    uint64_t left = in->log->file_bytes - offset;
+    *head = (hk_record_head){0};
+    if (left < sizeof *stored) return HK_OK;
+    HK_TRY(view(in, offset, sizeof *stored, &stored));
+    if (is_head(in->log, stored, offset) && stored->payload_bytes <= (left - sizeof *stored) / 8 * 8) *head = *stored;
+    return HK_OK;
+}
+
+/* Its type is 0 unless it is whole. */
+static hk_status read_record(reader *in, uint64_t offset, hk_record_type *type, hk_span *payload) {
+    hk_record_head head;
+    HK_TRY(read_head(in, offset, &head));
+    *payload = (hk_span){NULL, head.payload_bytes};
     *type = 0;
-    if (log->file_bytes - log->end < sizeof *stored) return HK_OK;
-    HK_TRY(view(in, log->end, sizeof *stored, &stored));
-    hk_record_head head = *stored;
-    uint64_t start = log->end + sizeof head;
-    if (!is_head(log, &head, log->end) || head.payload_bytes > (log->file_bytes - start) / 8 * 8) return HK_OK;
-    payload->length = head.payload_bytes;
-    HK_TRY(view(in, start, payload->length, &payload->data));
+    if (!head.type) return HK_OK;
+    HK_TRY(view(in, offset + sizeof head, payload->length, &payload->data));
     if (XXH3_64bits(payload->data, payload->length) == head.payload_checksum) *type = head.type;
     return HK_OK;
+}
+
+/* Moves *end past a run of commands, which may be empty, and visits the notes that follow it. */
+static hk_status look_ahead(reader *in, uint64_t *end, hk_record_visitor *visit, void *context) {
+    hk_record_head head;
+    for (;; *end += record_bytes(head.payload_bytes)) {
+        HK_TRY(read_head(in, *end, &head));
+        if (head.type != HK_RECORD_COMMAND) break;
+    }
+    hk_record_type type = 0;
+    hk_span payload;
+    if (head.type == HK_RECORD_NOTES) HK_TRY(read_record(in, *end, &type, &payload));
+    return type ? visit(context, type, payload) : HK_OK;
 }
 
 /* Looks past the log's end for a record that vouches for more, and else measures what is there before the zeros. */
@@ -74,12 +96,17 @@ static hk_status replay(reader *in, uint64_t promised_bytes, hk_record_visitor *
     hk_log *log = in->log;
     hk_record_type type;
     hk_status status = HK_OK;
-    for (;;) {
+    for (uint64_t looked_at = 0;;) {
         hk_span payload;
-        HK_TRY(read_record(in, &type, &payload));
-        if (type > HK_RECORD_COMMAND) return hk_fail(HK_EFORMAT, "%s is from a later release of hotkeel", log->path);
-        if (!type || (type != HK_RECORD_SEAL && (status = visit(context, type, payload)) != HK_OK)) break;
-        log->end += sizeof(hk_record_head) + hk_round_up(payload.length, 8);
+        if (looked_at < log->end) {
+            looked_at = log->end;
+            HK_TRY(look_ahead(in, &looked_at, visit, context));
+        }
+        HK_TRY(read_record(in, log->end, &type, &payload));
+        if (type > HK_RECORD_NOTES) return hk_fail(HK_EFORMAT, "%s is from a later release of hotkeel", log->path);
+        if (type == HK_RECORD_KEYS || type == HK_RECORD_COMMAND) status = visit(context, type, payload);
+        if (!type || status != HK_OK) break;
+        log->end += record_bytes(payload.length);
         log->sealed = type == HK_RECORD_SEAL;
     }
     *tail = (hk_torn_tail){.offset = log->end};
