@@ -14,9 +14,7 @@ extern const hk_command hk_command_serve;
 /* Leaves *number as it is if the option was not given. */
 static hk_status read_number(const hk_invocation *call, int option, int64_t least, int64_t most, int64_t *number) {
     const char *text = call->options[option];
-    if (!text ||
-        (hk_parse_int64((hk_span){(uint8_t *)text, strlen(text)}, number) && *number >= least && *number <= most))
-        return HK_OK;
+    if (!text || (hk_parse_int64(hk_span_of(text), number) && *number >= least && *number <= most)) return HK_OK;
     return hk_fail(HK_EINVAL, "--%s is a whole number from %lld to %lld, not \"%s\"",
                    hk_command_serve.options[option].name, (long long)least, (long long)most, text);
 }

@@ -18,12 +18,13 @@ hk_status hk_run_time(const hk_request *request) {
     return HK_OK;
 }
 
-static bool asks_for(const hk_request *request, const char *name) {
-    for (size_t i = 2; i < request->count; i++)
-        if (hk_arg_is(request->args[i], name) ||
-            hk_glob_matches(request->args[i], (hk_span){(uint8_t *)name, strlen(name)}))
-            return true;
-    return false;
+/* The name as the client spelled it; empty if it is not asked for. */
+static hk_span as_asked(const hk_request *request, const char *name) {
+    for (const hk_span *arg = request->args + 2; arg < request->args + request->count; arg++) {
+        if (hk_arg_is(*arg, name)) return *arg;
+        if (hk_glob_matches(*arg, hk_span_of(name))) return hk_span_of(name);
+    }
+    return (hk_span){0};
 }
 
 hk_status hk_run_config_get(const hk_request *request) {
@@ -49,9 +50,10 @@ hk_status hk_run_config_get(const hk_request *request) {
     hk_reply pairs = {.limit = request->reply->limit};
     size_t count = 0;
     for (size_t i = 0; i < HK_COUNT(settings); i++) {
-        if (!asks_for(request, settings[i].name)) continue;
+        hk_span name = as_asked(request, settings[i].name);
+        if (!name.length) continue;
         count++;
-        hk_reply_string(&pairs, settings[i].name);
+        hk_reply_bulk(&pairs, name.data, name.length);
         if (settings[i].text)
             hk_reply_string(&pairs, settings[i].text);
         else

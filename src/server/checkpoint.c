@@ -95,8 +95,10 @@ static hk_status start(hk_server *server) {
     hk_checkpoint *checkpoint = &server->checkpoint;
     hk_directory *directory = &server->directory;
     checkpoint->started++;
-    checkpoint->is_wanted = checkpoint->is_done = false;
-    checkpoint->released = checkpoint->count = 0;
+    checkpoint->is_wanted = false;
+    checkpoint->is_done = false;
+    checkpoint->count = 0;
+    checkpoint->released = 0;
     checkpoint->first_file = directory->last_file + 1;
     if (server->group.log_is_lost) return hk_fail(HK_EIO, "the log has failed; restart the server");
     HK_TRY(plan(server));

@@ -19,6 +19,8 @@ hk_status hk_run_echo(const hk_request *request) {
 hk_status hk_run_select(const hk_request *request) {
     int64_t number;
     HK_TRY(hk_arg_integer(request->args[1], &number));
+    if (number != (int32_t)number)
+        return hk_fail(HK_EINVAL, "value is out of range, value must between %d and %d", INT32_MIN, INT32_MAX);
     return number ? hk_fail(HK_EINVAL, "DB index is out of range") : hk_reply_ok(request->reply);
 }
 
@@ -51,7 +53,7 @@ static bool is_password(const char *password, hk_span guess) {
 static bool log_in(const hk_request *request, hk_span user, hk_span guess) {
     enum { PENALTY_NS = 100000000 };
     const char *password = request->server->options.password;
-    if (hk_same_string(user, (hk_span){(uint8_t *)"default", 7}) && (!password || is_password(password, guess)))
+    if (hk_same_string(user, hk_span_of("default")) && (!password || is_password(password, guess)))
         return request->peer->trusted = true;
     request->server->stats.wrong_passwords++;
     if (!request->peer->trusted) request->peer->resume_ns = hk_now_ns() + PENALTY_NS;
@@ -64,7 +66,7 @@ hk_status hk_run_auth(const hk_request *request) {
     if (request->count == 2 && !request->server->options.password)
         return hk_fail(HK_EINVAL, "AUTH <password> called without any password configured for the default user. Are "
                                   "you sure your configuration is correct?");
-    hk_span user = request->count == 3 ? request->args[1] : (hk_span){(uint8_t *)"default", 7};
+    hk_span user = request->count == 3 ? request->args[1] : hk_span_of("default");
     return log_in(request, user, request->args[request->count - 1]) ? hk_reply_ok(request->reply) : HK_OK;
 }
 

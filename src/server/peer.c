@@ -78,6 +78,12 @@ static void evict(hk_peer *peer) {
     hk_peer_close(peer);
 }
 
+/* Strangers go first, so that they cannot crowd out a client that has the password. */
+static bool is_evicted_before(const hk_peer *a, const hk_peer *b) {
+    bool a_is_strange = !a->trusted && a->accounted, b_is_strange = !b->trusted && b->accounted;
+    return a_is_strange != b_is_strange ? a_is_strange : a->accounted > b->accounted;
+}
+
 static void keep_to_budget(hk_server *server) {
     hk_peer *peer;
     if (server->buffered_bytes <= server->options.buffer_bytes) return;
@@ -85,7 +91,7 @@ static void keep_to_budget(hk_server *server) {
     while (server->buffered_bytes > server->options.buffer_bytes) {
         hk_peer *largest = TAILQ_FIRST(&server->peers);
         TAILQ_FOREACH (peer, &server->peers, in_all)
-            if (peer->accounted > largest->accounted) largest = peer;
+            if (is_evicted_before(peer, largest)) largest = peer;
         evict(largest);
     }
 }
@@ -102,16 +108,25 @@ static void after_transfer(hk_peer *peer) {
     keep_to_budget(peer->server);
 }
 
+/* Moves the rest to the front, if that costs no more than the bytes dropped did. */
+static void drop_front(hk_buffer *buffer, size_t *done) {
+    if (!*done || *done < buffer->size - *done) return;
+    buffer->size -= *done;
+    memmove(buffer->data, buffer->data + *done, buffer->size);
+    *done = 0;
+}
+
 /* A key writer's requests stay where they are, in case they must run again. */
+static void drop_finished_requests(hk_peer *peer) {
+    if (peer->role == HK_KEY_WRITER) return;
+    drop_front(&peer->input, &peer->consumed);
+    if (peer->transaction.open) drop_front(&peer->queued, &peer->transaction.start);
+}
+
 static hk_status make_input_room(hk_peer *peer) {
     hk_buffer *input = &peer->input;
-    size_t unread = hk_peer_unread(peer);
-    if (peer->role != HK_KEY_WRITER && peer->consumed && peer->consumed >= unread) {
-        memmove(input->data, input->data + peer->consumed, unread);
-        input->size = unread;
-        peer->consumed = 0;
-    }
-    if (unread > HK_MAX_REQUEST_BYTES + MOST_READ_BYTES) return HK_ELIMIT;
+    drop_finished_requests(peer);
+    if (hk_peer_unread(peer) > HK_MAX_REQUEST_BYTES + MOST_READ_BYTES) return HK_ELIMIT;
     return hk_buffer_room(input, input->data ? LEAST_READ_BYTES : FIRST_INPUT_BYTES);
 }
 
@@ -225,12 +240,10 @@ void hk_peer_flush(hk_peer *peer) {
     if (peer->role == HK_OUTSIDER) hk_stats_note_replies(&peer->server->stats, peer);
     if (peer->leaving && peer->role == HK_OUTSIDER && peer->sent == end) return hang_up(peer);
     watch_for(peer->writable, &peer->writing, peer->sent < end);
-    if (!holds && peer->sent && peer->sent >= hk_peer_unsent(peer)) {
-        bytes->size -= peer->sent;
-        memmove(bytes->data, bytes->data + peer->sent, bytes->size);
-        peer->passed_at -= peer->sent;
-        peer->sent = 0;
-    }
+    size_t sent = peer->sent;
+    if (!holds) drop_front(bytes, &peer->sent);
+    peer->passed_at -= sent - peer->sent;
+    drop_finished_requests(peer);
     after_transfer(peer);
 }
 

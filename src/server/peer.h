@@ -90,7 +90,8 @@ void hk_peer_enqueue(hk_peer *peer, hk_peer_queue *queue);
 /* Lets every parked peer try again. */
 void hk_peers_wake(hk_server *server);
 
-/* Sends the replies that are not held back, and applies the limits on buffers, which may close any peer. */
+/* Sends the replies that are not held back, and applies the limits on buffers, which may close any peer.
+ * Requests that the peer has in a batch must have had their turn. */
 void hk_peer_flush(hk_peer *peer);
 /* Ten times a second: closes strangers whose time is up, and frees the buffers of the idle. */
 void hk_peers_tend(hk_server *server);

@@ -140,9 +140,10 @@ static inline bool is_allowed(const hk_request *request) {
 static void refuse(const hk_request *request) {
     hk_peer *peer = request->peer;
     peer->transaction.spoiled = peer->transaction.open;
-    if (!peer->trusted || !request->command || request->command->run != hk_run_exec)
+    if (!request->command || request->command->run != hk_run_exec)
         return (void)hk_reply_error(request->reply, "%s", hk_last_error());
-    hk_reply_error(request->reply, "EXECABORT Transaction discarded because of: %s", strchr(hk_last_error(), ' ') + 1);
+    hk_reply_error(request->reply, "EXECABORT Transaction discarded because of: %s",
+                   hk_last_error() + (peer->trusted ? strlen("ERR ") : 0));
     hk_transaction_end(peer);
 }
 
