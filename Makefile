@@ -6,7 +6,7 @@ PYTHON ?= python3
 VENV ?= .venv
 WITH_PYTHON = -DHOTKEEL_PYTHON=ON -DPython_EXECUTABLE=$(abspath $(VENV))/bin/python
 
-.PHONY: all tools demo python test test-jobs test-packages lint format sanitize clean
+.PHONY: all tools demo python test test-jobs test-kills test-packages lint format sanitize clean
 
 all: tools
 	cmake -S . -B $(BUILD) -G Ninja -DHOTKEEL_TESTS=ON $(OPTIONS)
@@ -37,6 +37,10 @@ test: python
 # Jobs of each size over each transport, and 50 launches from C and from Python.
 test-jobs: python
 	ctest --test-dir $(BUILD) --output-on-failure -j 2 -C matrix -L matrix
+
+# Kills a server 200 times under concurrent writers, with the other slow tests of it. It takes under a minute.
+test-kills: python
+	HOTKEEL_BUILD=$(abspath $(BUILD)) $(VENV)/bin/python -m pytest -p no:cacheprovider tests/server -m slow
 
 # Builds a wheel, and installs it and the committed source into clean environments. It takes minutes.
 test-packages: python
