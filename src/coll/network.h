@@ -18,7 +18,7 @@ typedef struct {
 HK_EXTERN const hk_network hk_network_shmem, hk_network_mpi;
 
 /* Whether shmem_init is safe in this process. */
-HK_EXTERN bool hk_shmem_is_dependable(void);
+HK_EXTERN bool hk_shmem_is_dependable(size_t heap_bytes);
 /* Ends OpenSHMEM, and MPI with it. */
 HK_EXTERN void hk_shmem_finalize(void);
 

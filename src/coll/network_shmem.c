@@ -6,6 +6,9 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+
+enum { OWN_BYTES = 2 << 20 }; /* What OpenSHMEM needs of the heap for itself. */
 
 static MPI_Comm progressed;
 
@@ -36,20 +39,37 @@ static int search_object(struct dl_phdr_info *object, size_t size, void *context
 /* Open MPI takes every anonymous mapping below `_end` for static data, and crashes if the PEs count differently. That
  * is safe if its `_end` is the program's; if it is the library's own, thread stacks and arenas are counted. So we look
  * for the program's end among the addresses that the loader gave the library. */
-bool hk_shmem_is_dependable(void) {
+static bool knows_programs_end(void) {
     end_search search = {0};
     dl_iterate_phdr(search_object, &search);
     return search.found;
 }
 
+/* Open MPI maps its heap at a fixed address, over whatever is there: a large brk heap, or a sanitizer's shadow. */
+static bool has_room_for_heap(size_t bytes) {
+#ifdef __aarch64__
+    uintptr_t start = 0xab0000000000;
+#else
+    uintptr_t start = 0xff000000;
+#endif
+    const char *setting = getenv("OMPI_MCA_sshmem_base_start_address");
+    if (setting) start = strtoull(setting, NULL, 0);
+    bytes += OWN_BYTES + (8 << 20); /* It rounds up. */
+    void *trial = mmap((void *)start, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (trial != MAP_FAILED) munmap(trial, bytes);
+    return trial == (void *)start;
+}
+
+bool hk_shmem_is_dependable(size_t heap_bytes) { return knows_programs_end() && has_room_for_heap(heap_bytes); }
+
 static void start_library(void) {
-    /* It reads the heap's size from here, and needs a little for itself. The second name must not contradict. */
+    /* It reads the heap's size from here. The second name must not contradict. */
     static const char *const names[] = {"SHMEM_SYMMETRIC_HEAP_SIZE", "SMA_SYMMETRIC_SIZE"};
     /* It would make the PE ignore the first of these, and exit with success on the second. */
     static const int signals[] = {SIGTERM, SIGUSR1};
     char *settings[2], size[32];
     struct sigaction actions[2];
-    (void)snprintf(size, sizeof size, "%zu", hk_world.heap_bytes + (2 << 20));
+    (void)snprintf(size, sizeof size, "%zu", hk_world.heap_bytes + OWN_BYTES);
     for (size_t i = 0; i < 2; i++) {
         const char *setting = getenv(names[i]);
         settings[i] = setting ? strdup(setting) : NULL;

@@ -148,7 +148,7 @@ hk_status hk_transport_open(size_t reserve, void (*before_finalize)(void)) {
     if (finalized || network) return hk_fail(HK_EINVAL, "a process joins a job only once, and before MPI ends");
     if (!getenv("PMIX_RANK") && !getenv("PMI_RANK")) HK_TRY(refuse_lone_task());
     /* OpenSHMEM ends MPI with itself, so it cannot live inside a program that owns MPI. */
-    bool shmem_possible = wanted.shmem_wanted && !initialized && hk_shmem_is_dependable();
+    bool shmem_possible = wanted.shmem_wanted && !initialized && hk_shmem_is_dependable(wanted.heap_bytes + reserve);
     /* With Open MPI's memory hooks beside UCX's, OpenSHMEM crashes at exit. Either library's start may install them. */
     bool unhook = shmem_possible && !getenv("OMPI_MCA_memory");
     if (unhook) setenv("OMPI_MCA_memory", "^patcher", true);

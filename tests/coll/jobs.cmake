@@ -7,6 +7,10 @@ target_link_libraries(test_pe PUBLIC hotkeel_cluster_internal test_support)
 set(job_environment OSHRUN=${OSHRUN} PYTHONPATH=${PROJECT_BINARY_DIR}/python
                     ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1)
 
+if(HOTKEEL_SANITIZE) # OpenSHMEM's usual place is in the shadow memory, so the library would use MPI.
+  list(APPEND job_environment OMPI_MCA_sshmem_base_start_address=0x300000000000)
+endif()
+
 # Registers NAME/TRANSPORT-WIRING-PES, which runs the command given. `label` is cpu, gpu or matrix.
 function(hotkeel_job name label transport wiring pes)
   set(test ${name}/${transport}-${wiring}-${pes})

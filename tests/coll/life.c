@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -39,6 +40,8 @@ int main(int count, char **arguments) {
     way = count > 1 ? arguments[1] : "clean";
     if (is("mpi-first") || is("mpi-outlives")) MPI_Init(NULL, NULL);
     if (is("mpi-threads")) MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &(int){0});
+    if (is("in-the-way")) /* of OpenSHMEM's heap */
+        (void)mmap((void *)0x100000000, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     must(hk_cluster_start());
     hk_cluster_info info = {.size = sizeof info};
     must(hk_cluster_describe(&info));

@@ -18,7 +18,7 @@ void test_start_pe(void) {
     const char *expected = getenv("TEST_EXPECT");
     if (!expected) return;
     /* Where OpenSHMEM cannot be trusted, the library is right to use MPI. */
-    bool fell_back = strcmp(info.transport, "mpi") == 0 && !hk_shmem_is_dependable();
+    bool fell_back = strcmp(info.transport, "mpi") == 0 && !hk_shmem_is_dependable(info.heap_bytes);
     if (!fell_back) assert_memory_equal(expected, info.transport, strlen(info.transport));
     long group = strtol(strchr(expected, ' '), NULL, 10), first = test_rank / group * group;
     assert_int_equal(info.direct_pes, hk_min((size_t)group, (size_t)(test_size - first)));
