@@ -1,7 +1,7 @@
 /* The order of an admission's steps, and their memory. */
 #include "hash/admission.h"
 
-/* Sampling 16 keys for each that may leave keeps within 1% of exact LRU's hits on real traces. */
+/* Sampling 16 keys for each that may leave keeps within 1% of exact LRU's hits. */
 enum { SAMPLED_A_KEY = 16, FEWEST_SAMPLED = 128 };
 
 static hk_status run(const hk_admission *job, hk_queue queue, hk_admission_step step, size_t items) {

@@ -178,6 +178,28 @@ static void run(void (*scenario)(model_config config), model_config config) {
         if (live[slot]) fail_msg("memory from %s was leaked", live_kinds[slot]);
 }
 
+/* An add needs memory after the keys that leave have been chosen. */
+static void add_to_a_full_cache(model_config config) {
+    enum { N = 3000 };
+    static float rows[N], evicted_rows[N];
+    static int64_t evicted_keys[N];
+    hk_table *table;
+    hk_table_options options = {sizeof options,        config.key,       config.dtype, .capacity = N,
+                                .evict = HK_EVICT_LRU, .gpu_bytes = 4096};
+    int64_t *keys = count_from(0, (size_t)2 * N);
+    size_t evicted = N;
+    hk_write_options add = {sizeof add, .insert = true, .evicted = &evicted, evicted_keys, evicted_rows};
+    until_it_succeeds(hk_table_create(&options, &table));
+    until_it_succeeds(hk_table_put(table, keys, N, rows, HK_HOST));
+    until_it_succeeds(hk_table_add_with(table, keys + N, N, rows, &add, HK_HOST));
+    assert_int_equal(evicted, N);
+    assert_int_equal(table_stats(table).evictions, N);
+    hk_table_close(table);
+    free(keys);
+}
+
+static void eviction(void **state) { run(add_to_a_full_cache, (model_config){HK_KEY_INT64, .dtype = HK_FLOAT32}); }
+
 static void creation(void **state) {
     run(create_and_name, (model_config){HK_KEY_PAIR, .dtype = HK_FLOAT64});
     run(create_and_name, (model_config){HK_KEY_BYTES, .dtype = HK_BYTES});
@@ -197,8 +219,8 @@ static void bytes_rows(void **state) {
 int main(void) {
     test_start();
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(creation),   cmocka_unit_test(narrow_rows), cmocka_unit_test(wide_rows),
-        cmocka_unit_test(bytes_keys), cmocka_unit_test(bytes_rows),
+        cmocka_unit_test(creation),  cmocka_unit_test(eviction),   cmocka_unit_test(narrow_rows),
+        cmocka_unit_test(wide_rows), cmocka_unit_test(bytes_keys), cmocka_unit_test(bytes_rows),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
