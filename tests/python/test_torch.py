@@ -163,7 +163,7 @@ def test_the_module_refuses_what_it_cannot_do(torch, hkt, table):
             call()
 
 
-@pytest.mark.parametrize("name", ["recommender"])
+@pytest.mark.parametrize("name", ["recommender", "point_in_time"])
 def test_example(torch, name, capsys):
     """Each compares its answers with plain PyTorch's."""
     runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")

@@ -251,6 +251,18 @@ static const hk_table_options SHAPES[] = {
     {.key = HK_KEY_BYTES, .dim = 2}, {.key = HK_KEY_INT64, .dtype = HK_BYTES}, {.key = HK_KEY_BYTES, .dtype = HK_BYTES},
 };
 
+static const hk_table_options ORDERED_SHAPES[] = {
+    {.index = HK_INDEX_ORDERED},
+    {.key = HK_KEY_PAIR, .dim = 3, .index = HK_INDEX_ORDERED},
+    {.dtype = HK_BYTES, .index = HK_INDEX_ORDERED},
+};
+
+enum { ALL_SHAPES = HK_COUNT(SHAPES) + HK_COUNT(ORDERED_SHAPES) };
+
+static hk_table_options any_shape(size_t i) {
+    return i < HK_COUNT(SHAPES) ? SHAPES[i] : ORDERED_SHAPES[i - HK_COUNT(SHAPES)];
+}
+
 static void caches_match_the_reference(void **state) {
     static const size_t capacities[] = {1, 7, 500, 5000};
     for (size_t i = 0; i < HK_COUNT(SHAPES) * HK_COUNT(capacities); i++) {
@@ -263,8 +275,8 @@ static void caches_match_the_reference(void **state) {
 }
 
 static void write_options_work_on_tables_that_do_not_evict(void **state) {
-    for (size_t i = 0; i < HK_COUNT(SHAPES); i++) {
-        hk_table_options options = SHAPES[i];
+    for (size_t i = 0; i < ALL_SHAPES; i++) {
+        hk_table_options options = any_shape(i);
         options.capacity = i % 2 ? 3000 : 0;
         exercise(options, 3000, 32);
     }
@@ -289,8 +301,8 @@ static void rows_past_gpu_bytes_act_like_the_rest(void **state) {
 }
 
 static void a_write_past_the_capacity_fails_whole(void **state) {
-    for (size_t i = 0; i < 2 * HK_COUNT(SHAPES); i++) {
-        hk_table_options options = SHAPES[i / 2];
+    for (size_t i = 0; i < (size_t)2 * ALL_SHAPES; i++) {
+        hk_table_options options = any_shape(i / 2);
         size_t capacity = options.capacity = i % 2 ? 5 : 3000;
         cache c = cache_open(options, capacity + 1);
         int64_t *ids = draw(&c, 20 * capacity, capacity), *all = count_from(0, capacity + 1);

@@ -170,10 +170,8 @@ static void batches_that_fill_the_device(void **state) {
 
 static void every_kind_of_table(void **state) {
     static const hk_table_options kinds[] = {
-        {.key = HK_KEY_PAIR},
-        {.key = HK_KEY_BYTES},
-        {.capacity = STORED, .evict = HK_EVICT_LRU},
-        {.gpu_bytes = 5000},
+        {.key = HK_KEY_PAIR}, {.key = HK_KEY_BYTES},       {.capacity = STORED, .evict = HK_EVICT_LRU},
+        {.gpu_bytes = 5000},  {.index = HK_INDEX_ORDERED}, {.key = HK_KEY_PAIR, .index = HK_INDEX_ORDERED},
     };
     for (size_t i = 0; i < 2 * HK_COUNT(kinds); i++) {
         hk_table_options options = kinds[i / 2];
@@ -263,9 +261,8 @@ static void no_bag_has_half_a_row(void **state) {
     free(team);
 }
 
-static void a_graph_replays_after_growth(void **state) {
-    if (!on_gpu()) skip();
-    hk_table *table = open_filled((hk_table_options){.dtype = HK_FLOAT32, .dim = 16});
+static void replay_after_growth(hk_index_kind index) {
+    hk_table *table = open_filled((hk_table_options){.dtype = HK_FLOAT32, .dim = 16, .index = index});
     uint64_t random = 1;
     request r = draw_request(&random, 100, 40, true);
     free(r.weights), r.weights = NULL;
@@ -286,6 +283,12 @@ static void a_graph_replays_after_growth(void **state) {
     free(result);
     request_free(&r);
     hk_table_close(table);
+}
+
+static void a_graph_replays_after_growth(void **state) {
+    if (!on_gpu()) skip();
+    replay_after_growth(HK_INDEX_HASH);
+    replay_after_growth(HK_INDEX_ORDERED);
 }
 
 int main(void) {
