@@ -188,7 +188,8 @@ static void read_task(void *context, size_t task) {
         keys.count = hk_min(TILE, end - keys.first);
         uint64_t pass = hk_gate_enter(&state->gate, HK_READER);
         find_tile(table, batch, &keys);
-        if (table->shape.evict && (with_rows || batch->refresh)) note_uses(state, &keys, with_rows ? keys.count : 0);
+        if (hk_batch_notes_uses(&table->shape, batch))
+            note_uses(state, &keys, batch->use == HK_USE_UNCOUNTED ? 0 : keys.count);
         if (with_rows && !in_slots) give_stored_rows(table, batch, &keys);
         hk_gate_leave(&state->gate, HK_READER, pass);
         size_t bytes = table->shape.row_bytes;

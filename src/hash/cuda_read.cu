@@ -75,7 +75,8 @@ static __global__ void __launch_bounds__(HK_BLOCK, 4) read_store_kernel(const __
 
     uint64_t pass = hk_block_enter(&job.state->gate, HK_READER);
     hk_spot spot = hk_block_seek(job.state, &table, &key);
-    if (job.notes_uses) hk_block_note_uses(job.state, &table.shape, &spot, now, batch->refresh ? 0 : count);
+    if (job.notes_uses)
+        hk_block_note_uses(job.state, &table.shape, &spot, now, batch->use == HK_USE_UNCOUNTED ? 0 : count);
     hk_span row = spot.outcome == HK_STORED ? hk_spot_row(&table, &spot) : hk_span{};
     if (mine && batch->mask) batch->mask[i] = row.data != NULL;
     if (STORAGE == HK_HEAP && batch->rows.offsets) {
@@ -100,9 +101,9 @@ static hk_status launch(read_job *job, hk_queue queue) {
     enum { TYPICAL_STRING_BYTES = 256 };
     const hk_batch *batch = &job->batch;
     size_t row_bytes = batch->rows.offsets ? TYPICAL_STRING_BYTES : batch->rows.data ? job->shape.row_bytes : 0;
-    job->notes_uses = job->shape.evict && (row_bytes || batch->refresh);
+    job->notes_uses = hk_batch_notes_uses(&job->shape, batch);
     bool index_alone =
-        job->shape.storage == HK_INLINE || (!row_bytes && !batch->refresh && !hk_store_keeps_key(&job->shape));
+        job->shape.storage == HK_INLINE || (!row_bytes && !job->notes_uses && !hk_store_keeps_key(&job->shape));
     job->tile = hk_keys_a_block(queue, batch->n, row_bytes, index_alone ? WORD_KEYS_A_THREAD * HK_BLOCK : HK_BLOCK);
     void (*kernel)(read_job) = index_alone                     ? read_index_kernel
                                : job->shape.storage == HK_HEAP ? read_store_kernel<HK_HEAP>

@@ -284,6 +284,22 @@ void hk_hash_expect(hk_hash_index *index, hk_write_op op, const hk_batch *batch)
     index->demand.heap_bytes += heap_demand(index, batch);
 }
 
+static hk_status note_uses(const hk_hash_index *index, hk_queue queue, const hk_batch *batch, hk_use use) {
+    return index->backend->read(index, queue, &(hk_batch){.keys = batch->keys, .n = batch->n, .use = use});
+}
+
+hk_status hk_hash_read(const hk_hash_index *index, hk_queue queue, hk_batch *batch) {
+    if (!index->table.shape.evict || !batch->rows.offsets) return index->backend->read(index, queue, batch);
+    /* A read of strings may be made again with more room, and must count once. */
+    batch->use = HK_USE_NONE;
+    HK_TRY(index->backend->read(index, queue, batch));
+    return batch->n ? note_uses(index, queue, batch, HK_USE_COUNTED) : HK_OK;
+}
+
+bool hk_hash_may_evict(const hk_hash_index *index, size_t n) {
+    return index->table.shape.evict && most_keys(index, n) > index->limit;
+}
+
 static hk_status admit_and_write(hk_hash_index *index, hk_queue queue, hk_write_op op, const hk_batch *batch,
                                  bool checked, size_t limit) {
     hk_admission admission;
@@ -302,7 +318,7 @@ hk_status hk_hash_write(hk_hash_index *index, hk_queue queue, hk_write_op op, co
         HK_TRY(index->backend->sweep(index, queue));
     }
     bool evicts = index->table.shape.evict && op != HK_DELETE;
-    size_t limit = evicts && adds_keys(op) && most_keys(index, batch->n) > index->limit ? index->limit : 0;
+    size_t limit = adds_keys(op) && hk_hash_may_evict(index, batch->n) ? index->limit : 0;
     if (batch->evicted && !limit) {
         batch->evicted->n = 0;
         HK_TRY(hk_column_empty(queue, &batch->evicted->keys));
@@ -314,6 +330,5 @@ hk_status hk_hash_write(hk_hash_index *index, hk_queue queue, hk_write_op op, co
         hk_hash_expect(index, op, batch);
         HK_TRY(index->backend->write(index, queue, op, batch, checked, NULL));
     }
-    return evicts ? index->backend->read(index, queue, &(hk_batch){.keys = batch->keys, .n = batch->n, .refresh = true})
-                  : HK_OK;
+    return evicts ? note_uses(index, queue, batch, HK_USE_UNCOUNTED) : HK_OK;
 }

@@ -82,6 +82,11 @@ HK_EXTERN const hk_hash_backend hk_hash_cpu, hk_hash_cuda;
 HK_EXTERN hk_status hk_hash_create(hk_hash_index *index, hk_queue queue, const hk_table_options *options);
 HK_EXTERN void hk_hash_destroy(hk_hash_index *index);
 
+/* The back end's read, but counted rightly on a table that evicts. */
+HK_EXTERN hk_status hk_hash_read(const hk_hash_index *index, hk_queue queue, hk_batch *batch);
+
+/* Whether a put of n keys may make some leave. Never waits. */
+HK_EXTERN bool hk_hash_may_evict(const hk_hash_index *index, size_t n);
 /* Whether a write surely fits. Never waits. */
 HK_EXTERN bool hk_hash_has_room(const hk_hash_index *index, hk_write_op op, const hk_batch *batch);
 /* Whether deletes have left enough overflow bits behind to slow misses down, so that the next write will sweep. */

@@ -16,7 +16,7 @@ HK_DEVICE hk_block_key hk_block_key_fetch(const hk_shape *shape, const hk_batch 
                                           uint32_t *fault) {
     hk_block_key key = {};
     hk_fault found = mine ? hk_batch_key(shape, batch, i, &key.given) : HK_FAULT_NONE;
-    if (found && !batch->refresh) *fault = found;
+    if (found && batch->use < HK_USE_UNCOUNTED) *fault = found;
     key.wanted = mine && !found;
     if (mine && hk_store_keeps_key(shape)) hk_prefetch(key.given.data);
     if (mine && !hk_store_keeps_key(shape)) key.word = __ldcs((const uint64_t *)key.given.data);

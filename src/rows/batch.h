@@ -38,6 +38,14 @@ HK_HD bool hk_add_rounds(hk_dtype dtype) { return hk_dtype_is_float(dtype) && dt
 /* What a read finds for each key. HK_BELOW and HK_ABOVE are the strict floor and ceil. All but the first need order. */
 typedef enum { HK_GET, HK_FLOOR, HK_BELOW, HK_CEIL, HK_ABOVE, HK_RANK } hk_lookup;
 
+/* What a read means to a table that evicts. */
+typedef enum {
+    HK_USE_WITH_ROWS, /* as the last, if the batch has rows; else as the next */
+    HK_USE_NONE,
+    HK_USE_UNCOUNTED, /* The keys were used. This and the last are for keys whose faults an earlier step reports. */
+    HK_USE_COUNTED,   /* The same, and they are hits or misses. */
+} hk_use;
+
 /* A column of fixed-size keys or rows has data alone. A column that the call does not use is all zero. */
 typedef struct hk_batch {
     hk_bytes keys, rows;
@@ -49,11 +57,16 @@ typedef struct hk_batch {
     /* NULL, or for the keys that a write evicts and their rows.
      * Its n and sizes are capacities, and become what it holds or needs. */
     struct hk_batch *evicted;
-    bool masked;  /* A write takes only the items that the mask names. */
-    bool refresh; /* A read only records that the keys were used. */
+    hk_use use;
+    bool masked; /* A write takes only the items that the mask names. */
 } hk_batch;
 
 HK_HD bool hk_column_is_used(const hk_bytes *column) { return column->data || column->offsets; }
+
+HK_HD bool hk_batch_notes_uses(const hk_shape *shape, const hk_batch *batch) {
+    return shape->evict &&
+           (batch->use == HK_USE_WITH_ROWS ? hk_column_is_used(&batch->rows) : batch->use != HK_USE_NONE);
+}
 
 typedef struct {
     uint8_t *data;

@@ -12,7 +12,7 @@ static hk_status create(hk_table *table) {
 static void destroy(hk_table *table) { hk_hash_destroy(&table->hash); }
 
 static hk_status read_keys(const hk_table *table, hk_queue queue, hk_batch *batch) {
-    return table->hash.backend->read(&table->hash, queue, batch);
+    return hk_hash_read(&table->hash, queue, batch);
 }
 
 static bool has_room(const hk_table *table, hk_write_op op, const hk_batch *batch) {

@@ -36,7 +36,9 @@ static hk_status read_gpu_table(hk_call *call) {
     bool served = false;
     /* With nothing to copy, a launch overtakes the ring sooner. */
     unsigned pinned = hk_pinned_arrays(call);
-    if (!call->on_gpu && call->batch.n && call->on_host & ~pinned & ~HK_MASK)
+    /* The ring would count a cache's hits even in a read of strings that has to be made again. */
+    bool may_repeat = table->shape.evict && call->batch.rows.offsets;
+    if (!may_repeat && !call->on_gpu && call->batch.n && call->on_host & ~pinned & ~HK_MASK)
         status = hk_resident_read(table->resident, &table->readable, &call->batch, &served);
     if (served) {
         hk_table_seat(table)->resident_calls++;

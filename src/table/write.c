@@ -27,8 +27,9 @@ static hk_status write_cpu_table(hk_call *call, hk_write_op op, hk_call *evicted
  * a later slice might evict an earlier one. */
 static size_t rows_a_slice(const hk_call *call, hk_write_op op) {
     const hk_shape *shape = &call->table->shape;
+    bool may_evict = shape->evict && hk_hash_may_evict(&call->table->hash, call->batch.n);
     if (call->table->options.index == HK_INDEX_ORDERED) return call->batch.n; /* Its room depends on the slices. */
-    bool can_slice = op == HK_PUT && !call->on_gpu && shape->storage != HK_HEAP && !shape->evict && !call->batch.mask;
+    bool can_slice = op == HK_PUT && !call->on_gpu && shape->storage != HK_HEAP && !may_evict && !call->batch.mask;
     return can_slice ? hk_min(ROW_SLICE_BYTES / shape->row_bytes, call->batch.n) : call->batch.n;
 }
 
@@ -94,7 +95,7 @@ static hk_status write_gpu_table(const hk_call *call, hk_write_op op, hk_call *e
         if (served) return status;
     }
     hk_transfer transfer;
-    size_t step = rows_a_slice(call, op);
+    size_t step = evicted ? call->batch.n : rows_a_slice(call, op);
     hk_status status = hk_transfer_begin(&transfer, call, step < call->batch.n ? HK_KEYS : HK_KEYS | HK_ROWS, step);
     if (status == HK_OK)
         status = evicted ? launch_and_give_evicted(&transfer, op, evicted) : launch(&transfer, op, step);

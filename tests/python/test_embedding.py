@@ -105,6 +105,14 @@ def test_evicted_strings_may_be_longer_than_those_put():
     assert (stored.tolist(), keys, rows) == ([True], [b"k" * 500], [b"v" * 5000])
 
 
+def test_a_get_of_long_strings_counts_once():
+    table = hk.Table(dtype="bytes", capacity=5, evict="lru")
+    table.put([1, 2], [b"v" * 10**6, b"w" * 5000])
+    table.get([1, 3])
+    table.get([2])
+    assert (table.stats()["hits"], table.stats()["misses"]) == (2, 1)
+
+
 def test_put_without_overwrite(lib):
     table = hk.Table()
     table.put([1], [10])
