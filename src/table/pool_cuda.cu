@@ -197,7 +197,7 @@ HK_DEVICE void combine(const hk_pool_job *job, const pool_plan *plan, chunk<T> *
 }
 
 template <typename T>
-static __global__ void __launch_bounds__(HK_BLOCK, sizeof(T) == 2 ? 3 : 4)
+static __global__ void __launch_bounds__(HK_BLOCK, 4)
     pool_kernel(const __grid_constant__ hk_pool_job job, const __grid_constant__ pool_plan plan) {
     __shared__ chunk<T> own;
     place at = {(size_t)blockIdx.x * plan.bags_a_block};
