@@ -2,15 +2,7 @@
 #include "coll/heap.h"
 #include "coll/transport.h"
 
-static void prefetch_to_write(const char *line) {
-#ifdef __x86_64__
-    __asm__ volatile("prefetchw %0" : : "m"(*line)); /* The builtin gives a plain prefetch for baseline x86-64. */
-#else
-    __builtin_prefetch(line, 1);
-#endif
-}
-
-enum { MOST_PES = 32, LINE = 64, WARMED_BYTES = 4 << 10, FETCHED_BYTES = 1 << 10 };
+enum { MOST_PES = 32, LINE = 64, WARMED_BYTES = 8 << 10, FETCHED_BYTES = 1 << 10 };
 
 /*  0                    8          64    128
  *  | signature, number  | tiny data | ... | other data ...     The owner stores the label last, with release.
@@ -53,12 +45,6 @@ static bool has_reached(int pe, uint32_t meeting, uint32_t *theirs) {
 
 bool hk_board_peek(int pe, uint32_t *theirs) { return board.of[0] && has_reached(pe, board.meetings + 1, theirs); }
 
-/* Takes the other sheet's lines back from their readers, so that the next meeting's stores find them in this core. */
-static void warm(size_t bytes) {
-    char *next = board.of[hk_world.rank][(board.meetings + 1) % 2].data;
-    for (size_t at = 0; at < hk_min(bytes, WARMED_BYTES); at += LINE) prefetch_to_write(next + at);
-}
-
 static void pin(hk_step *step, uint32_t signature) {
     sheet *own = &board.of[hk_world.rank][++board.meetings % 2];
     if (step->moved) memcpy(data_of(own, step->bytes), step->from, step->moved);
@@ -90,6 +76,7 @@ hk_passage hk_board_meet(hk_step *step, uint32_t signature, uint32_t *theirs) {
         for (size_t at = 0; at < hk_min(step->wanted_bytes, FETCHED_BYTES); at += LINE) __builtin_prefetch(wanted + at);
     }
     step->done = !board.missing;
-    if (step->done && step->bytes > sizeof board.of[0]->tiny) warm(step->moved);
+    if (step->done && step->bytes > sizeof board.of[0]->tiny)
+        hk_warm(board.of[hk_world.rank][(board.meetings + 1) % 2].data, hk_min(step->moved, WARMED_BYTES));
     return fresh || board.missing != before ? HK_MOVED : HK_STUCK;
 }

@@ -23,6 +23,7 @@ enum {
     LINE = 64,
     LARGEST_RING = 256 << 10,
     RING_PIECES = 4,
+    WARMED_PIECE_BYTES = 1 << 10,
     KERNEL_COPY_BYTES = 512 << 10, /* Below, the ring is faster: the kernel has to pin each page. */
     BOUNCE_BYTES = 128 << 10,
     REFUSED = 1, /* In credit: the kernel would not copy the last note's loan, so send it through the ring. */
@@ -61,7 +62,8 @@ typedef struct {
 typedef struct {
     uint64_t sent, credited, write_at; /* Counts of notes, and of bytes in the ring. */
     uint64_t received, answered, read_at, answered_at;
-    pid_t pid; /* 0 if the kernel will not copy. */
+    pid_t pid;           /* 0 if the kernel will not copy. */
+    uint32_t cold_bytes; /* The next message will likely be as large as the last. */
     bool refuses, owed_ring;
     uint64_t write_at_note[NOTES];
 } peer;
@@ -118,6 +120,10 @@ void hk_channels_close(void) {
 
 hk_alarm *hk_channels_alarm(void) { return &channels.front->alarm; }
 
+static char *in_ring(int sender, uint64_t at) {
+    return channels.rings + (size_t)sender * channels.ring_bytes + (at & (channels.ring_bytes - 1));
+}
+
 void hk_channel_owe_ring(int pe) {
     if (channels.peers[pe].owed_ring) return;
     channels.peers[pe].owed_ring = true;
@@ -128,7 +134,10 @@ void hk_channels_ring(void) {
     if (channels.owed_count) atomic_thread_fence(memory_order_seq_cst);
     while (channels.owed_count) {
         int pe = channels.owed[--channels.owed_count];
-        channels.peers[pe].owed_ring = false;
+        peer *to = &channels.peers[pe];
+        if (to->cold_bytes) hk_warm(hk_peer_pointer(in_ring(hk_world.rank, to->write_at), pe), to->cold_bytes);
+        to->cold_bytes = 0;
+        to->owed_ring = false;
         hk_alarm_ring_fenced(hk_peer_pointer(hk_channels_alarm(), pe));
     }
 }
@@ -149,10 +158,6 @@ static size_t next_piece(const hk_step *step, uint64_t *at) {
     size_t to_end = channels.ring_bytes - (*at & (channels.ring_bytes - 1));
     if (bytes > to_end) *at += to_end;
     return bytes;
-}
-
-static char *in_ring(int sender, uint64_t at) {
-    return channels.rings + (size_t)sender * channels.ring_bytes + (at & (channels.ring_bytes - 1));
 }
 
 /* ---- Sending ---- */
@@ -195,7 +200,8 @@ static way choose_way(const hk_step *step) {
     if (step->left && *(const uint64_t *)step->left != HK_NO_PLACE) return PLACED;
     if (step->bytes < HK_LEND_BYTES || !hk_world.heaps[step->peer]) return IN_RING;
     if (hk_is_symmetric(step->from, step->bytes)) return LENT_SHARED;
-    return step->bytes < KERNEL_COPY_BYTES || channels.peers[step->peer].refuses ? IN_RING : LENT_PRIVATE;
+    /* A receiver that gives out places has many senders, and copies from a ring faster than the kernel does for it. */
+    return step->bytes < KERNEL_COPY_BYTES || step->left || channels.peers[step->peer].refuses ? IN_RING : LENT_PRIVATE;
 }
 
 static hk_passage stream(hk_step *step, uint32_t signature) {
@@ -207,6 +213,7 @@ static hk_passage stream(hk_step *step, uint32_t signature) {
     hk_put(step->peer, in_ring(hk_world.rank, at), step->from + step->moved, bytes);
     post(step, signature, IN_RING, NULL, 0);
     to->write_at = end;
+    if (bytes <= WARMED_PIECE_BYTES && hk_world.heaps[step->peer]) to->cold_bytes = (uint32_t)bytes;
     step->done = (step->moved += bytes) == step->bytes;
     return HK_MOVED;
 }

@@ -6,12 +6,22 @@
 #include "coll/schedule.h"
 
 /* From this size a neighbour reads symmetric memory in place, which saves a copy and costs a reply. */
-enum { HK_LEND_BYTES = 2 << 10 };
+enum { HK_LEND_BYTES = 512 };
 
 /* The most of the heap that channels take. */
 enum { HK_CHANNEL_BYTES = 16 << 20, HK_MAX_PES = 1024 };
 
 typedef enum { HK_STUCK, HK_MOVED, HK_MISMATCHED, HK_UNREADABLE } hk_passage;
+
+/* Takes lines back from their last readers now, so that the next message's stores find them in this core. */
+static inline void hk_warm(const char *lines, size_t bytes) {
+    for (size_t at = 0; at < bytes; at += 64)
+#ifdef __x86_64__
+        __asm__ volatile("prefetchw %0" : : "m"(lines[at])); /* The builtin is a plain prefetch for baseline x86-64. */
+#else
+        __builtin_prefetch(lines + at, 1);
+#endif
+}
 
 /* Collective. */
 HK_EXTERN hk_status hk_channels_open(void);

@@ -16,6 +16,8 @@ enum {
     LINGER_NS = 5000000,
     /* For this long it then looks every millisecond for small requests that their callers have left unfinished. */
     DOZE_NS = 100000000,
+    /* A waiter takes over a request that the spinning thread has not begun by then: it has lost its core. */
+    GRACE_STEPS = 48,
 };
 
 struct hk_request {
@@ -114,7 +116,7 @@ static void poke(void) {
 
 static void await(hk_request *request) {
     for (hk_idle idle = {0}; !atomic_load_explicit(&request->done, memory_order_acquire);) {
-        if ((request->for_thread && engine.lingering) || !take_wheel()) {
+        if ((request->for_thread && engine.lingering && idle.steps < GRACE_STEPS) || !take_wheel()) {
             hk_idle_step(&idle, &engine.change);
             continue;
         }

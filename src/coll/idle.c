@@ -10,7 +10,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { ASLEEP = 1, STEPS_A_CLOCK_READ = 32, SPIN_NS = 20000, YIELD_NS = 2000000, SHORTEST_NAP_NS = 20000 };
+enum { ASLEEP = 1, STEPS_A_YIELD = 64, SPIN_NS = 2000000, SHORTEST_NAP_NS = 20000 };
 
 static void futex(uint32_t *word, int operation, uint32_t value, const struct timespec *timeout) {
     int cause = errno;
@@ -52,16 +52,15 @@ void hk_idle_step(hk_idle *idle, hk_alarm *alarm) {
         return;
     }
     if (networked) hk_progress();
-    bool spinning = !hk_world.crowded && idle->waited_ns < SPIN_NS;
-    if (!spinning || ++idle->steps % STEPS_A_CLOCK_READ == 0) {
-        uint64_t now_ns = hk_now_ns();
-        if (!idle->since_ns) idle->since_ns = now_ns;
-        idle->waited_ns = now_ns - idle->since_ns;
-    }
-    if (spinning)
+    if (!hk_world.crowded && idle->waited_ns < SPIN_NS && ++idle->steps % STEPS_A_YIELD) {
         hk_pause();
-    else if (!hk_world.crowded && idle->waited_ns < YIELD_NS)
-        sched_yield();
+        return;
+    }
+    uint64_t now_ns = hk_now_ns();
+    if (!idle->since_ns) idle->since_ns = now_ns;
+    idle->waited_ns = now_ns - idle->since_ns;
+    if (!hk_world.crowded && idle->waited_ns < SPIN_NS)
+        sched_yield(); /* In case the system has put the awaited thread on this core. */
     else
         idle->ticket = hk_alarm_ticket(alarm);
 }

@@ -47,13 +47,8 @@ static bool knows_programs_end(void) {
 
 /* Open MPI maps its heap at a fixed address, over whatever is there: a large brk heap, or a sanitizer's shadow. */
 static bool has_room_for_heap(size_t bytes) {
-#ifdef __aarch64__
-    uintptr_t start = 0xab0000000000;
-#else
-    uintptr_t start = 0xff000000;
-#endif
     const char *setting = getenv("OMPI_MCA_sshmem_base_start_address");
-    if (setting) start = strtoull(setting, NULL, 0);
+    uintptr_t start = setting ? strtoull(setting, NULL, 0) : 0xff000000;
     bytes += OWN_BYTES + (8 << 20); /* It rounds up. */
     void *trial = mmap((void *)start, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (trial != MAP_FAILED) munmap(trial, bytes);

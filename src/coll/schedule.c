@@ -13,6 +13,7 @@ enum {
     /* If all PEs' inputs together are no larger, each PE combines them by itself, and saves a round. */
     WHOLE_BYTES = 4 << 10,
     WHOLE_SHEET_BYTES = 1 << 10,
+    SHEET_BLOCK_BYTES = 2 << 10, /* Larger blocks are worth lending, to save the copy to the board. */
     SMALLEST_SLICE = 256,
     /* From this size a gather's senders all copy at once, to where the root tells them. */
     PLACED_BYTES = 4 << 10,
@@ -316,7 +317,8 @@ static void plan_blocks_on_board(const hk_collective_call *call) {
 static bool fits_board(const hk_collective_call *call) {
     bool from_all = call->kind == HK_COLL_BARRIER || call->kind == HK_COLL_ALLGATHER ||
                     call->kind == HK_COLL_ALLTOALL || call->kind == HK_COLL_ALLREDUCE;
-    return from_all && call->in_bytes <= HK_SHEET_BYTES && hk_board_is_usable();
+    bool long_blocks = call->kind == HK_COLL_ALLGATHER && call->bytes > SHEET_BLOCK_BYTES;
+    return from_all && !long_blocks && call->in_bytes <= HK_SHEET_BYTES && hk_board_is_usable();
 }
 
 /* ---- The choice ---- */

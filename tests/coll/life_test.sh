@@ -51,7 +51,7 @@ more)
     expect 9 "the program has started MPI" env HOTKEEL_TRANSPORT=openshmem "$launch" openshmem memory 2 "$life" mpi-first
     expect 0 "$either" env SLURM_STEP_NUM_TASKS=4 SHMEM_SYMMETRIC_HEAP_SIZE=1.5G "$launch" openshmem memory 1 "$life"
     expect 0 "$either" env OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_btl_tcp_if_include=lo UCX_NET_DEVICES=lo "$life"
-    [ "$(uname -m)" != x86_64 ] || expect 0 mpi "$launch" openshmem memory 2 "$life" in-the-way
+    expect 0 mpi "$launch" openshmem memory 2 "$life" in-the-way
     # Here OpenSHMEM takes its own end for the program's, as it does on Ubuntu 24.04.
     expect 0 mpi "$launch" openshmem memory 8 "$life-hidden"
     ;;
