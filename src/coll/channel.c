@@ -47,12 +47,13 @@ static_assert(sizeof(note) == LINE, "a small message is one cache line");
 /* All written by one peer. */
 typedef struct {
     alignas(2 * LINE) uint64_t credit; /* For our notes to it: their count * 2, and REFUSED. */
+    uint64_t broken_call, cause;
     alignas(2 * LINE) note notes[NOTES];
 } inbox;
 
 typedef struct {
     hk_alarm alarm;
-    uint64_t broken;
+    uint64_t broken; /* An inbox has a cause. */
     /* To find out whether the kernel lets a neighbour read this process, and that the number means this one to it. */
     pid_t pid;
     uint64_t token, token_address;
@@ -142,11 +143,25 @@ void hk_channels_ring(void) {
     }
 }
 
-uint64_t hk_channels_broken(void) { return __atomic_load_n(&channels.front->broken, __ATOMIC_RELAXED); }
+uint64_t hk_channels_broken(uint64_t call) {
+    uint64_t earliest = 0;
+    if (!__atomic_load_n(&channels.front->broken, __ATOMIC_ACQUIRE)) return 0;
+    for (int pe = hk_world.size; pe--;) {
+        const inbox *from = &channels.front->from[pe];
+        uint64_t cause = __atomic_load_n(&from->cause, __ATOMIC_ACQUIRE);
+        if (!cause || from->broken_call > call) continue;
+        call = from->broken_call;
+        earliest = cause;
+    }
+    return earliest;
+}
 
-void hk_channels_break(uint64_t cause) {
+void hk_channels_break(uint64_t call, uint64_t cause) {
+    inbox *own = &channels.front->from[hk_world.rank];
+    if (own->cause) return;
     for (int pe = 0; pe < hk_world.size; pe++) {
-        hk_put_signal(pe, NULL, NULL, 0, &channels.front->broken, cause);
+        hk_put_signal(pe, &own->broken_call, &call, sizeof call, &own->cause, cause);
+        hk_put_signal(pe, NULL, NULL, 0, &channels.front->broken, true);
         hk_channel_owe_ring(pe);
     }
     hk_channels_ring();

@@ -42,8 +42,10 @@ HK_EXTERN void hk_channels_ring(void);
 /* Where this PE sleeps until a peer writes. */
 HK_EXTERN hk_alarm *hk_channels_alarm(void);
 
-/* One word, not 0, that tells every PE why collectives have stopped; and the one that this PE has been told, or 0. */
-HK_EXTERN void hk_channels_break(uint64_t cause);
-HK_EXTERN uint64_t hk_channels_broken(void);
+/* Tells every PE that collectives stop with the one of that number, and why, in a word that is not 0. Earlier ones,
+ * in which this PE has done its part, still finish. */
+HK_EXTERN void hk_channels_break(uint64_t call, uint64_t cause);
+/* Why that call cannot finish, or 0. */
+HK_EXTERN uint64_t hk_channels_broken(uint64_t call);
 
 #endif

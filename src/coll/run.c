@@ -49,30 +49,37 @@ static hk_status explain(uint64_t word) {
                    why.pe, why.other_pe, names[why.kind]);
 }
 
-static uint64_t stop_everybody(hk_status status, hk_collective kind, int other_pe, hk_collective other_kind) {
-    cause why = {{(uint16_t)hk_world.rank, (uint16_t)other_pe, kind, other_kind, status}};
-    if (!hk_channels_broken()) hk_channels_break(why.word);
+static uint64_t stop_everybody(hk_status status, int other_pe, hk_collective other_kind) {
+    cause why = {{(uint16_t)hk_world.rank, (uint16_t)other_pe, run.kind, other_kind, status}};
+    hk_channels_break(run.calls, why.word);
     return why.word;
 }
 
 static hk_status mismatch(int pe, uint32_t theirs) {
-    return explain(stop_everybody(HK_EINVAL, run.kind, pe, theirs % (1 << KIND_BITS)));
+    return explain(stop_everybody(HK_EINVAL, pe, theirs % (1 << KIND_BITS)));
 }
 
-hk_status hk_run_abandon(hk_collective kind, hk_status status) {
-    stop_everybody(status, kind, hk_world.rank, kind);
+static hk_status fail_midway(hk_status status) {
+    stop_everybody(status, hk_world.rank, run.kind);
     hk_schedule_release();
     return status;
 }
 
+hk_status hk_run_abandon(hk_collective kind, hk_status status) {
+    run.calls++;
+    run.kind = kind;
+    return fail_midway(status);
+}
+
 hk_status hk_run_begin(const hk_collective_call *call) {
-    if (hk_channels_broken()) return explain(hk_channels_broken());
-    uint64_t agreed = ++run.calls << 32 | (uint64_t)call->root << 16 | call->dtype << 8 | call->op;
+    uint64_t broken = hk_channels_broken(++run.calls);
+    if (broken) return explain(broken);
+    uint64_t agreed = run.calls << 32 | (uint64_t)call->root << 16 | call->dtype << 8 | call->op;
     run.signature = (uint32_t)(hk_random_at(agreed, call->bytes) << KIND_BITS | call->kind);
     run.kind = call->kind;
     run.next = 0;
     hk_status status = hk_schedule_plan(call, &run.schedule);
-    return status == HK_OK ? HK_OK : hk_run_abandon(call->kind, status);
+    return status == HK_OK ? HK_OK : fail_midway(status);
 }
 
 static void fill(char *to, size_t bytes, const char *element, size_t each) {
@@ -115,8 +122,7 @@ static hk_status try_round(bool *moved) {
                 work_locally(step);
             if (outcome == HK_MISMATCHED) return mismatch(step->peer, theirs);
             if (outcome == HK_UNREADABLE)
-                return hk_run_abandon(run.kind,
-                                      hk_fail(HK_EINVAL, "PE %d's buffer is shorter than it says", step->peer));
+                return fail_midway(hk_fail(HK_EINVAL, "PE %d's buffer is shorter than it says", step->peer));
             *moved |= outcome == HK_MOVED;
         }
         if (step->ends_round) break;
@@ -140,7 +146,8 @@ hk_status hk_run_advance(bool wait, bool *finished) {
     hk_status status = HK_OK;
     for (hk_idle idle = {0}; status == HK_OK && run.next < run.schedule->count;) {
         bool moved = false;
-        uint64_t broken = hk_channels_broken(); /* Read first: what a peer sent before it stopped still counts. */
+        uint64_t broken =
+            hk_channels_broken(run.calls); /* Read first: what a peer sent before it stopped still counts. */
         status = try_round(&moved);
         hk_channels_ring();
         if (moved || status != HK_OK) {

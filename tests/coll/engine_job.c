@@ -329,6 +329,9 @@ static void a_disagreement_stops_everybody(void **state) {
     if (test_size == 1) return;
     int32_t numbers[2] = {0};
     hk_request *first, *second;
+    /* The last PE is still in a sound collective when the others find out. */
+    if (test_rank == test_size - 1) usleep(50000);
+    assert_ok(hk_cluster_broadcast(&(int32_t){0}, sizeof(int32_t), 0, HK_HOST, NULL));
     assert_ok(hk_cluster_allreduce(numbers, numbers, test_rank ? 1 : 2, HK_INT32, HK_OP_SUM, HK_HOST, &first));
     assert_ok(hk_cluster_barrier(&second));
     assert_status(hk_request_wait(second), HK_EINVAL);

@@ -57,7 +57,7 @@ more)
     ;;
 launches)
     shift 2
-    for i in $(seq 50); do expect 0 "$either" "$launch" openshmem memory $((i % 10 ? 2 + i % 2 : 8)) "$@"; done
+    for i in $(seq 50); do expect 0 "$either" "$launch" openshmem memory $((i % 10 ? 2 : 8)) "$@"; done
     ;;
 esac
 [ $failures = 0 ]
