@@ -1,4 +1,4 @@
-"""`hotkeel serve` beside Valkey: each on the same one core, by turns, with the same durability. Prints CSV."""
+"""`hotkeel serve` beside Valkey: each on the same cores, by turns, with the same durability. Prints CSV."""
 
 import argparse
 import contextlib
@@ -18,9 +18,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 CORES = sorted(os.sched_getaffinity(0))
-# Neighbouring numbers, or numbers half the count apart, may be threads of one core.
-SERVER_CORE = CORES[-1]
-CLIENT_CORES = [core for core in CORES[:-2] if core != CORES[len(CORES) // 2 - 1]] or CORES[:1]
+UNITS = ("keys/s", "median us", "p99 us", "longest us")
 
 
 @dataclass(frozen=True)
@@ -31,18 +29,20 @@ class Case:
     depth: int = 1
     connections: int = 50
     valkey_command: str | None = None
+    units: tuple[str, ...] = UNITS[:1]
 
 
 CACHE_CASES = [
+    Case("get-alone", "GET", connections=1, units=UNITS[1:3]),
+    Case("set-alone", "SET", connections=1, units=UNITS[1:3]),
+    Case("get-50-clients", "GET"),
+    Case("set-50-clients", "SET"),
     *(Case(f"get-pipelined-{depth}", "GET", depth=depth) for depth in (16, 64, 256)),
     *(Case(f"set-pipelined-{depth}", "SET", depth=depth) for depth in (16, 64, 256)),
     Case("mget-1000", "MGET", width=1000, connections=8),
     Case("hk.get-1000", "HK.GET", width=1000, connections=8, valkey_command="MGET"),
-    Case("get-50-clients", "GET"),
-    Case("get-alone", "GET", connections=1),
-    Case("set-alone", "SET", connections=1),
 ]
-DURABLE_CASES = [case for case in CACHE_CASES if case.command == "SET"] + [Case("set-50-clients", "SET")]
+DURABLE_CASES = [case for case in CACHE_CASES if case.command == "SET"]
 
 
 def find_valkey(build: Path) -> str:
@@ -52,8 +52,10 @@ def find_valkey(build: Path) -> str:
 
 
 class Server:
-    def __init__(self, process: subprocess.Popen[bytes], port: int, build: Path) -> None:
-        self.process, self.port, self.build = process, port, build
+    def __init__(self, process: subprocess.Popen[bytes], port: int, options: argparse.Namespace) -> None:
+        self.process, self.port, self.build = process, port, options.build
+        # The core before the server's may be another thread of the same one.
+        self.client_cores = CORES[: -options.cores - 1] or CORES[:1]
 
     def ask(self, line: str) -> bytes:
         with socket.create_connection(("127.0.0.1", self.port)) as link:
@@ -69,13 +71,13 @@ class Server:
         return int(Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
 
     def load(self, command: str, keys: int, case: Case, seconds: float) -> list[float]:
-        numbers = (keys, case.width, case.depth, case.connections, min(len(CLIENT_CORES), 8), seconds)
+        numbers = (keys, case.width, case.depth, case.connections, min(len(self.client_cores), 8), seconds)
         line = [str(self.build / "server_load"), str(self.port), command, *map(str, numbers)]
-        output = subprocess.check_output(line, preexec_fn=lambda: os.sched_setaffinity(0, CLIENT_CORES))
+        output = subprocess.check_output(line, preexec_fn=lambda: os.sched_setaffinity(0, self.client_cores))
         return [float(word) for word in output.split()]
 
-    def fill(self, command: str, keys: int) -> float:
-        return self.load(command, keys, Case("fill", command, width=1000, connections=4), 0)[0]
+    def fill(self, command: str, keys: int) -> list[float]:
+        return self.load(command, keys, Case("fill", command, width=1000, connections=4), 0)
 
 
 @contextlib.contextmanager
@@ -86,18 +88,18 @@ def started(program: str, durable: bool, options: argparse.Namespace) -> Iterato
         line = [str(options.build / "hotkeel"), "serve", "--device", "cpu", *([] if durable else ["--no-persist"])]
     else:
         line = [find_valkey(options.build), "--save", "", "--bind", "127.0.0.1", "--appendfsync", "always"]
-        line += ["--appendonly", "yes" if durable else "no"]
+        line += ["--appendonly", "yes" if durable else "no", "--io-threads", str(options.cores)]
     with tempfile.TemporaryDirectory(dir=options.dir) as folder:
         process = subprocess.Popen(
             [*line, "--port", str(port)],
             cwd=folder,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            preexec_fn=lambda: os.sched_setaffinity(0, [SERVER_CORE]),
+            preexec_fn=lambda: os.sched_setaffinity(0, CORES[-options.cores :]),
             start_new_session=True,
         )
         try:
-            server = Server(process, port, options.build)
+            server = Server(process, port, options)
             while not server.is_up():
                 if process.poll() is not None:
                     sys.exit(f"{program} did not start")
@@ -121,9 +123,8 @@ def time_case(ours: Server, theirs: Server, case: Case, options: argparse.Namesp
             settle(ours)
             settle(theirs)
             results.append(server.load(command or case.command, options.keys, case, options.seconds))
-    for column, unit in enumerate(("keys/s", "median us", "p99 us")):
-        if (column > 0) == (case.connections == 1):
-            yield [unit, *(statistics.median(result[column] for result in results) for results in turns)]
+    for unit in case.units:
+        yield [unit, *(statistics.median(result[UNITS.index(unit)] for result in results) for results in turns)]
 
 
 def time_cases(durable: bool, options: argparse.Namespace) -> Iterator[list[object]]:
@@ -133,10 +134,11 @@ def time_cases(durable: bool, options: argparse.Namespace) -> Iterator[list[obje
     if not cases:
         return
     with started("hotkeel", durable, options) as ours, started("valkey", durable, options) as theirs:
-        yield [prefix + "fill-by-mset-1000", "keys/s", *(each.fill("MSET", options.keys) for each in (ours, theirs))]
+        fills = [each.fill("MSET", options.keys) for each in (ours, theirs)]
+        yield from ([prefix + "fill-by-mset-1000", UNITS[i], *(fill[i] for fill in fills)] for i in (0, 3))
         for case in cases:
             if case.command == "HK.GET":
-                ours.ask("HK.CREATE items KEY pair DTYPE uint8 DIM 64")
+                ours.ask("HK.CREATE items DTYPE uint8 DIM 64")
                 ours.fill("HK.PUT", options.keys)
             yield from ([prefix + case.name, *row] for row in time_case(ours, theirs, case, options))
 
@@ -160,6 +162,7 @@ def main() -> None:
     parser.add_argument("pattern", nargs="?", default="*", help="a glob of case names, such as 'cache/*'")
     parser.add_argument("--build", type=lambda path: Path(path).resolve(), default=ROOT / "build")
     parser.add_argument("--dir", default=".", help="a folder on the disk to measure")
+    parser.add_argument("--cores", type=int, default=1, help="for each server; Valkey gets as many I/O threads")
     parser.add_argument("--keys", type=int, default=1_000_000)
     parser.add_argument("--seconds", type=float, default=1.0, help="of each turn")
     parser.add_argument("--repeats", type=int, default=3)

@@ -2,8 +2,8 @@
  * Usage: server_load PORT COMMAND KEYS WIDTH DEPTH CONNECTIONS THREADS SECONDS
  *
  * A connection sends DEPTH commands of WIDTH random keys, and waits for their replies. With SECONDS 0, each key is
- * named once instead. A key has 16 bytes, and its value is the key four times. It prints keys a second, then the median
- * and 99th percentile of a round trip in microseconds. */
+ * named once instead. A key has 16 bytes, or in a typed table the last 8 of them, and its value is all 16 four times.
+ * It prints keys a second, then the median, 99th percentile and longest of the round trips in microseconds. */
 #include "base/buffer.h"
 #include "base/mix.h"
 
@@ -40,7 +40,7 @@ typedef struct {
 
 static struct {
     const char *command;
-    size_t keys, width, depth;
+    size_t keys, key_bytes, width, depth;
     uint64_t end_ns;
     _Atomic size_t next_key;
 } load;
@@ -78,7 +78,7 @@ static void add_command(form *request, form *reply) {
     if (!writes && *load.command != 'G') add(reply, "*%zu\r\n", is_typed ? 2 : strings);
     for (size_t i = 0; i < strings; i++) {
         form *with_values = writes ? request : reply;
-        add_blanks(request, &request->keys, KEY_BYTES, each);
+        add_blanks(request, &request->keys, load.key_bytes, each);
         add_blanks(with_values, &with_values->values, VALUE_BYTES, each);
     }
     if (writes || !is_typed) return;
@@ -106,7 +106,8 @@ static bool begin_round(worker *self, connection *link) {
             load.end_ns ? hk_mul_high(hk_random_at(self->seed, self->draws++), load.keys) : (first + i) % load.keys;
         char key[KEY_BYTES] = "hotkeel:";
         for (int digit = 0; digit < 8; digit++) key[KEY_BYTES - 1 - digit] = (char)('a' + (number >> 4 * digit & 15));
-        memcpy(link->request.bytes.data + ((size_t *)link->request.keys.data)[i], key, KEY_BYTES);
+        memcpy(link->request.bytes.data + ((size_t *)link->request.keys.data)[i], key + KEY_BYTES - load.key_bytes,
+               load.key_bytes);
         char *value = with_values->bytes.data + ((size_t *)with_values->values.data)[i];
         for (size_t copy = 0; copy < COPIES; copy++) memcpy(value + copy * KEY_BYTES, key, KEY_BYTES);
     }
@@ -168,6 +169,7 @@ int main(int argc, char **argv) {
     static worker workers[MOST];
     check(argc == 9, "usage: server_load PORT COMMAND KEYS WIDTH DEPTH CONNECTIONS THREADS SECONDS");
     load.command = argv[2];
+    load.key_bytes = *load.command == 'H' ? sizeof(int64_t) : KEY_BYTES;
     load.keys = strtoul(argv[3], NULL, 10);
     load.width = strtoul(argv[4], NULL, 10);
     load.depth = strtoul(argv[5], NULL, 10);
@@ -192,7 +194,8 @@ int main(int argc, char **argv) {
     check(rounds, "no round finished");
     qsort(ns, rounds, sizeof *ns, ascending);
     uint64_t median = ns[rounds / 2], tail = ns[rounds * 99 / 100];
-    printf("%.0f %.1f %.1f\n", (double)done / seconds, (double)median / 1e3, (double)tail / 1e3);
+    printf("%.0f %.1f %.1f %.0f\n", (double)done / seconds, (double)median / 1e3, (double)tail / 1e3,
+           (double)ns[rounds - 1] / 1e3);
     hk_buffer_free(&all);
     return 0;
 }

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum { PORT, BIND, SOCKET, DIRECTORY, NO_PERSIST, PASSWORD_FILE, MAX_CLIENTS, BUFFER_MB };
@@ -48,6 +49,7 @@ static hk_status run(hk_invocation *call) {
     if (password && (!*password || strlen(password) > LONGEST_PASSWORD))
         return hk_fail(HK_EINVAL, "the password in %s must have 1 to %d bytes",
                        given[PASSWORD_FILE] ? given[PASSWORD_FILE] : "HOTKEEL_PASSWORD", LONGEST_PASSWORD);
+    umask(0077); /* The data is private even in a directory that is not. */
     const char *dir = given[DIRECTORY] ? given[DIRECTORY] : "./hotkeel-data";
     return hk_serve(&(hk_server_options){.bind = given[BIND] ? given[BIND] : "127.0.0.1",
                                          .port = (int)port,

@@ -115,10 +115,12 @@ void hk_keyspace_recount(hk_keyspace *keyspace) {
 typedef struct {
     hk_keyspace *keyspace;
     hk_strings expired;
+    size_t seen, removed;
 } sweep;
 
 static hk_status list_if_expired(void *context, const hk_peek *entry) {
     sweep *work = context;
+    work->seen++;
     int64_t deadline_ms = hk_row_value(entry->row).deadline_ms;
     if (hk_keyspace_is_past(work->keyspace, deadline_ms))
         return hk_strings_add(&work->expired, entry->key.data, entry->key.length);
@@ -142,11 +144,12 @@ static hk_status sweep_zones(sweep *work, size_t zone, size_t count) {
     HK_TRY(status);
     keyspace->expiring -= work->expired.count;
     keyspace->expired += work->expired.count;
+    work->removed += work->expired.count;
     return HK_OK;
 }
 
 static bool expire(hk_keyspace *keyspace) {
-    enum { SLICE_NS = 1000000 };
+    enum { SLICE_NS = 1000000, WORTHWHILE = 10 };
     if (!keyspace->expiring) return false;
     hk_keyspace_tick(keyspace);
     /* A walk costs its reach however narrow it is, so zones are swept in runs at least that wide. */
@@ -162,7 +165,8 @@ static bool expire(hk_keyspace *keyspace) {
         more = hk_now_ns() > stop_ns;
     }
     hk_strings_free(&work.expired);
-    return more;
+    /* Where keys expire all the time, every zone is always due: so go on only while one in ten is found expired. */
+    return more && work.removed * WORTHWHILE >= work.seen;
 }
 
 bool hk_keyspace_tidy(hk_keyspace *keyspace) {

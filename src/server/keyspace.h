@@ -86,8 +86,8 @@ void hk_keyspace_drop_draft(hk_keyspace *keyspace);
 hk_status hk_keyspace_replay(hk_keyspace *keyspace, hk_span record);
 void hk_keyspace_recount(hk_keyspace *keyspace);
 
-/* With no draft: removes expired keys for about a millisecond, and returns true if more are due. Else it gives back the
- * memory of a table that has lost most of its keys. */
+/* With no draft: removes expired keys for about a millisecond, and returns true if many more are due. Else it gives
+ * back the memory of a table that has lost most of its keys. */
 bool hk_keyspace_tidy(hk_keyspace *keyspace);
 
 /* From another thread, while writes go on: saves each key as it was at some moment of the call. Replaying the log from

@@ -93,7 +93,7 @@ void hk_round_run_queued(hk_peer *peer, hk_span requests) {
         for (clear(batch); requests.length && has_room(batch);) {
             const hk_round_item *item = take(batch, peer, requests, &(hk_resp_progress){0});
             if (!item || item->outcome != HK_RESP_WHOLE) { /* out of memory: nothing of it may be kept */
-                peer->server->keyspace.draft.failure = peer->role == HK_KEY_WRITER ? HK_ENOMEM : HK_OK;
+                if (peer->role == HK_KEY_WRITER) peer->server->keyspace.draft.failure = HK_ENOMEM;
                 peer->reply.overflowed = true;
                 return;
             }

@@ -96,12 +96,18 @@ hk_status hk_log_sync(hk_log *log) {
             log->end - log->synced <= SMALL_GROUP_BYTES ? pwrite(log->fd, zeros, sizeof zeros, (off_t)log->end) : 0;
         log->file_bytes = log->end + (wrote > 0 ? (size_t)wrote : 0);
     }
-    if (fdatasync(log->fd) != 0) return hk_cannot_write(log->path);
-    log->synced = log->end;
-    return HK_OK;
+    if (fdatasync(log->fd) == 0) {
+        log->synced = log->end;
+        return HK_OK;
+    }
+    /* The system may have dropped any of the pages, and will not say so again. */
+    log->end = log->synced;
+    log->sealed = false;
+    return hk_cannot_write(log->path);
 }
 
 hk_status hk_log_cut(hk_log *log, uint64_t end) {
+    end = hk_min(end, log->end);
     if (ftruncate(log->fd, (off_t)end) != 0 || fdatasync(log->fd) != 0) return hk_cannot_write(log->path);
     log->sealed = end == sizeof log->header || (log->sealed && end == log->end);
     log->end = log->synced = log->file_bytes = end;

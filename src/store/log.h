@@ -56,7 +56,8 @@ void hk_log_close(hk_log *log);
 
 enum { HK_MAX_RECORD_PARTS = 8 };
 
-/* The payload is the parts end to end. After either of these fails, cut the log back. */
+/* The payload is the parts end to end. After either of these fails, cut the log back. A failed sync also gives up
+ * every record since the last that worked. */
 hk_status hk_log_append(hk_log *log, hk_record_type type, const hk_span *parts, size_t count);
 hk_status hk_log_sync(hk_log *log);
 /* Removes, for good, what follows `end`, which must be where a record begins. If this fails, nothing is known of it. */

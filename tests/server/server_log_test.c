@@ -13,7 +13,8 @@ enum { GROUPS = 5, A_GROUP = 3, RECORDS = GROUPS * A_GROUP, LONGEST = 700, FILE_
 static char path[] = "hotkeel-log-test-XXXXXX";
 
 typedef struct {
-    uint8_t payloads[RECORDS][LONGEST], file[FILE_BYTES];
+    alignas(8) uint8_t file[FILE_BYTES];
+    uint8_t payloads[RECORDS][LONGEST];
     size_t lengths[RECORDS], starts[RECORDS + 1], visited;
 } sample;
 

@@ -83,6 +83,13 @@ def test_scan_gives_each_lasting_key_once_while_the_table_grows_and_churns(serve
     assert turn > 20 and sorted(seen) == sorted(lasting)
 
 
+def test_a_trickle_of_expiring_keys_among_many_is_removed(serve):
+    link = serve("--no-persist").link()
+    fill(link, range(200_000))
+    link.pipeline([("PEXPIRE", key, 1 + key % 200) for key in range(5000)])
+    eventually(lambda: link("DBSIZE") == 195_000)
+
+
 def test_expired_keys_are_removed_and_their_memory_comes_back(serve):
     server = serve("--no-persist")
     link = server.link()

@@ -18,6 +18,7 @@ def test_the_defaults_are_private(serve):
     assert f"Serving on 127.0.0.1:{server.port} " in server.said()
     assert stat.S_IMODE(server.data.stat().st_mode) == 0o700
     assert stat.S_IMODE((server.data / "hotkeel.sock").stat().st_mode) == 0o600
+    assert stat.S_IMODE(server.log().stat().st_mode) == 0o600
     server.stop()
     assert not (server.data / "hotkeel.sock").exists()
 
