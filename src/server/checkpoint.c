@@ -1,6 +1,7 @@
 #include "server/server.h"
 
 #include "base/shape.h"
+#include "store/save.h"
 #include <inttypes.h>
 #include <stdio.h>
 #include <sys/statvfs.h>
@@ -13,14 +14,22 @@ static hk_path snapshot_path(const hk_server *server, uint64_t file) {
     return hk_directory_file(&server->directory, HK_SNAPSHOT_FILE, file);
 }
 
+/* Once its items have been copied out, a table need not wait for the disk. */
+static hk_status give_and_release(void *source, hk_table_visitor *visit, void *context) {
+    hk_server *server = source;
+    hk_checkpoint *checkpoint = &server->checkpoint;
+    HK_TRY(hk_table_visit(checkpoint->tables[checkpoint->released].named->table, visit, context));
+    checkpoint->released++;
+    hk_server_wake(server);
+    return HK_OK;
+}
+
 static hk_status save_all(hk_server *server) {
     hk_checkpoint *checkpoint = &server->checkpoint;
     for (size_t i = 0; i < checkpoint->count; i++) {
         const hk_named_table *named = checkpoint->tables[i].named;
         if (checkpoint->is_cancelled) return hk_fail(HK_EIO, "the server is stopping");
-        HK_TRY(hk_table_save(named->table, snapshot_path(server, named->file).text));
-        checkpoint->released++;
-        hk_server_wake(server);
+        HK_TRY(hk_save_items(named->table, give_and_release, server, snapshot_path(server, named->file).text));
     }
     uint64_t file = checkpoint->manifest->keyspace_file;
     if (file < checkpoint->first_file) return HK_OK;
@@ -164,6 +173,7 @@ static hk_status join(hk_server *server) {
     hk_checkpoint *checkpoint = &server->checkpoint;
     pthread_join(checkpoint->thread, NULL);
     checkpoint->is_running = false;
+    hk_peers_wake(server);
     return end(server, hk_fail(checkpoint->status, "%s", checkpoint->status_text));
 }
 

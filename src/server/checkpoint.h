@@ -2,7 +2,7 @@
  * manifest, which makes the older logs needless.
  *
  * The keyspace is saved while it is written to. A typed table's records cannot be applied twice, so it is frozen until
- * its snapshot is done: keyed reads go on, and its other commands wait. */
+ * its items have been copied out: keyed reads go on, and its other commands wait. No table is dropped meanwhile. */
 #ifndef HK_SERVER_CHECKPOINT_H
 #define HK_SERVER_CHECKPOINT_H
 

@@ -165,7 +165,9 @@ static void enqueue(const hk_request *request, size_t bytes) {
 }
 
 static bool table_is_frozen(const hk_request *request) {
-    if (!request->server->checkpoint.frozen) return false;
+    const hk_checkpoint *checkpoint = &request->server->checkpoint;
+    if (request->command->run == hk_run_drop) return checkpoint->is_running && checkpoint->count;
+    if (!checkpoint->frozen) return false;
     if (request->command->run == hk_run_exec) return request->peer->transaction.locks_tables;
     if (!(request->command->flags & HK_CMD_TABLE) || request->count < 2) return false;
     const hk_named_table *named = hk_catalog_find(&request->server->catalog, request->args[1]);

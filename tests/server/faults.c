@@ -14,6 +14,7 @@
 int __real_fdatasync(int fd);
 int __real_fsync(int fd);
 int __real_ftruncate(int fd, off_t length);
+ssize_t __real_pwrite(int fd, const void *data, size_t bytes, off_t offset);
 ssize_t __real_pwritev(int fd, const struct iovec *parts, int count, off_t offset);
 hk_status __real_hk_table_put(hk_table *table, const void *keys, size_t n, const void *rows, hk_stream stream);
 
@@ -49,6 +50,12 @@ ssize_t __wrap_pwritev(int fd, const struct iovec *parts, int count, off_t offse
     ssize_t wrote = __real_pwritev(fd, parts, count, offset);
     if (wrote > 0) written = offset + wrote;
     return wrote;
+}
+
+/* A snapshot's blocks begin with their length. */
+ssize_t __wrap_pwrite(int fd, const void *data, size_t bytes, off_t offset) {
+    if (bytes == sizeof(uint64_t)) stall("stall-copy");
+    return __real_pwrite(fd, data, bytes, offset);
 }
 
 int __wrap_ftruncate(int fd, off_t length) {

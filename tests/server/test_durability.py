@@ -206,16 +206,21 @@ def test_serving_goes_on_during_a_typed_snapshot(serve):
     create(link)
     link.pipeline([("SET", "a", 1), ("HK.ADD", "t", int64s(1), int64s(1))])
     server.fault("stall-snapshot")
+    server.fault("stall-copy")
     saver.send(("SAVE",))
     server.await_stall()
     adder.send(("HK.ADD", "t", int64s(1), int64s(1)))
     create(link, "other")
     assert (link("INCR", "a"), rows(link, 1), link.info()["rdb_bgsave_in_progress"]) == (2, int64s(1), "1")
     assert adder.is_silent()
+    server.fault("stall-copy", on=False)
+    assert adder.read() == [] and saver.is_silent()
+    adder.send(("HK.DROP", "other"))
+    assert adder.is_silent()
     server.fault("stall-snapshot", on=False)
-    assert (saver.read(), adder.read()) == ("OK", [])
+    assert (saver.read(), adder.read()) == ("OK", "OK")
     link = server.revive()
-    assert (link("GET", "a"), rows(link, 1), link("HK.LIST")) == (b"2", int64s(2), [b"other", b"t"])
+    assert (link("GET", "a"), rows(link, 1), link("HK.LIST")) == (b"2", int64s(2), [b"t"])
 
 
 def test_a_failed_typed_snapshot_loses_nothing(serve):
