@@ -10,7 +10,7 @@
 
 enum { GROUPS = 5, A_GROUP = 3, RECORDS = GROUPS * A_GROUP, LONGEST = 700, FILE_BYTES = 16 << 10 };
 
-static char path[] = "hotkeel-log-test-XXXXXX";
+static char path[] = P_tmpdir "/hotkeel-log-test-XXXXXX";
 
 typedef struct {
     alignas(8) uint8_t file[FILE_BYTES];
