@@ -101,7 +101,7 @@ hk_status hk_wire_accept(const hk_table_options *options, const hk_table_request
         size_t count = hk_field_spans(request, field, hk_field_layout(options, request, field), due);
         if (got[0].length != due[0].length) return senseless("a result has the wrong length");
         if (due[0].data && (count == 2 || field->extent == HK_EACH_BOUND)) {
-            if (!rises_to(got[0], count == 2 ? got[1].length : *request->total)) return senseless("offsets are wrong");
+            if (!rises_to(due[0], count == 2 ? got[1].length : *request->total)) return senseless("offsets are wrong");
             if (count == 2) *size_of(options, request, field) = got[1].length;
         }
         got += count;
