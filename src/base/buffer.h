@@ -3,12 +3,24 @@
 #define HK_BASE_BUFFER_H
 
 #include "base/base.h"
+#include <malloc.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 typedef struct {
     char *data;
     size_t size, capacity;
 } hk_buffer;
+
+/* Filling a large buffer costs more in page faults than in copying, unless it gets huge pages. */
+static inline void hk_buffer_advise(const hk_buffer *buffer) {
+    enum { LARGE = 8 << 20 };
+    if (buffer->capacity < LARGE) return;
+    size_t lead = (uintptr_t)buffer->data % (size_t)sysconf(_SC_PAGESIZE);
+    madvise(buffer->data - lead, lead + malloc_usable_size(buffer->data),
+            MADV_HUGEPAGE); /* all of malloc's mapping, or it splits */
+}
 
 /* Makes room for `extra` bytes after the first `size`. On success `data` is never NULL. */
 static inline hk_status hk_buffer_room(hk_buffer *buffer, size_t extra) {
@@ -18,6 +30,7 @@ static inline hk_status hk_buffer_room(hk_buffer *buffer, size_t extra) {
     if (!data) return hk_fail(HK_ENOMEM, "out of host memory: %zu bytes wanted", capacity);
     buffer->data = data;
     buffer->capacity = capacity;
+    hk_buffer_advise(buffer);
     return HK_OK;
 }
 

@@ -20,14 +20,15 @@ static hk_status find_verb(hk_span name, hk_verb *verb) {
     return hk_fail(HK_EINVAL, "there is no table call \"%.*s\"", HK_SHOWN(name));
 }
 
+/* With no `table` wanted, it only checks. */
 static hk_status parse(const hk_request *request, hk_span name, size_t first, hk_table **table) {
     hk_named_table *named;
     hk_verb verb;
     HK_TRY(find_verb(name, &verb));
     HK_TRY(hk_catalog_need(&request->server->catalog, request->args[1], &named));
-    *table = named->table;
-    return hk_job_parse(&request->server->calls.job, hk_table_describe(*table), verb, request->args + first,
-                        request->count - first);
+    if (table) *table = named->table;
+    return (table ? hk_job_parse : hk_job_check)(&request->server->calls.job, hk_table_describe(named->table), verb,
+                                                 request->args + first, request->count - first);
 }
 
 static hk_status parse_command(const hk_request *request, hk_table **table) {
@@ -49,7 +50,7 @@ static hk_status answer(const hk_request *request, hk_status status) {
     return status;
 }
 
-hk_status hk_check_call(const hk_request *request) { return parse_command(request, &(hk_table *){0}); }
+hk_status hk_check_call(const hk_request *request) { return parse_command(request, NULL); }
 
 static hk_status replay(hk_server *server, hk_job *job, hk_table *table) {
     HK_TRY(hk_evictions_repeat(&server->evictions, job, table));

@@ -68,7 +68,7 @@ hk_status hk_request_check_inputs(const hk_table_options *options, const hk_tabl
         void *array = *hk_field_array(request, field);
         hk_array_layout layout = hk_field_layout(options, request, field);
         bool is_strings = !layout.item_bytes;
-        if (!array || !layout.items || (!is_strings && field->item != HK_ITEM_KEY)) continue;
+        if (!array || !layout.items || !hk_field_can_be_wrong(field, layout)) continue;
         hk_shape shape = hk_shape_of(is_strings ? &(hk_table_options){.key = HK_KEY_BYTES} : options);
         hk_batch batch = {.keys = is_strings ? *(hk_bytes *)array : (hk_bytes){.data = array}, .n = layout.items};
         HK_TRY(hk_batch_check(&shape, &batch, true, false));

@@ -147,6 +147,11 @@ HK_EXTERN size_t hk_field_spans(const hk_table_request *request, const hk_reques
 HK_EXTERN size_t hk_field_point(hk_table_request *request, const hk_request_field *field, hk_array_layout layout,
                                 const hk_span spans[2], hk_bytes *strings);
 
+/* Whether the second check below reads an input. */
+static inline bool hk_field_can_be_wrong(const hk_request_field *field, hk_array_layout layout) {
+    return !layout.item_bytes || field->item == HK_ITEM_KEY;
+}
+
 /* Together these find whatever would make a table refuse a write, short of its memory and its limits. The second reads
  * the inputs, which must be in host memory. */
 HK_EXTERN hk_status hk_request_check_scalars(const hk_table_options *options, const hk_table_request *request);

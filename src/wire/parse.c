@@ -6,6 +6,7 @@ typedef struct {
     const hk_table_options *options;
     const hk_operation *operation;
     const hk_span *next, *end;
+    bool will_run;
     const hk_span *arrays[HK_MAX_FIELDS]; /* the first part of each that was given */
 } parser;
 
@@ -94,7 +95,8 @@ static hk_status bind_inputs(parser *p) {
         if (!p->arrays[i]) continue;
         layouts[i] = hk_field_layout(p->options, &job->request, &fields[i]);
         HK_TRY(check_length(&fields[i], layouts[i], p->arrays[i]));
-        unaligned[i] = (uintptr_t)p->arrays[i]->data & (layouts[i].alignment - 1);
+        bool is_read = p->will_run || hk_field_can_be_wrong(&fields[i], layouts[i]);
+        unaligned[i] = is_read && (uintptr_t)p->arrays[i]->data & (layouts[i].alignment - 1);
         if (unaligned[i]) copies += hk_round_up(p->arrays[i]->length, 16);
     }
     HK_TRY(hk_buffer_resize(&job->inputs, copies));
@@ -111,9 +113,10 @@ static hk_status bind_inputs(parser *p) {
     return HK_OK;
 }
 
-hk_status hk_job_parse(hk_job *job, const hk_table_options *options, hk_verb verb, const hk_span *parts, size_t count) {
+static hk_status parse(hk_job *job, const hk_table_options *options, hk_verb verb, const hk_span *parts, size_t count,
+                       bool will_run) {
     if ((unsigned)verb >= HK_VERBS) return hk_fail(HK_EINVAL, "there is no operation %u", (unsigned)verb);
-    parser p = {job, options, &hk_operations[verb], parts, parts + count, {0}};
+    parser p = {job, options, &hk_operations[verb], parts, parts + count, will_run, {0}};
     hk_table_request *request = &job->request;
     *request = (hk_table_request){.verb = verb};
     job->total = 0;
@@ -128,4 +131,12 @@ hk_status hk_job_parse(hk_job *job, const hk_table_options *options, hk_verb ver
     HK_TRY(bind_inputs(&p));
     HK_TRY(hk_request_check_scalars(options, request));
     return hk_request_check_inputs(options, request);
+}
+
+hk_status hk_job_parse(hk_job *job, const hk_table_options *options, hk_verb verb, const hk_span *parts, size_t count) {
+    return parse(job, options, verb, parts, count, true);
+}
+
+hk_status hk_job_check(hk_job *job, const hk_table_options *options, hk_verb verb, const hk_span *parts, size_t count) {
+    return parse(job, options, verb, parts, count, false);
 }

@@ -77,6 +77,10 @@ typedef struct {
 HK_EXTERN hk_status hk_job_parse(hk_job *job, const hk_table_options *options, hk_verb verb, const hk_span *parts,
                                  size_t count);
 
+/* The same verdict, with fewer copies, for a job that will not be run. */
+HK_EXTERN hk_status hk_job_check(hk_job *job, const hk_table_options *options, hk_verb verb, const hk_span *parts,
+                                 size_t count);
+
 /* Runs it, and sets job->reply. HK_ELIMIT: the results would take more than `limit` bytes; nothing has changed, and
  * hk_job_result_bytes says how many. */
 HK_EXTERN hk_status hk_job_run(hk_job *job, hk_table *table, size_t limit);

@@ -178,7 +178,9 @@ static void damaged_calls_are_refused_before_they_run(void **state) {
             draw(&s, options, verb, test_random(&random));
             hk_wire_encode(options, &s.request, &call);
             size_t count = damage(&call, parts, &random);
-            if (hk_job_parse(&job, options, verb, parts, count) == HK_OK) {
+            hk_status verdict = hk_job_check(&job, options, verb, parts, count);
+            assert_status(hk_job_parse(&job, options, verb, parts, count), verdict);
+            if (verdict == HK_OK) {
                 hk_status status = hk_job_run(&job, table, LIMIT);
                 if (hk_operations[verb].traits & HK_WRITES && status == HK_EINVAL)
                     fail_msg("%s passed the check, and then: %s", hk_operations[verb].name, hk_last_error());
