@@ -6,7 +6,7 @@
 #include <immintrin.h>
 #endif
 
-enum { TILE = HK_LOCATED_KEYS, AHEAD = 48, TILES_A_TASK = 4, FEW_KEYS = 3 };
+enum { TILE = HK_LOCATED_KEYS, AHEAD = 96, TILES_A_TASK = 4, FEW_KEYS = 3, PAIR_BYTES = 16 };
 
 typedef struct {
     size_t first, count;
@@ -15,6 +15,9 @@ typedef struct {
     bool wants_slots;
     hk_slot *slots[TILE]; /* of the keys found, if wanted */
 } tile;
+
+/* Into the second cache, which keeps more misses in flight than the first. */
+HK_HD void prefetch(const void *address) { __builtin_prefetch(address, 0, 2); }
 
 /* hk_glance_at's matches, with slot j at bit 2j. The compiler's own version takes twice the time. */
 HK_HD uint32_t matches_in(const hk_hash_layout *layout, const hk_slot *bucket, uint64_t identity) {
@@ -56,16 +59,16 @@ HK_HD bool try_bucket(const hk_hash_layout *layout, tile *keys, size_t i, uint32
 HK_HD void match_hashes(hk_hash_layout layout, tile *keys, uint64_t fill, bool wants_slots) {
     uint16_t pending[TILE];
     size_t count = keys->count, left = 0;
-    for (size_t i = 0; i < hk_min(AHEAD, count); i++) __builtin_prefetch(hk_bucket(&layout, keys->hashes[i], 0));
+    for (size_t i = 0; i < hk_min(AHEAD, count); i++) prefetch(hk_bucket(&layout, keys->hashes[i], 0));
     for (size_t i = 0; i < count; i++) {
-        if (i + AHEAD < count) __builtin_prefetch(hk_bucket(&layout, keys->hashes[i + AHEAD], 0));
+        if (i + AHEAD < count) prefetch(hk_bucket(&layout, keys->hashes[i + AHEAD], 0));
         pending[left] = (uint16_t)i;
         left += try_bucket(&layout, keys, i, 0, fill, wants_slots);
     }
     for (uint32_t probe = 1; left && probe < HK_MAX_PROBES; probe++) {
         count = left;
         left = 0;
-        for (size_t k = 0; k < count; k++) __builtin_prefetch(hk_bucket(&layout, keys->hashes[pending[k]], probe));
+        for (size_t k = 0; k < count; k++) prefetch(hk_bucket(&layout, keys->hashes[pending[k]], probe));
         for (size_t k = 0; k < count; k++) {
             pending[left] = pending[k];
             left += try_bucket(&layout, keys, pending[k], probe, fill, wants_slots);
@@ -87,30 +90,42 @@ HK_HD void prefetch_entry(const hk_hash *table, const tile *keys, size_t i) {
     const uint8_t *entry = hk_store_at(&table->shape, &table->layout.store, keys->payloads[i]);
     size_t bytes =
         hk_min(table->shape.storage == HK_HEAP ? 32 + table->shape.row_bytes : table->shape.record_bytes, 512);
-    for (size_t at = 0; at < bytes; at += 64) __builtin_prefetch(entry + at);
-    __builtin_prefetch(entry + bytes - 1);
+    for (size_t at = 0; at < bytes; at += 64) prefetch(entry + at);
+    prefetch(entry + bytes - 1);
 }
 
-/* Fills in a tile's payloads and found. A miss's payload is the fill word if rows are inline, else 0. */
-static void find_tile(const hk_hash *table, const hk_batch *batch, tile *keys) {
-    uint64_t fill = table->shape.storage == HK_INLINE ? batch->fill : 0;
-    hk_hash_keys(table, batch, keys->first, keys->count, keys->hashes);
+HK_HD hk_span pair_at(const void *pairs, size_t i) { return (hk_span){(uint8_t *)pairs + i * PAIR_BYTES, PAIR_BYTES}; }
+
+/* Fills in a tile's payloads and found. A miss's payload is the fill word if rows are inline, else 0.
+ * True if that went by hashes which do not stand for their keys, so that each match is still to be confirmed. */
+static bool match_tile(const hk_hash *table, const hk_batch *batch, tile *keys) {
+    uint64_t fill = table->shape.storage == HK_INLINE ? batch->fill : 0, seed = table->seed;
+    const void *pairs = batch->keys.data;
+    if (table->shape.key == HK_KEY_PAIR)
+        for (size_t i = 0, first = keys->first, count = keys->count; i < count; i++)
+            keys->hashes[i] = hk_string_hash(seed, pair_at(pairs, first + i));
+    else
+        hk_hash_keys(table, batch, keys->first, keys->count, keys->hashes);
     if (keys->count <= FEW_KEYS) {
         for (size_t i = 0; i < keys->count; i++) seek_one(table, batch, keys, i, fill);
-        return;
+        return false;
     }
     if (keys->wants_slots)
         match_hashes(table->layout, keys, fill, true);
     else
         match_hashes(table->layout, keys, fill, false);
-    if (!hk_store_keeps_key(&table->shape)) return;
+    return hk_store_keeps_key(&table->shape);
+}
+
+static void find_tile(const hk_hash *table, const hk_batch *batch, tile *keys) {
+    if (!match_tile(table, batch, keys)) return;
     for (size_t i = 0; i < AHEAD / 2; i++) prefetch_entry(table, keys, i);
     for (size_t i = 0; i < keys->count; i++) {
         prefetch_entry(table, keys, i + AHEAD / 2);
         if (!keys->found[i]) continue;
         hk_span stored = hk_store_entry(&table->shape, &table->layout.store, keys->payloads[i]).key;
         if (!hk_same_string(stored, hk_key_string_at(&table->shape, batch, keys->first + i)))
-            seek_one(table, batch, keys, i, fill);
+            seek_one(table, batch, keys, i, 0);
     }
 }
 
@@ -169,6 +184,37 @@ static void give_stored_rows(const hk_hash *table, const hk_batch *batch, const 
     }
 }
 
+/* A call of memcpy costs more than a short row does. */
+HK_HD void copy_row(uint8_t *to, const uint8_t *from, size_t bytes) {
+    enum { STEP = 16, SHORT = 128 };
+    if (bytes < STEP || bytes > SHORT) return (void)memcpy(to, from, bytes);
+    for (size_t at = 0; at < SHORT - STEP && at + STEP < bytes; at += STEP) memcpy(to + at, from + at, STEP);
+    memcpy(to + bytes - STEP, from + bytes - STEP, STEP);
+}
+
+/* Finds a tile's records and gives their rows. Pairs are confirmed in the same pass, under the same misses. */
+static void read_records(const hk_hash *table, const hk_batch *batch, tile *keys) {
+    bool confirms = match_tile(table, batch, keys);
+    const hk_hash own = *table; /* which the rows cannot overlap, so that it stays in registers */
+    size_t bytes = own.shape.row_bytes, ahead = bytes > 128 ? AHEAD / 6 : AHEAD / 2;
+    size_t row_start = own.shape.key == HK_KEY_PAIR ? PAIR_BYTES : 0;
+    const uint8_t *pairs = (const uint8_t *)batch->keys.data + keys->first * row_start;
+    uint8_t *to = (uint8_t *)batch->rows.data + keys->first * bytes;
+    for (size_t i = 0; i < ahead; i++) prefetch_entry(&own, keys, i);
+    for (size_t i = 0, count = keys->count; i < count; i++, to += bytes) {
+        prefetch_entry(&own, keys, i + ahead);
+        const uint8_t *record = hk_store_at(&own.shape, &own.layout.store, keys->payloads[i]);
+        if (confirms && keys->found[i] && !hk_same_string(pair_at(record, 0), pair_at(pairs, i))) {
+            seek_one(table, batch, keys, i, 0);
+            record = hk_store_at(&own.shape, &own.layout.store, keys->payloads[i]);
+        }
+        if (keys->found[i])
+            copy_row(to, record + row_start, bytes);
+        else
+            hk_row_fill(to, bytes, batch->fill);
+    }
+}
+
 typedef struct {
     hk_hash_state *state;
     const hk_batch *batch;
@@ -187,10 +233,10 @@ static void read_task(void *context, size_t task) {
     for (keys.first = task * TILES_A_TASK * TILE; keys.first < end; keys.first += TILE) {
         keys.count = hk_min(TILE, end - keys.first);
         uint64_t pass = hk_gate_enter(&state->gate, HK_READER);
-        find_tile(table, batch, &keys);
+        (with_rows && table->shape.storage == HK_RECORDS ? read_records : find_tile)(table, batch, &keys);
         if (hk_batch_notes_uses(&table->shape, batch))
             note_uses(state, &keys, batch->use == HK_USE_UNCOUNTED ? 0 : keys.count);
-        if (with_rows && !in_slots) give_stored_rows(table, batch, &keys);
+        if (with_rows && table->shape.storage == HK_HEAP) give_stored_rows(table, batch, &keys);
         hk_gate_leave(&state->gate, HK_READER, pass);
         size_t bytes = table->shape.row_bytes;
         if (with_rows && in_slots) give_inline_rows(&keys, (uint8_t *)batch->rows.data + keys.first * bytes, bytes);
@@ -228,7 +274,7 @@ static void count_task(void *context, size_t task) {
         for (size_t i = 0, item = keys.first; i < keys.count; i++, item++) {
             size_t winner = item;
             if (!set_is_full && i + AHEAD < keys.count && !keys.found[i + AHEAD])
-                __builtin_prefetch(hk_election_cell(work->election, keys.hashes[i + AHEAD]));
+                prefetch(hk_election_cell(work->election, keys.hashes[i + AHEAD]));
             if (!set_is_full && !keys.found[i]) {
                 hk_key key = {keys.hashes[i], hk_key_string_at(&table->shape, batch, item)};
                 winner = hk_elect(work->election, table, batch, key, item);
