@@ -2,12 +2,12 @@
 
 enum { TILE = 64 };
 
-/* Enough for a short key and row. */
+/* Enough for a short key and row. The second-level cache can have more misses in flight than the first. */
 static void prefetch_entry(const hk_hash_layout *layout, uint64_t payload) {
     const uint8_t *entry = layout->store.entries + payload;
-    __builtin_prefetch(entry);
-    __builtin_prefetch(entry + 64);
-    __builtin_prefetch(entry + 87);
+    __builtin_prefetch(entry, 0, 2);
+    __builtin_prefetch(entry + 64, 0, 2);
+    __builtin_prefetch(entry + 87, 0, 2);
 }
 
 /* The slot in one bucket that has the key's hash, or NULL. */

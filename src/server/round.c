@@ -41,6 +41,15 @@ static inline hk_status list_keys(hk_round_batch *batch, const hk_round_item *it
     return HK_OK;
 }
 
+/* A pipeline mostly repeats one command. */
+static inline const hk_server_command *command_of(const hk_round_batch *batch, const hk_round_item *item) {
+    const hk_span *args = args_of(batch, item);
+    const hk_server_command *last = item > batch->items ? item[-1].command : NULL;
+    if (last && !(last->flags & (HK_CMD_PARENT | HK_CMD_CHILD)) && hk_same_string(*args, *args_of(batch, item - 1)))
+        return last;
+    return hk_server_command_find(args, item->count);
+}
+
 /* Adds the request that `input` begins with. NULL if it is not all there. */
 static inline hk_round_item *take(hk_round_batch *batch, hk_peer *peer, hk_span input, hk_resp_progress *progress) {
     hk_round_item *item = &batch->items[batch->count];
@@ -52,7 +61,7 @@ static inline hk_round_item *take(hk_round_batch *batch, hk_peer *peer, hk_span 
     batch->count++;
     item->count = batch->parsed.args.size / sizeof(hk_span) - item->first_arg;
     if (item->outcome == HK_RESP_WHOLE && item->count) {
-        item->command = hk_server_command_find(args_of(batch, item), item->count);
+        item->command = command_of(batch, item);
         if (list_keys(batch, item) != HK_OK) item->outcome = HK_RESP_BAD;
     }
     if (item->outcome == HK_RESP_BAD) (void)snprintf(batch->problem, sizeof batch->problem, "%s", hk_last_error());
