@@ -166,6 +166,7 @@ static void guests_read_while_the_table_grows(void **state) {
         for (size_t end = goods->universe; end < 400000; end *= 2) {
             lodging_await_rings(&place, 20);
             assert_ok(stock_put(goods, 0, 2 * end));
+            if (test_queue.device != HK_CPU) test_gpu.device_sync(); /* It would hang if leases never let go. */
         }
         lodging_await_rings(&place, 20);
         kill(guest, SIGKILL);
