@@ -5,7 +5,7 @@
 
 enum { THREADS = 512, WARPS = THREADS / HK_WARP, BELLS_A_THREAD = HK_MAX_GUESTS / THREADS };
 /* Seats spread thinly, which answers a lone guest sooner, until they have this many multiprocessors. */
-enum { THIN_SEATS_A_BLOCK = 4, THIN_BLOCKS = 9 };
+enum { THIN_SEATS_A_BLOCK = 6, THIN_BLOCKS = 9 };
 
 /* A warp's shared memory. A withdrawn grant waits for the lease to end, so the last one used stays good. */
 struct guest_reader {
@@ -120,8 +120,9 @@ static __global__ void __launch_bounds__(THREADS, 1) guest_kernel(hk_guest_lease
     if (blockIdx.x >= lease.teams) {
         /* Neighbouring packets, which one guest fills together, go to different multiprocessors. */
         unsigned seat = warp * (gridDim.x - lease.teams) + blockIdx.x - lease.teams;
-        hk_post post = seat < lease.seats ? lease.roster->seats[seat] : hk_post{};
-        if (post.ring) serve_packet(own, post.ring, &lease.records->guests[post.guest], post.packet, deadline);
+        if (seat >= lease.seats) return; /* Its registers are free for others. Warp 0 always has a seat. */
+        hk_post post = lease.roster->seats[seat];
+        serve_packet(own, post.ring, &lease.records->guests[post.guest], post.packet, deadline);
     } else {
         watch watches[BELLS_A_THREAD] = {};
 #pragma unroll

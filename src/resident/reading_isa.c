@@ -1,8 +1,6 @@
 /* Packing and unpacking, which take most of a large read's time. Full packets get straight-line code of their own. */
 #include "resident/reading.h"
 
-enum { PREFETCH_LANES = 2 };
-
 /* Returns the words used; *keys falls to as many as fit. */
 static size_t pack_strings(const hk_bytes *strings, size_t first, unsigned *keys, uint64_t *room) {
     const int64_t *offsets = strings->offsets + first;
@@ -125,11 +123,9 @@ HK_HD bool take_full(hk_reading *self, const hk_flight *flight, uint64_t sequenc
 static bool take_replies(hk_reading *self) {
     bool moved = false, of_words = self->with_rows && self->shape->row_bytes == 8 && self->batch->lookup == HK_GET;
     for (uint64_t rest = self->flying; rest; rest &= rest - 1) {
-        unsigned lane = (unsigned)__builtin_ctzll(rest), ahead = lane + PREFETCH_LANES;
+        unsigned lane = (unsigned)__builtin_ctzll(rest);
         const hk_flight *flight = &self->flights[lane];
         if (!hk_reply_has_begun(&flight->ticket)) continue;
-        for (size_t at = 0; rest >> lane >> PREFETCH_LANES & 1 && at < HK_PACKET_WORDS; at += HK_LINE_WORDS)
-            __builtin_prefetch(self->flights[ahead].ticket.reply + at);
         uint64_t lead = hk_reply_lead_of(&flight->ticket), sequence = self->packets[lane].sequence;
         bool is_full = of_words && flight->keys == HK_PACKET_ROOM && lead >> 32 == HK_PACKET_WORDS;
         if (!(is_full ? take_full(self, flight, sequence, lead) : take_any(self, flight, sequence, lead))) continue;

@@ -76,7 +76,7 @@ HK_DEVICE void send_setback(port *self, uint64_t *reply, uint32_t setback) {
     send(self, reply, HK_LEAD_WORDS, hk_reply_lead(setback, 0), 0);
 }
 
-/* Every thread calls. The last block tells the host. */
+/* Every thread that has not returned calls. The last block tells the host. */
 HK_DEVICE void end_lease(unsigned *blocks_done, uint64_t *leases_ended, uint64_t lease) {
     __syncthreads();
     if (threadIdx.x == 0 && atomicInc(blocks_done, gridDim.x - 1) == gridDim.x - 1)
