@@ -43,6 +43,8 @@ hk_status hk_evictions_run(hk_server *server, hk_job *job, hk_table *table, size
         tells |= field->extent == HK_EACH_RESULT && !unasked[i];
         job->unwanted[i] = unasked[i] && field->item == HK_ITEM_ROW;
     }
+    for (size_t i = 0; i < HK_MAX_FIELDS; i++)
+        if (unasked[i] || !tells) job->rooms[i] = SIZE_MAX; /* The caller has no room for what it did not ask for. */
     HK_TRY(hk_job_run(job, table, limit));
     /* Without its note the log is no longer exact, and a snapshot must take its place. */
     if (*call->total && take_note(&server->evictions, call, options) != HK_OK) server->checkpoint.is_wanted = true;

@@ -1,4 +1,5 @@
-/* Linked into a table suite in place of hk_table_create, this puts its tables on a server. TEST_DOOR is tcp or socket.
+/* Linked into a table suite in place of hk_table_create, this puts its tables on a server. TEST_DOOR is tcp or socket;
+ * with TEST_PERSISTS the server keeps a log.
  */
 #include "served.h"
 
@@ -18,6 +19,7 @@ hk_status __wrap_hk_table_create(const hk_table_options *options, hk_table **tab
     static unsigned made;
     if (!client) {
         const char *door = getenv("TEST_DOOR");
+        server.persists = getenv("TEST_PERSISTS") != NULL;
         served_start(&server);
         assert_ok(hk_client_open(door && !strcmp(door, "tcp") ? server.tcp : server.socket, NULL, &client));
         owner = getpid();

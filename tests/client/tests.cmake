@@ -17,3 +17,4 @@ foreach(suite table_model table_hard_cases table_linearizable table_pool table_c
     hotkeel_test(${program} cuda gpu HOTKEEL_DEVICE=cuda TEST_LIGHT=1 ${with_server})
   endif()
 endforeach()
+hotkeel_test(remote_table_cache_test logged cpu HOTKEEL_DEVICE=cpu TEST_LIGHT=1 TEST_PERSISTS=1 ${with_server})

@@ -12,9 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import redis
-from serving import Server
 
 import hotkeel as hk
+from serving import Server
 
 
 @pytest.fixture(scope="module")
