@@ -186,14 +186,14 @@ def test_a_full_disk_refuses_typed_and_other_writes_and_serves_reads(serve, tmp_
 
 def test_deadlines_hold_across_restarts_and_snapshots(serve):
     server = serve()
-    link, soon = server.link(), int(time.time() * 1000) + 400
+    link = server.link()
     for prefix in ("saved", "logged"):
-        link.pipeline([("SET", f"{prefix}-{name}", 1, "PXAT", soon) for name in ("goes", "kept", "counted")])
-        link.pipeline([("PERSIST", f"{prefix}-kept"), ("INCR", f"{prefix}-counted")])
+        sets = [("SET", f"{prefix}-{name}", 1, "PX", 300) for name in ("goes", "kept", "counted")]
+        link.pipeline([("MULTI",), *sets, ("PERSIST", f"{prefix}-kept"), ("INCR", f"{prefix}-counted"), ("EXEC",)])
         link("SET", f"{prefix}-far", 1, "EXAT", 4 * 10**9)
         assert prefix == "logged" or link("SAVE") == "OK"
     server.kill()
-    time.sleep(max(0, soon / 1000 - time.time() + 0.01))
+    time.sleep(0.31)
     link = server.start().link()
     assert sorted(link("KEYS", "*")) == [b"logged-far", b"logged-kept", b"saved-far", b"saved-kept"]
     assert link("EXPIRETIME", "saved-far") == link("EXPIRETIME", "logged-far") == 4 * 10**9

@@ -169,8 +169,8 @@ def test_the_password(serve, valkey):
 
 def test_keys_expire_alike(server, valkey):
     ours, theirs = server.link(), valkey()
-    compare([["SET", key, 5, "PX", 300] for key in "abcdefgw"] + [["WATCH", "w"], ["PERSIST", "g"]], ours, theirs)
-    time.sleep(0.31)
+    compare([["SET", key, 5, "PX", 600] for key in "abcdefgw"] + [["PERSIST", "g"], ["WATCH", "w"]], ours, theirs)
+    time.sleep(0.61)
     lines = "MULTI|PING|EXEC|GET a|INCR b|TTL b|SET c 1 KEEPTTL|TTL c|DEL d|SETNX e 1|EXPIRE f 100|GET g|KEYS *"
     compare([line.split() for line in lines.split("|")], ours, theirs)
 
