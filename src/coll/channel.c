@@ -24,7 +24,9 @@ enum {
     LARGEST_RING = 256 << 10,
     RING_PIECES = 4,
     WARMED_PIECE_BYTES = 1 << 10,
-    KERNEL_COPY_BYTES = 512 << 10, /* Below, the ring is faster: the kernel has to pin each page. */
+    /* Below these sizes the ring is faster. The kernel pins each page, and readers of one process queue for that. */
+    KERNEL_COPY_BYTES = 32 << 10,
+    QUEUED_KERNEL_COPY_BYTES = 512 << 10,
     BOUNCE_BYTES = 128 << 10,
     REFUSED = 1, /* In credit: the kernel would not copy the last note's loan, so send it through the ring. */
 };
@@ -215,8 +217,9 @@ static way choose_way(const hk_step *step) {
     if (step->left && *(const uint64_t *)step->left != HK_NO_PLACE) return PLACED;
     if (step->bytes < HK_LEND_BYTES || !hk_world.heaps[step->peer]) return IN_RING;
     if (hk_is_symmetric(step->from, step->bytes)) return LENT_SHARED;
+    if (step->bytes < (step->spread ? KERNEL_COPY_BYTES : QUEUED_KERNEL_COPY_BYTES)) return IN_RING;
     /* A receiver that gives out places has many senders, and copies from a ring faster than the kernel does for it. */
-    return step->bytes < KERNEL_COPY_BYTES || step->left || channels.peers[step->peer].refuses ? IN_RING : LENT_PRIVATE;
+    return step->left || channels.peers[step->peer].refuses ? IN_RING : LENT_PRIVATE;
 }
 
 static hk_passage stream(hk_step *step, uint32_t signature) {

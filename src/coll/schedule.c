@@ -212,6 +212,7 @@ static void plan_blocks(const hk_collective_call *call) {
         exchange_blocks(HK_STEP_SEND, call->in, in, false);
     else if (kind != HK_COLL_GATHER)
         send_to_all(shared(call->in, call->in_bytes), call->in_bytes);
+    for (size_t i = 0; many_in && many_out && i < schedule.count; i++) schedule.steps[i].spread = true;
     copy(at(call->out, many_out ? start_of(out, hk_world.rank) : 0),
          at(call->in, many_in ? start_of(in, hk_world.rank) : 0),
          many_in ? size_of(in, hk_world.rank) : call->in_bytes);

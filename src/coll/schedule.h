@@ -48,6 +48,7 @@ typedef enum {
 typedef struct {
     uint8_t action, state;
     bool chained; /* It starts only when the step before has finished. */
+    bool spread;  /* A send whose receivers are not all reading from this PE at once. */
     bool ends_round, done;
     int peer; /* For a fill, the size of the element to repeat. */
     const char *from, *left;

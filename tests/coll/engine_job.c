@@ -268,17 +268,18 @@ static void threads_share_the_transport(void **state) {
 
 /* The kernel copies no secret memory between processes, like some drivers' mappings. */
 static void memory_that_the_kernel_will_not_copy(void **state) {
-    enum { BYTES = 64 << 10 };
+    enum { BLOCK = 64 << 10 };
+    size_t bytes = (size_t)test_size * BLOCK;
     int file = (int)syscall(SYS_memfd_secret, 0);
-    char *secret = file >= 0 && ftruncate(file, BYTES) == 0
-                       ? mmap(NULL, BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0)
+    char *secret = file >= 0 && ftruncate(file, (off_t)bytes) == 0
+                       ? mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0)
                        : MAP_FAILED;
     if (hk_cluster_agree(secret == MAP_FAILED ? HK_EIO : HK_OK) != HK_OK) skip();
-    char *all = malloc((size_t)test_size * BYTES);
-    assert_ok(hk_cluster_gather(memset(secret, test_rank + 1, BYTES), all, BYTES, 0, HK_HOST, NULL));
-    for (size_t i = 0; test_rank == 0 && i < (size_t)test_size * BYTES; i++) assert_int_equal(all[i], i / BYTES + 1);
+    char *all = malloc(bytes);
+    assert_ok(hk_cluster_alltoall(memset(secret, test_rank + 1, bytes), all, BLOCK, HK_HOST, NULL));
+    for (size_t i = 0; i < bytes; i++) assert_int_equal(all[i], i / BLOCK + 1);
     free(all);
-    munmap(secret, BYTES);
+    munmap(secret, bytes);
     close(file);
 }
 
