@@ -118,24 +118,10 @@ static hk_status read_through_ring(hk_client_link *link, void *context) {
     return read->served || link->broken ? status : HK_OK;
 }
 
-static hk_bytes column_of(const void *array, size_t item_bytes) {
-    return !array || item_bytes ? (hk_bytes){.data = (void *)array} : *(const hk_bytes *)array;
-}
-
 hk_status hk_remote_read(const hk_remote *remote, const hk_table_options *options, const hk_table_request *request,
                          bool *served) {
-    hk_verb verb = request->verb;
-    bool is_read = verb == HK_DO_GET || verb == HK_DO_CONTAINS || verb == HK_DO_FLOOR || verb == HK_DO_CEIL;
-    if (!(*served = is_read && request->n && *remote->client->endpoint.path)) return HK_OK;
-    reading read = {.name = remote->name, .shape = hk_shape_of(options)};
-    read.batch = (hk_batch){.keys = column_of(request->keys, read.shape.key_bytes),
-                            .rows = column_of(request->out_rows, read.shape.row_bytes),
-                            .n = request->n,
-                            .mask = request->mask,
-                            .fill = hk_fill_word(options->dtype, request->fill),
-                            .nearest = request->out_keys};
-    if (verb == HK_DO_FLOOR) read.batch.lookup = request->strict ? HK_BELOW : HK_FLOOR;
-    if (verb == HK_DO_CEIL) read.batch.lookup = request->strict ? HK_ABOVE : HK_CEIL;
+    if (!(*served = hk_request_suits_ring(request) && *remote->client->endpoint.path)) return HK_OK;
+    reading read = {.name = remote->name, .shape = hk_shape_of(options), .batch = hk_request_batch(options, request)};
     hk_status status = hk_client_exchange(remote->client, false, read_through_ring, &read);
     *served = read.served || status != HK_OK;
     return read.served ? hk_call_report_size("rows", request->out_rows, &read.batch.rows, status) : status;

@@ -1,7 +1,8 @@
 /* The file is untrusted: memory follows the bytes that have passed their checksum, never a number that they claim. */
+#include "store/load.h"
+
 #include "base/buffer.h"
 #include "store/format.h"
-#include "table/table.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -25,6 +26,9 @@ typedef struct {
     array arrays[HK_MAX_ARRAYS];
     hk_buffer names; /* Of the columns, each with its NUL. */
     hk_buffer scratch;
+    hk_table_maker *make;
+    void *context;
+    uint64_t most_keys;
     hk_table *table;
     uint64_t loaded, reserved;
 } reader;
@@ -46,9 +50,10 @@ static hk_status too_new(const reader *in) {
     return hk_fail(HK_EFORMAT, "%s needs a later release than hotkeel " HK_VERSION, in->path);
 }
 
-/* What a table refuses as an argument came from the file. */
+/* What a table refuses as an argument came from the file, unless the limit is that of a shard. */
 static hk_status blame_file(const reader *in, hk_status status) {
-    return status == HK_EINVAL || status == HK_ELIMIT ? damaged(in, hk_last_error()) : status;
+    bool past_limit = status == HK_ELIMIT && !hk_table_is_elsewhere(in->table);
+    return status == HK_EINVAL || past_limit ? damaged(in, hk_last_error()) : status;
 }
 
 /* Stops early only at the end of the file. */
@@ -84,7 +89,7 @@ static hk_status read_header(reader *in) {
                      ? header->index == HK_INDEX_HASH
                      : header->version == HK_SNAPSHOT_VERSION && header->index <= HK_INDEX_ORDERED;
     if (!known || header->flags & ~HK_SNAPSHOT_FLAGS) return too_new(in);
-    if (header->keys > HK_MAX_KEYS || header->dim > HK_MAX_ROW_BYTES) return damaged(in, "a size is past its limit");
+    if (header->keys > in->most_keys || header->dim > HK_MAX_ROW_BYTES) return damaged(in, "a size is past its limit");
     struct stat file;
     bool is_short = fstat(in->fd, &file) == 0 && S_ISREG(file.st_mode) && (uint64_t)file.st_size < header->file_bytes;
     return is_short ? truncated(in, (uint64_t)file.st_size) : HK_OK;
@@ -161,6 +166,7 @@ static hk_status take_names(reader *in, const void *const *arrays, size_t n) {
 
 /* Makes room for the next n items, and their strings, which would otherwise rebuild the index time after time. */
 static hk_status expect_items(reader *in, uint64_t n) {
+    if (hk_table_is_elsewhere(in->table)) return hk_table_reserve(in->table, in->loaded + n);
     hk_section section = hk_item_section(hk_table_describe(in->table));
     uint64_t left = in->header.keys - in->loaded, bytes = in->header.file_bytes - in->batch_offset;
     for (size_t i = 0; i < section.arrays; i++) bytes -= hk_min(bytes, left * hk_item_bytes(section.widths[i]));
@@ -189,7 +195,7 @@ static hk_status read_limits(reader *in, hk_snapshot_limits *limits) {
     return limits->evict <= HK_EVICT_LFU ? HK_OK : too_new(in);
 }
 
-static hk_status create_table(reader *in, const char *device) {
+static hk_status create_table(reader *in) {
     const hk_snapshot_header *header = &in->header;
     hk_snapshot_limits limits = {0};
     HK_TRY(read_limits(in, &limits));
@@ -197,7 +203,6 @@ static hk_status create_table(reader *in, const char *device) {
                                 .key = header->key,
                                 .dtype = header->dtype,
                                 .dim = header->dim,
-                                .device = device,
                                 .dense = header->flags & HK_SNAPSHOT_DENSE,
                                 .index = header->index,
                                 .capacity = limits.capacity,
@@ -213,7 +218,8 @@ static hk_status create_table(reader *in, const char *device) {
     for (size_t i = 0; i < key_names; i++) key_columns[i] = (hk_key_column){names[i], header->kinds >> 4 * i & 15};
     if (key_names) options.key_columns = key_columns;
     if (count > key_names) options.columns = names + key_names;
-    return blame_file(in, hk_table_create(&options, &in->table));
+    HK_TRY(blame_file(in, hk_table_check_options(&options)));
+    return in->make(in->context, &options, &in->table);
 }
 
 static hk_status check_end(reader *in) {
@@ -223,24 +229,21 @@ static hk_status check_end(reader *in) {
     if (in->checksum != in->header.last_checksum) return damaged(in, "the blocks belong to another header");
     size_t keys = 0;
     HK_TRY(hk_table_items(in->table, NULL, NULL, &keys, HK_HOST));
-    return keys == in->header.keys ? HK_OK : damaged(in, "a key appears twice");
+    bool shards_evict = hk_table_is_elsewhere(in->table) && in->table->options.evict; /* each when it is full */
+    return keys == in->header.keys || shards_evict ? HK_OK : damaged(in, "a key appears twice");
 }
 
-static hk_status read_snapshot(reader *in, const char *device) {
+static hk_status read_snapshot(reader *in) {
     HK_TRY(read_header(in));
-    HK_TRY(create_table(in, device));
+    HK_TRY(create_table(in));
     HK_TRY(read_section(in, hk_item_section(hk_table_describe(in->table)), in->header.keys, take_items));
     HK_TRY(read_section(in, HK_NAME_SECTION, in->header.entities, take_entities));
     return check_end(in);
 }
 
-hk_status hk_table_load(const char *path, const char *device, hk_table **table) {
-    if (table) *table = NULL;
-    if (!table || !path) return hk_fail(HK_EINVAL, "%s is NULL", table ? "path" : "table");
-    HK_TRY(hk_device_find(device, &(int){0})); /* Here, so that a wrong name is not blamed on the file. */
-    reader in = {.path = path, .fd = open(path, O_RDONLY | O_CLOEXEC)};
-    if (in.fd < 0) return cannot_read(&in);
-    hk_status status = read_snapshot(&in, device);
+static hk_status read_file(reader in, hk_table **table) {
+    if ((in.fd = open(in.path, O_RDONLY | O_CLOEXEC)) < 0) return cannot_read(&in);
+    hk_status status = read_snapshot(&in);
     int cause = errno;
     close(in.fd);
     for (size_t i = 0; i < HK_MAX_ARRAYS; i++) {
@@ -249,10 +252,32 @@ hk_status hk_table_load(const char *path, const char *device, hk_table **table) 
     }
     hk_buffer_free(&in.names);
     hk_buffer_free(&in.scratch);
-    if (status == HK_OK)
-        *table = in.table;
-    else
-        hk_table_close(in.table);
+    *table = in.table;
+    errno = cause;
+    return status;
+}
+
+hk_status hk_load_items(const char *path, hk_table_maker *make, void *context, hk_table **table) {
+    return read_file((reader){.path = path, .make = make, .context = context, .most_keys = SIZE_MAX / HK_MAX_ROW_BYTES},
+                     table);
+}
+
+static hk_status create_on(void *device, const hk_table_options *options, hk_table **table) {
+    hk_table_options placed = *options;
+    placed.device = device;
+    return hk_table_create(&placed, table);
+}
+
+hk_status hk_table_load(const char *path, const char *device, hk_table **table) {
+    if (table) *table = NULL;
+    if (!table || !path) return hk_fail(HK_EINVAL, "%s is NULL", table ? "path" : "table");
+    HK_TRY(hk_device_find(device, &(int){0}));
+    hk_status status = read_file(
+        (reader){.path = path, .make = create_on, .context = (void *)device, .most_keys = HK_MAX_KEYS}, table);
+    if (status == HK_OK) return HK_OK;
+    int cause = errno;
+    hk_table_close(*table);
+    *table = NULL;
     errno = cause;
     return status;
 }

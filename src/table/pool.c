@@ -76,7 +76,7 @@ hk_status hk_pool_check(const hk_table_options *shape, size_t n, const hk_pool_o
     return HK_OK;
 }
 
-static hk_status check_offsets(const hk_pool_job *job) {
+hk_status hk_pool_check_offsets(const hk_pool_job *job) {
     bool valid = job->bags || hk_bag_start(job, 0) == 0;
     for (size_t bag = 0; bag < job->bags; bag++)
         valid &= hk_bag_is_valid(job, bag, hk_bag_start(job, bag), hk_bag_start(job, bag + 1));
@@ -118,7 +118,7 @@ hk_status hk_table_pool(hk_table *table, const void *keys, size_t n, void *poole
     };
     for (extra *array = extras; array < extras + EXTRAS; array++)
         HK_TRY(hk_call_add(&call, array->name, *array->data, array->each, &array->on_host));
-    if (extras[OFFSETS].on_host) HK_TRY(check_offsets(&job));
+    if (extras[OFFSETS].on_host) HK_TRY(hk_pool_check_offsets(&job));
     if (!job.bags) return HK_OK;
     return table->queue.device == HK_CPU ? pool(table, table->queue, &job) : pool_gpu_table(&call, &job, extras);
 }

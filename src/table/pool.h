@@ -31,6 +31,9 @@ HK_HD bool hk_bag_is_valid(const hk_pool_job *job, size_t bag, size_t start, siz
            (bag + 1 < job->bags || end == job->batch.n);
 }
 
+/* For offsets in host memory. */
+HK_EXTERN hk_status hk_pool_check_offsets(const hk_pool_job *job);
+
 HK_HD bool hk_is_padding(const hk_pool_job *job, size_t i) {
     return job->has_padding && ((const uint64_t *)job->batch.keys.data)[i] == job->padding;
 }

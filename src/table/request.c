@@ -2,6 +2,7 @@
 #include "table/request.h"
 
 #include "base/shape.h"
+#include "table/call.h"
 
 static size_t item_count(const hk_table_request *request, hk_extent extent) {
     switch (extent) {
@@ -86,4 +87,20 @@ hk_table_request hk_request_slice(const hk_table_options *options, const hk_tabl
         if (*array) *array = (char *)*array + first * hk_field_layout(options, request, field).item_bytes;
     }
     return slice;
+}
+
+static hk_bytes column_of(const void *array, size_t item_bytes) {
+    return !array || item_bytes ? (hk_bytes){.data = (void *)array} : *(const hk_bytes *)array;
+}
+
+hk_batch hk_request_batch(const hk_table_options *options, const hk_table_request *request) {
+    hk_batch batch = {.keys = column_of(request->keys, hk_key_bytes(options)),
+                      .rows = column_of(request->out_rows, hk_row_bytes(options)),
+                      .n = request->n,
+                      .mask = request->mask,
+                      .fill = hk_fill_word(options->dtype, request->fill),
+                      .nearest = request->out_keys};
+    if (request->verb == HK_DO_FLOOR) batch.lookup = request->strict ? HK_BELOW : HK_FLOOR;
+    if (request->verb == HK_DO_CEIL) batch.lookup = request->strict ? HK_ABOVE : HK_CEIL;
+    return batch;
 }

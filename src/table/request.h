@@ -161,4 +161,10 @@ HK_EXTERN hk_status hk_request_check_inputs(const hk_table_options *options, con
 HK_EXTERN hk_table_request hk_request_slice(const hk_table_options *options, const hk_table_request *request,
                                             size_t first, size_t n);
 
+/* Whether it is a get, contains, floor or ceil of at least one key; and such a request as a ring takes it. */
+static inline bool hk_request_suits_ring(const hk_table_request *request) {
+    return hk_operations[request->verb].traits & HK_KEYED && request->verb != HK_DO_ENTITY_NAMES && request->n;
+}
+HK_EXTERN hk_batch hk_request_batch(const hk_table_options *options, const hk_table_request *request);
+
 #endif
