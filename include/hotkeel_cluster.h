@@ -122,4 +122,47 @@ HK_API hk_status hk_cluster_exscan(const void *in, void *out, size_t count, hk_d
 HK_API hk_status hk_cluster_scan_array(const void *in, hk_dtype dtype, size_t n, void *out,
                                        const hk_scan_options *options, hk_stream stream, hk_request **request);
 
+/* ---- Sharded tables ----
+ * A sharded table is an hk_table whose keys are spread over some of the PEs, its owners: by a hash of the key, or of a
+ * pair's entity. Any thread of any PE may make any table call by itself, and gets what a single table would give; the
+ * owners' programs take no part. Each call waits, GPU arrays pass through host memory, and none can be captured.
+ *  - A write is visible to every PE when it returns. It is all-or-nothing on each owner: after a failure such as
+ *    HK_ENOMEM, other owners may have taken their keys. Calls that span owners see each as of a moment of its own.
+ *  - Each owner gets an equal part of `capacity`, and is full, or evicts, by itself. With several owners, evicted keys
+ *    and rows need room for n, and cannot be bytes. `gpu_bytes` is for each owner.
+ *  - Every PE calls hk_table_close, which does not wait for the others: the shards last until all have.
+ *
+ * The calls below are collective. If one PE fails, in its arguments too, all get its status and message. */
+
+typedef struct {
+    size_t size;       /* sizeof(hk_shard_options) */
+    const int *owners; /* The PEs that hold shards; the others are pure clients. NULL: all. */
+    size_t owner_count;
+} hk_shard_options;
+
+/* Both kinds of options may be NULL, and are the same on every PE, except for the device: that is where this PE keeps
+ * its shard. "auto" and "cuda" spread a host's PEs over its GPUs, by host_rank. HK_ELIMIT: 256 are open already. */
+HK_API hk_status hk_cluster_table_create(const hk_table_options *options, const hk_shard_options *placement,
+                                         hk_table **table);
+
+/* PE 0 writes an ordinary snapshot at its `path`, as hk_table_save does, with every write that any PE made before this
+ * call. The shards stream to it in chunks. It opens on any number of PEs, and by hk_table_load. */
+HK_API hk_status hk_cluster_table_save(hk_table *table, const char *path);
+
+/* PE 0 reads any snapshot at its `path` into a new sharded table. */
+HK_API hk_status hk_cluster_table_load(const char *path, const char *device, const hk_shard_options *placement,
+                                       hk_table **table);
+
+/* hk_table_get and hk_table_put, to which every PE brings a batch of its own, which may be empty. They come after every
+ * write that any PE made before it started them. A put is as one of all the batches in order of rank, so of equal keys
+ * the highest PE's last wins; if a PE's arguments are refused, nothing is stored. A request reports every error. */
+HK_API hk_status hk_cluster_table_get_all(hk_table *table, const void *keys, size_t n, void *rows, uint8_t *found,
+                                          const void *fill, hk_stream stream, hk_request **request);
+HK_API hk_status hk_cluster_table_put_all(hk_table *table, const void *keys, size_t n, const void *rows,
+                                          hk_stream stream, hk_request **request);
+
+/* hk_table_topk for every PE, with the same k and options, in which each owner searches only once. */
+HK_API hk_status hk_cluster_table_topk(hk_table *table, size_t k, void *keys, void *rows, size_t *n,
+                                       const hk_table_topk_options *options, hk_stream stream);
+
 #endif

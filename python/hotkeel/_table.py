@@ -350,7 +350,10 @@ class Table(OrderedQueries):
             column = _arguments.choice(column, "column", self._columns)
         k, column = _arguments.count(k, "k"), _arguments.count(column, "column")
         model = None if like is None else take(like, "like")
-        return _core.table_topk(self._handle, k, column, not largest, model, first, last)
+        return self._topk(k, column, not largest, model, first, last)
+
+    def _topk(self, *query: Any) -> tuple[AnyArray, AnyArray]:
+        return _core.table_topk(self._handle, *query)
 
     def entity_names(self, ids: ArrayLike) -> list[str | None]:
         """Gives the text behind each entity of a "text" key column, or None if the table was never given it."""

@@ -131,6 +131,21 @@ size_t hkpy_key_count(const hkpy_table *table, const hkpy_array *keys);
 hkpy_array *hkpy_empty_keys(const hkpy_table *table, const hkpy_array *like, size_t count);
 hkpy_array *hkpy_empty_rows(const hkpy_table *table, const hkpy_array *like, size_t count);
 
+/* ValueError unless there is a row for each key of the batch. */
+bool hkpy_check_rows(const hkpy_table *table, const hkpy_array *keys, const hkpy_array *rows, const hkpy_shape *batch);
+/* Keeps the texts behind a write's entities, unless they are NULL. Within a call. */
+hk_status hkpy_name_entities(hk_table *table, const hkpy_array *texts);
+
+/* The arrays of a get, from its keys, default and out. Drop them after a failure too. */
+typedef struct {
+    hkpy_array *keys, *rows, *found;
+    uint64_t fill;
+} hkpy_lookup;
+bool hkpy_take_lookup(const hkpy_table *table, PyObject *const *args, hkpy_lookup *lookup);
+static inline void hkpy_drop_lookup(const hkpy_lookup *lookup) {
+    hkpy_drop(lookup->keys), hkpy_drop(lookup->rows), hkpy_drop(lookup->found);
+}
+
 /* After HK_ESPACE. The margin lets the next try succeed even while another thread writes. */
 static inline size_t hkpy_with_margin(size_t needed) { return hk_size_add(needed, needed / 8 + 64); }
 bool hkpy_grow_strings(hkpy_array *array);

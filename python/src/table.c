@@ -68,30 +68,34 @@ static bool look_up(hkpy_table *table, hkpy_array *keys, hkpy_array *rows, hkpy_
     }
 }
 
+bool hkpy_take_lookup(const hkpy_table *table, PyObject *const *args, hkpy_lookup *lookup) {
+    *lookup = (hkpy_lookup){0};
+    PyObject *out = args[2];
+    if (table->dtype != HK_BYTES && !hkpy_store_number(args[1], "default", table->dtype, HKPY_ROUNDED, &lookup->fill))
+        return false;
+    if (table->dtype == HK_BYTES && out != Py_None) {
+        PyErr_Format(PyExc_TypeError, "out is given; expected None, since the table's rows are bytes");
+        return false;
+    }
+    hkpy_shape batch, shape;
+    hkpy_array *keys = lookup->keys = hkpy_take_keys(table, args[0], "keys", &batch);
+    if (!keys) return false;
+    hkpy_row_shape(table, &batch, &shape);
+    hkpy_array *rows = lookup->rows = out == Py_None ? hkpy_empty(keys, &shape, table->dtype)
+                                                     : hkpy_take_output(out, "out", &shape, table->dtype, keys);
+    if (rows && out == Py_None) rows->name = "keys"; /* It is where the keys are. */
+    return rows && (lookup->found = hkpy_empty(out == Py_None ? keys : rows, &batch, HK_BOOL));
+}
+
 /* get(table, keys, default, out) */
 static PyObject *get(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
     hkpy_table *table = hkpy_table_of(args, count, 4);
-    uint64_t fill = 0;
-    if (!table ||
-        (table->dtype != HK_BYTES && !hkpy_store_number(args[2], "default", table->dtype, HKPY_ROUNDED, &fill)))
-        return NULL;
-    PyObject *out = args[3];
-    if (table->dtype == HK_BYTES && out != Py_None)
-        return PyErr_Format(PyExc_TypeError, "out is given; expected None, since the table's rows are bytes");
-    hkpy_shape batch;
-    hkpy_array *keys = hkpy_take_keys(table, args[1], "keys", &batch);
-    if (!keys) return NULL;
-    hkpy_shape shape;
-    hkpy_row_shape(table, &batch, &shape);
-    hkpy_array *rows = out == Py_None ? hkpy_empty(keys, &shape, table->dtype)
-                                      : hkpy_take_output(out, "out", &shape, table->dtype, keys);
-    if (rows && out == Py_None) rows->name = "keys"; /* It is where the keys are. */
-    hkpy_array *found = rows ? hkpy_empty(out == Py_None ? keys : rows, &batch, HK_BOOL) : NULL;
-    bool done = found && look_up(table, keys, rows, found, fill ? &fill : NULL);
-    PyObject *result = done ? hkpy_result_pair(rows, found) : NULL;
-    hkpy_drop(keys);
-    hkpy_drop(rows);
-    hkpy_drop(found);
+    if (!table) return NULL;
+    hkpy_lookup a;
+    bool done =
+        hkpy_take_lookup(table, args + 1, &a) && look_up(table, a.keys, a.rows, a.found, a.fill ? &a.fill : NULL);
+    PyObject *result = done ? hkpy_result_pair(a.rows, a.found) : NULL;
+    hkpy_drop_lookup(&a);
     return result;
 }
 
@@ -119,13 +123,12 @@ static PyObject *delete_keys(PyObject *Py_UNUSED(module), PyObject *const *args,
     return make_mask(hk_table_delete, args, count);
 }
 
-static bool check_rows(const hkpy_table *table, const hkpy_array *keys, const hkpy_array *rows,
-                       const hkpy_shape *batch) {
+bool hkpy_check_rows(const hkpy_table *table, const hkpy_array *keys, const hkpy_array *rows, const hkpy_shape *batch) {
     hkpy_shape shape;
     return (keys->count == 0 && is_empty_list(rows)) || hkpy_check_shape(rows, hkpy_row_shape(table, batch, &shape));
 }
 
-static hk_status name_entities(hk_table *table, const hkpy_array *texts) {
+hk_status hkpy_name_entities(hk_table *table, const hkpy_array *texts) {
     if (!texts) return HK_OK;
     int64_t *ids;
     HK_TRY(hk_malloc(texts->count, sizeof *ids, &ids));
@@ -155,7 +158,7 @@ static bool make_write(write_call *function, hkpy_table *table, const write_arra
         options.evicted = a->evicted_keys ? &evicted : NULL;
         hkpy_call call;
         if (!HKPY_BEGIN(&call, table, a->keys, a->rows, a->stored, a->evicted_keys, a->evicted_rows)) return false;
-        hk_status status = name_entities(table->table, a->texts);
+        hk_status status = hkpy_name_entities(table->table, a->texts);
         if (status == HK_OK) status = function(table->table, a->keys->data, n, a->rows->data, &options, call.stream);
         if (!a->evicted_keys) return hkpy_end(&call, status);
         if (!hkpy_end(&call, status == HK_ESPACE ? HK_OK : status)) return false;
@@ -198,7 +201,7 @@ static PyObject *write_rows(write_call *function, PyObject *const *args, Py_ssiz
     *(function == hk_table_put_with ? &options.keep_existing : &options.insert) = args[4] == Py_True;
     bool done = (a.keys = hkpy_take_keys(table, args[1], "keys", &batch)) &&
                 (a.rows = hkpy_take(args[2], "rows", table->dtype, HKPY_ROUNDED)) &&
-                check_rows(table, a.keys, a.rows, &batch) &&
+                hkpy_check_rows(table, a.keys, a.rows, &batch) &&
                 (args[5] != Py_True || (a.stored = hkpy_empty(a.keys, &batch, HK_BOOL))) &&
                 (args[6] != Py_True || make_room_for_evicted(table, &a)) && make_write(function, table, &a, options);
     PyObject *result = done ? write_result(&a) : NULL;

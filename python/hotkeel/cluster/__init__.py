@@ -44,9 +44,11 @@ from hotkeel.cluster._collectives import (
 )
 from hotkeel.cluster._job import empty, info, rank, set_transfer, size
 from hotkeel.cluster._request import Request
+from hotkeel.cluster._table import Table, load
 
 __all__ = [
     "Request",
+    "Table",
     "allgather",
     "allgatherv",
     "allreduce",
@@ -71,6 +73,7 @@ __all__ = [
     "iscan",
     "iscan_array",
     "iscatter",
+    "load",
     "rank",
     "reduce",
     "scan",

@@ -17,11 +17,13 @@ Started: TypeAlias = tuple[_native.Request | None, Callable[[], Any]]
 class Request:
     """A collective in flight. It goes on by itself, even if the request is dropped."""
 
-    def __init__(self, native: _native.Request | None, finish: Callable[[], Any]) -> None:
+    def __init__(
+        self, native: _native.Request | None, finish: Callable[[], Any], cause: Exception | None = None
+    ) -> None:
         self._native = native
         self._finish: Callable[[], Any] | None = finish
         self._result: Any = None
-        self._error: Exception | None = None
+        self._error = cause  # If this PE made the call fail.
         self._lock = threading.Lock()
 
     def test(self) -> bool:
@@ -38,7 +40,7 @@ class Request:
                         self._native.wait()
                     self._result = self._finish()
                 except Exception as error:
-                    self._error = error
+                    self._error = self._error or error
                 self._native = self._finish = None
         if self._error is not None:
             raise self._error

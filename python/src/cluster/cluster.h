@@ -12,6 +12,8 @@ bool hkpy_join(void);
 /* A _native.Request, which keeps `kept` alive for as long as the library may use it, even if it is dropped.
  * A NULL request gives None. */
 PyObject *hkpy_request(hk_request *request, PyObject *kept);
+/* A call can fail after it has started its request, which is then dropped in the usual way. */
+PyObject *hkpy_request_or_error(bool succeeded, hk_request *request, PyObject *kept);
 
 extern PyTypeObject *hkpy_request_type, *hkpy_memory_type;
 extern PyType_Spec hkpy_request_spec, hkpy_memory_spec;

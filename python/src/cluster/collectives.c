@@ -43,16 +43,6 @@ static hk_status start(const collective *c, const hkpy_call *call, hk_request **
     }
 }
 
-/* A call can fail after it has started its request, which is then dropped in the usual way. */
-static PyObject *request_or_error(bool succeeded, hk_request *request, PyObject *args) {
-    if (succeeded) return hkpy_request(request, args);
-    PyObject *type, *value, *traceback;
-    PyErr_Fetch(&type, &value, &traceback);
-    Py_XDECREF(hkpy_request(request, args));
-    PyErr_Restore(type, value, traceback);
-    return NULL;
-}
-
 /* run(kind, blocking, x, out, block_bytes, root, op, in_sizes, out_sizes) */
 static PyObject *run(PyObject *Py_UNUSED(module), PyObject *args) {
     collective c;
@@ -66,7 +56,7 @@ static PyObject *run(PyObject *Py_UNUSED(module), PyObject *args) {
     hkpy_call call;
     bool succeeded =
         HKPY_BEGIN(&call, NULL, c.out, c.x) && hkpy_end(&call, start(&c, &call, blocking ? NULL : &request));
-    return request_or_error(succeeded, request, args);
+    return hkpy_request_or_error(succeeded, request, args);
 }
 
 /* scan_array(blocking, x, out, n, dim, op, exclusive, reverse) */
@@ -87,7 +77,7 @@ static PyObject *scan_array(PyObject *Py_UNUSED(module), PyObject *args) {
     bool succeeded = HKPY_BEGIN(&call, NULL, out, x) &&
                      hkpy_end(&call, hk_cluster_scan_array(x->data, x->dtype, n, out->data, &options, call.stream,
                                                            blocking ? NULL : &request));
-    return request_or_error(succeeded, request, args);
+    return hkpy_request_or_error(succeeded, request, args);
 }
 
 PyMethodDef hkpy_collective_functions[] = {

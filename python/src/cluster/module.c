@@ -3,8 +3,9 @@
 
 extern PyMethodDef hkpy_collective_functions[];
 extern PyMethodDef hkpy_job_functions[];
+extern PyMethodDef hkpy_sharded_functions[];
 
-static PyMethodDef *const features[] = {hkpy_collective_functions, hkpy_job_functions};
+static PyMethodDef *const features[] = {hkpy_collective_functions, hkpy_job_functions, hkpy_sharded_functions};
 
 static bool fill(PyObject *module) {
     for (size_t i = 0; i < HK_COUNT(features); i++)

@@ -53,6 +53,15 @@ PyObject *hkpy_request(hk_request *request, PyObject *kept) {
     return (PyObject *)made;
 }
 
+PyObject *hkpy_request_or_error(bool succeeded, hk_request *request, PyObject *kept) {
+    if (succeeded) return hkpy_request(request, kept);
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    Py_XDECREF(hkpy_request(request, kept));
+    PyErr_Restore(type, value, traceback);
+    return NULL;
+}
+
 static void dealloc(PyObject *self) {
     flight *dropped = ((request_object *)self)->flight;
     if (dropped->request) {
