@@ -14,7 +14,7 @@ static const hk_table_shape medium = {.keys = 64 * M, .row_words = 4};
 static const hk_table_shape wide = {.keys = 64 * M, .row_words = 32};
 static const hk_table_shape wide_lru = {.keys = 64 * M, .row_words = 32, .evict = HK_EVICT_LRU};
 static const hk_table_shape wide_lfu = {.keys = 64 * M, .row_words = 32, .evict = HK_EVICT_LFU};
-static const hk_table_shape spilled = {.keys = 16 * M, .row_words = 32, .gpu_bytes = 1};
+static const hk_table_shape spilled = {.keys = 64 * M, .row_words = 32, .gpu_bytes = 1};
 
 static const hk_table_case gpu_cases[] = {
     {"hash/create-128M-slots", hk_time_creation, &narrow, .n = K},

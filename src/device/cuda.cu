@@ -234,6 +234,41 @@ static void free_mapped(void *memory, size_t) {
     if (memory) cudaFreeHost(memory);
 }
 
+#if CUDART_VERSION < 13000
+#define cudaMemAdvise cudaMemAdvise_v2
+#define cudaMemPrefetchAsync cudaMemPrefetchAsync_v2
+#endif
+
+/* The GPU to whose kernels managed memory can be shown while the host uses it too, or -1. */
+static int gpu_with_managed_memory(void) {
+    int gpu = 0, concurrent = 0;
+    cudaGetDevice(&gpu);
+    cudaDeviceGetAttribute(&concurrent, cudaDevAttrConcurrentManagedAccess, gpu);
+    return concurrent ? gpu : -1;
+}
+
+/* A GPU maps pinned memory in small pages, and past a few hundred megabytes random reads miss its TLB: they fall to a
+ * fifth of PCIe's rate. Managed memory that is told to stay on the host gets large pages. */
+static hk_status alloc_spill(size_t bytes, void *out) {
+    int gpu = gpu_with_managed_memory();
+    if (gpu < 0) return alloc_mapped(bytes, out);
+    cudaMemLocation host = {cudaMemLocationTypeHost, 0}, device = {cudaMemLocationTypeDevice, gpu};
+    void *memory = NULL;
+    /* Managed memory is promised before it is there. */
+    bool possible = bytes / (size_t)sysconf(_SC_PAGESIZE) < (size_t)sysconf(_SC_PHYS_PAGES);
+    cudaError_t error = possible ? cudaMallocManaged(&memory, bytes) : cudaErrorMemoryAllocation;
+    if (error == cudaSuccess) error = cudaMemAdvise(memory, bytes, cudaMemAdviseSetPreferredLocation, host);
+    if (error == cudaSuccess) error = cudaMemAdvise(memory, bytes, cudaMemAdviseSetAccessedBy, device);
+    if (error == cudaSuccess) error = cudaMemPrefetchAsync(memory, bytes, host, 0, gpus[gpu].zeroing);
+    if (error == cudaSuccess) error = cudaStreamSynchronize(gpus[gpu].zeroing);
+    if (error != cudaSuccess) release(memory, bytes);
+    return allocated(error, "host", bytes, memory, out);
+}
+
+static void free_spill(void *memory, size_t bytes) {
+    if (memory) (gpu_with_managed_memory() < 0 ? free_mapped : release)(memory, bytes);
+}
+
 static bool is_mapped(const void *array, size_t bytes) {
     CUpointer_attribute questions[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
                                        CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE};
@@ -315,6 +350,8 @@ const hk_runtime hk_runtime_cuda = {
     .free = release,
     .alloc_mapped = alloc_mapped,
     .free_mapped = free_mapped,
+    .alloc_spill = alloc_spill,
+    .free_spill = free_spill,
     .is_mapped = is_mapped,
     .alloc_scratch = alloc_scratch,
     .free_scratch = free_scratch,

@@ -42,7 +42,10 @@ typedef struct {
     /* The same for host memory that kernels can reach at the same address. */
     hk_status (*alloc_mapped)(size_t bytes, void *out);
     void (*free_mapped)(void *memory, size_t bytes);
-    /* Whether all of a host array is such memory, whoever pinned it. */
+    /* Host memory that kernels read at random, however large it is. Not zeroed. */
+    hk_status (*alloc_spill)(size_t bytes, void *out);
+    void (*free_spill)(void *memory, size_t bytes);
+    /* Whether all of a host array is mapped memory, whoever pinned it. */
     bool (*is_mapped)(const void *array, size_t bytes);
     /* Memory for one call, not zeroed, in stream order. Never waits, and can be captured in a graph. */
     hk_status (*alloc_scratch)(hk_queue queue, size_t bytes, void *out);

@@ -19,12 +19,13 @@ typedef struct {
 /* Into the second cache, which keeps more misses in flight than the first. */
 HK_HD void prefetch(const void *address) { __builtin_prefetch(address, 0, 2); }
 
-/* hk_glance_at's matches, with slot j at bit 2j. The compiler's own version takes twice the time. */
+/* hk_glance_at's matches, with slot j at bit 2j. The compiler's own version takes twice the time.
+ * Vectors also load the payloads, whose scores other readers may be writing, and drop them; TSan would object. */
 HK_HD uint32_t matches_in(const hk_hash_layout *layout, const hk_slot *bucket, uint64_t identity) {
-#if defined(__AVX512F__)
+#if defined(__AVX512F__) && !defined(__SANITIZE_THREAD__)
     __m512i held = _mm512_and_si512(_mm512_load_si512(bucket), _mm512_set1_epi64((long long)hk_identity_mask(layout)));
     return _mm512_mask_cmpeq_epi64_mask(0x55, held, _mm512_set1_epi64((long long)identity));
-#elif defined(__AVX2__)
+#elif defined(__AVX2__) && !defined(__SANITIZE_THREAD__)
     __m256i mask = _mm256_set1_epi64x((long long)hk_identity_mask(layout));
     uint32_t matches = 0;
     for (int half = 0; half < 2; half++) {

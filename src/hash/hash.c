@@ -49,7 +49,7 @@ static void free_layout(const hk_hash_index *index, const uint8_t *shared) {
     runtime->free(index->table.layout.slots, slot_bytes(index));
     if (store->entries != shared) runtime->free(store->entries, near_bytes(index));
     runtime->free(store->spare, spare_bytes(index));
-    runtime->free_mapped(store->spilled, hk_hash_host_bytes(index));
+    runtime->free_spill(store->spilled, hk_hash_host_bytes(index));
 }
 
 static hk_status alloc_store(hk_hash_index *index) {
@@ -60,7 +60,7 @@ static hk_status alloc_store(hk_hash_index *index) {
     store->split = near_bytes(index);
     if (store->split && !store->entries) HK_TRY(runtime->alloc(store->split, &store->entries));
     if (spare_bytes(index)) HK_TRY(runtime->alloc(spare_bytes(index), &store->spare));
-    return hk_hash_host_bytes(index) ? runtime->alloc_mapped(hk_hash_host_bytes(index), &store->spilled) : HK_OK;
+    return hk_hash_host_bytes(index) ? runtime->alloc_spill(hk_hash_host_bytes(index), &store->spilled) : HK_OK;
 }
 
 /* Gives `index` a new, empty layout, and forgets its old one; but records that fill gpu_bytes stay where they are. */

@@ -74,6 +74,7 @@ static int remember_cuda(int error, void **memory, const char *allocator) {
     WRAP(int, name, parameters, refuse(#name) ? CUDA_OUT_OF_MEMORY : remember_cuda(__real_##name arguments, out, #name))
 
 WRAP_CUDA(cudaMalloc, (void **out, size_t bytes), (out, bytes))
+WRAP_CUDA(cudaMallocManaged, (void **out, size_t bytes, unsigned flags), (out, bytes, flags))
 WRAP_CUDA(cudaHostAlloc, (void **out, size_t bytes, unsigned flags), (out, bytes, flags))
 WRAP_CUDA(cudaMallocFromPoolAsync, (void **out, size_t bytes, void *pool, void *stream), (out, bytes, pool, stream))
 WRAP(int, cudaFree, (void *memory), __real_cudaFree(forget(memory)))

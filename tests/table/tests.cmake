@@ -1,6 +1,6 @@
 set(wrapped malloc calloc realloc aligned_alloc strdup free mmap munmap)
 if(HOTKEEL_CUDA)
-  list(APPEND wrapped cudaMalloc cudaHostAlloc cudaMallocFromPoolAsync cudaFree cudaFreeHost cudaFreeAsync
+  list(APPEND wrapped cudaMalloc cudaMallocManaged cudaHostAlloc cudaMallocFromPoolAsync cudaFree cudaFreeHost cudaFreeAsync
                       cudaMemPoolTrimTo)
 endif()
 list(TRANSFORM wrapped PREPEND LINKER:--wrap=)
