@@ -14,6 +14,7 @@ static const hk_table_shape medium = {.keys = 64 * M, .row_words = 4};
 static const hk_table_shape wide = {.keys = 64 * M, .row_words = 32};
 static const hk_table_shape wide_lru = {.keys = 64 * M, .row_words = 32, .evict = HK_EVICT_LRU};
 static const hk_table_shape wide_lfu = {.keys = 64 * M, .row_words = 32, .evict = HK_EVICT_LFU};
+static const hk_table_shape small_spilled = {.keys = 16 * M, .row_words = 32, .gpu_bytes = 1};
 static const hk_table_shape spilled = {.keys = 64 * M, .row_words = 32, .gpu_bytes = 1};
 
 static const hk_table_case gpu_cases[] = {
@@ -105,6 +106,7 @@ static const hk_table_case gpu_cases[] = {
     {"cache/lru-evict-256B-1M", hk_time_evictions, &wide_lru, .n = M},
     {"cache/lfu-hit-256B-16M", hk_time_hits, &wide_lfu, .n = 16 * M},
     {"cache/lfu-hit-zipf-256B-16M", hk_time_hits, &wide_lfu, .n = 16 * M, .draw = HK_DRAW_ZIPF},
+    {"cache/spilled-4G-hit-256B-1M", hk_time_spilled_hits, &small_spilled, .n = M, .fresh = true},
     {"cache/spilled-hit-256B-64K", hk_time_spilled_hits, &spilled, .n = 64 * K, .fresh = true},
     {"cache/spilled-hit-256B-1M", hk_time_spilled_hits, &spilled, .n = M, .fresh = true},
 };

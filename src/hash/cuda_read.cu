@@ -60,7 +60,7 @@ static __global__ void __launch_bounds__(HK_BLOCK, 5) read_index_kernel(const __
 }
 
 /* Any key, when the store has a part of the answer. */
-template <hk_storage STORAGE>
+template <hk_storage STORAGE, bool MAY_EVICT>
 static __global__ void __launch_bounds__(HK_BLOCK, 4) read_store_kernel(const __grid_constant__ read_job job) {
     __shared__ hk_moves moves;
     __shared__ uint32_t now;
@@ -69,14 +69,15 @@ static __global__ void __launch_bounds__(HK_BLOCK, 4) read_store_kernel(const __
     unsigned count = (unsigned)hk_min(job.tile, batch->n - first);
     hk_hash table = {job.shape, job.seed};
     table.shape.storage = STORAGE;
+    if (!MAY_EVICT) table.shape.evict = HK_EVICT_NONE;
+    bool notes_uses = MAY_EVICT && job.notes_uses;
     bool mine = threadIdx.x < count;
     hk_block_key key = hk_block_key_fetch(&table.shape, batch, mine, i, job.fault);
-    if (job.notes_uses) hk_block_tick(job.state, &table.shape, count, &now);
+    if (notes_uses) hk_block_tick(job.state, &table.shape, count, &now);
 
     uint64_t pass = hk_block_enter(&job.state->gate, HK_READER);
     hk_spot spot = hk_block_seek(job.state, &table, &key);
-    if (job.notes_uses)
-        hk_block_note_uses(job.state, &table.shape, &spot, now, batch->use == HK_USE_UNCOUNTED ? 0 : count);
+    if (notes_uses) hk_block_note_uses(job.state, &table.shape, &spot, now, batch->use == HK_USE_UNCOUNTED ? 0 : count);
     hk_span row = spot.outcome == HK_STORED ? hk_spot_row(&table, &spot) : hk_span{};
     if (mine && batch->mask) batch->mask[i] = row.data != NULL;
     if (STORAGE == HK_HEAP && batch->rows.offsets) {
@@ -85,16 +86,18 @@ static __global__ void __launch_bounds__(HK_BLOCK, 4) read_store_kernel(const __
         bool fits = row.length && start + row.length <= batch->rows.size;
         hk_move_strings(&moves, count, fits ? job.pile + start : NULL, row.data, (uint32_t)row.length);
     } else if (batch->rows.data) {
+        /* Rows that stayed in the cache would push out the buckets before their scores are written. */
         hk_move_rows(&moves, count, (uint8_t *)batch->rows.data + i * table.shape.row_bytes, row.data,
-                     table.shape.row_bytes, hk_move_unit(&table.shape, batch->rows.data), batch->fill, false);
+                     table.shape.row_bytes, hk_move_unit(&table.shape, batch->rows.data), batch->fill, notes_uses);
     }
     hk_block_leave(&job.state->gate, HK_READER, pass);
 }
 
 hk_status hk_hash_cuda_load_reads(void) {
     HK_TRY(hk_cuda_load(read_index_kernel));
-    HK_TRY(hk_cuda_load(read_store_kernel<HK_RECORDS>));
-    return hk_cuda_load(read_store_kernel<HK_HEAP>);
+    HK_TRY(hk_cuda_load((read_store_kernel<HK_RECORDS, false>)));
+    HK_TRY(hk_cuda_load((read_store_kernel<HK_RECORDS, true>)));
+    return hk_cuda_load((read_store_kernel<HK_HEAP, true>));
 }
 
 static hk_status launch(read_job *job, hk_queue queue) {
@@ -106,8 +109,9 @@ static hk_status launch(read_job *job, hk_queue queue) {
         job->shape.storage == HK_INLINE || (!row_bytes && !job->notes_uses && !hk_store_keeps_key(&job->shape));
     job->tile = hk_keys_a_block(queue, batch->n, row_bytes, index_alone ? WORD_KEYS_A_THREAD * HK_BLOCK : HK_BLOCK);
     void (*kernel)(read_job) = index_alone                     ? read_index_kernel
-                               : job->shape.storage == HK_HEAP ? read_store_kernel<HK_HEAP>
-                                                               : read_store_kernel<HK_RECORDS>;
+                               : job->shape.storage == HK_HEAP ? read_store_kernel<HK_HEAP, true>
+                               : job->shape.evict              ? read_store_kernel<HK_RECORDS, true>
+                                                               : read_store_kernel<HK_RECORDS, false>;
     kernel<<<(unsigned)hk_ceil_div(batch->n, job->tile), HK_BLOCK, 0, hk_cuda_stream(queue)>>>(*job);
     return hk_cuda_launched();
 }
