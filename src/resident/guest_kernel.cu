@@ -7,6 +7,9 @@ enum { THREADS = 512, WARPS = THREADS / HK_WARP, BELLS_A_THREAD = HK_MAX_GUESTS 
 /* Seats spread thinly, which answers a lone guest sooner, until they have this many multiprocessors. */
 enum { THIN_SEATS_A_BLOCK = 6, THIN_BLOCKS = 9 };
 
+/* A guest takes longer from one call to the next than the owner's threads do, since it has a bell to ring. */
+enum { REST_CYCLES = 1400 };
+
 /* A warp's shared memory. A withdrawn grant waits for the lease to end, so the last one used stays good. */
 struct guest_reader {
     reader reads;
@@ -40,7 +43,7 @@ HK_DEVICE void serve_packet(guest_reader *own, hk_guest_ring *ring, hk_guest_rec
             answer(&self, &own->reads, &view, packet, header);
         else
             send_setback(&self, hk_place_of(&view, packet, has_place ? hk_header_place(header) : 0), HK_REPLY_REFUSED);
-        if (!self.over) rest();
+        if (!self.over) rest(REST_CYCLES);
         __syncwarp();
     }
     if (hk_lane() == 0) record->served[packet] = hk_guest_requests(self.sequence - 1);

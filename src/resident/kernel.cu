@@ -5,7 +5,7 @@
 #include "resident/ring.h"
 #include "resident/serve.cuh"
 
-enum { WARPS = HK_BLOCK / HK_WARP };
+enum { WARPS = HK_BLOCK / HK_WARP, REST_CYCLES = 1000 };
 static_assert((int)HK_WRITE_KEYS <= HK_TILE, "a write is one tile");
 
 HK_DEVICE void serve_reads(port *self, reader *own, hk_ring *ring, unsigned packet) {
@@ -15,7 +15,7 @@ HK_DEVICE void serve_reads(port *self, reader *own, hk_ring *ring, unsigned pack
         uint64_t header = keep_request(own, word);
         if (hk_header_target(header) != own->target) copy_table(own, hk_header_target(header));
         answer(self, own, &view, packet, header);
-        rest();
+        rest(REST_CYCLES);
         __syncwarp();
     }
 }
@@ -102,7 +102,7 @@ HK_DEVICE void serve_writes(port *self, writer *own, hk_ring *ring, hk_ring_stat
         if (!talks) continue;
         __threadfence(); /* Whatever the caller does next, on any stream, finds the write done. */
         send(self, ring->replies[HK_WRITE_PACKET], HK_WRITE_MASK_WORD + HK_WRITE_KEYS / 64, write_reply_word(own), 0);
-        rest();
+        rest(REST_CYCLES);
     }
 }
 

@@ -10,7 +10,6 @@
 #include "tree/seek.h"
 #include "tree/state.h"
 
-enum { REST_CYCLES = 1000 };
 static_assert((int)HK_PACKET_WORDS == HK_WARP, "a lane a word");
 
 HK_DEVICE uint64_t now_ns(void) {
@@ -68,8 +67,8 @@ HK_DEVICE void send(port *self, uint64_t *reply, unsigned words, uint64_t word, 
 }
 
 /* A poll sent with a reply reaches the host before any caller can answer, and costs a whole round trip. */
-HK_DEVICE void rest(void) {
-    for (long long start = clock64(); clock64() - start < REST_CYCLES;) continue;
+HK_DEVICE void rest(int cycles) {
+    for (long long start = clock64(); clock64() - start < cycles;) continue;
 }
 
 HK_DEVICE void send_setback(port *self, uint64_t *reply, uint32_t setback) {
