@@ -1,5 +1,6 @@
 #include "cluster/service.h"
 
+#include "cluster/convoy.h"
 #include "cluster/mail.h"
 #include "cluster/memory.h"
 #include "coll/transport.h"
@@ -24,6 +25,7 @@ static struct {
     atomic_bool stopping;
     hk_job job;
     hk_buffer counts;
+    hk_convoy convoy;
 } service = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 /* With the lock. */
@@ -65,7 +67,8 @@ static hk_status run_and_count(shard *own, hk_job *job) {
     return status;
 }
 
-static hk_status run_errand(int pe, const hk_label *label, hk_job *job) {
+/* Sets *in_convoy if the answer has to wait for that. */
+static hk_status run_errand(int pe, const hk_label *label, hk_job *job, bool *in_convoy) {
     shard *own = &service.shards[label->table];
     hk_message call;
     job->reply.count = 0;
@@ -73,8 +76,20 @@ static hk_status run_errand(int pe, const hk_label *label, hk_job *job) {
     if (label->errand == HK_LEAVE || label->errand == HK_PASS) return HK_OK;
     HK_TRY(hk_mail_read(HK_CALLS, pe, &call));
     HK_TRY(hk_job_parse(job, hk_table_describe(own->table), label->verb, call.parts, call.count));
-    return label->errand == HK_RUN_AND_COUNT ? run_and_count(own, job) : hk_job_run(job, own->table, SIZE_MAX);
+    if (label->errand == HK_RUN_AND_COUNT) return run_and_count(own, job);
+    *in_convoy = label->errand == HK_RUN && hk_convoy_join(&service.convoy, own->table, pe, &job->request);
+    return *in_convoy ? HK_OK : hk_job_run(job, own->table, SIZE_MAX);
 }
+
+static void reply(int pe, hk_status status, const hk_span *parts, size_t count) {
+    if (status == HK_OK) status = hk_mail_send(HK_REPLIES, pe, (hk_label){0}, parts, count);
+    if (status == HK_OK) return;
+    char line[HK_ERROR_BYTES];
+    hk_span error = {(uint8_t *)line, hk_job_error(&service.job, status, line)};
+    (void)hk_mail_send(HK_REPLIES, pe, (hk_label){.errand = HK_FAILED}, &error, 1);
+}
+
+static void reply_to_put(int pe, hk_status status) { reply(pe, status, NULL, 0); }
 
 static bool take_turn(int pe, const hk_label *label) {
     shard *own = &service.shards[label->table];
@@ -91,14 +106,10 @@ static bool attend_to(int pe) {
     const hk_label *label = hk_mail_arrived(HK_CALLS, pe);
     if (!label || !take_turn(pe, label)) return moved;
     hk_job *job = &service.job;
-    hk_status status = run_errand(pe, label, job);
+    bool in_convoy = false;
+    hk_status status = run_errand(pe, label, job, &in_convoy);
     hk_mail_drop(HK_CALLS, pe);
-    if (status == HK_OK) status = hk_mail_send(HK_REPLIES, pe, (hk_label){0}, job->reply.parts, job->reply.count);
-    if (status != HK_OK) {
-        char line[HK_ERROR_BYTES];
-        hk_span error = {(uint8_t *)line, hk_job_error(job, status, line)};
-        (void)hk_mail_send(HK_REPLIES, pe, (hk_label){.errand = HK_FAILED}, &error, 1);
-    }
+    if (!in_convoy) reply(pe, status, job->reply.parts, job->reply.count);
     hk_buffer_trim(&job->results, 1);
     hk_buffer_trim(&service.counts, 1);
     return true;
@@ -106,13 +117,15 @@ static bool attend_to(int pe) {
 
 static void *serve(void *unused) {
     for (hk_idle idle = {0}; !service.stopping;) {
-        bool busy = false;
+        bool busy = service.convoy.count;
         for (int pe = 0; pe < hk_world.size; pe++) busy |= attend_to(pe);
+        if (hk_convoy_is_due(&service.convoy)) hk_convoy_store(&service.convoy, reply_to_put);
         if (busy)
             idle = (hk_idle){0};
         else
             hk_idle_step(&idle, hk_mail_alarm(HK_CALLS));
     }
+    hk_convoy_free(&service.convoy);
     hk_job_free(&service.job);
     hk_buffer_free(&service.counts);
     return unused;

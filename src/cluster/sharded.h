@@ -2,7 +2,8 @@
  *
  *   calls.c     what each call asks of which owners         split.c     a batch, dealt out by owner
  *   exchange.c  taking the parts there, all at once         join.c      their answers, made one
- *   together.c  the collective calls                        snapshot.c  save and load */
+ *   together.c  the collective calls                        snapshot.c  save and load
+ *   service.c   the owner's side                            table.c     creating and closing */
 #ifndef HK_CLUSTER_SHARDED_H
 #define HK_CLUSTER_SHARDED_H
 

@@ -55,6 +55,28 @@ static void every_pe_adds_at_once_and_none_is_lost(void **state) {
     hk_table_close(table);
 }
 
+/* A GPU owner stores puts that arrive together as one. One that cannot fit must not fail the others. */
+static void puts_at_the_same_time_succeed_or_fail_each_by_itself(void **state) {
+    enum { ROUNDS = 40, MOST = 700 };
+    size_t capacity = (size_t)test_size * MOST;
+    int64_t *too_many = count_from(-(int64_t)capacity - 1, capacity + 1);
+    for (int bounded = 0; bounded < 2; bounded++) {
+        hk_table *table = create(OPTIONS(.dtype = HK_INT64, .capacity = bounded ? capacity : 0), ONLY(last));
+        for (int round = 0; round < ROUNDS; round++) {
+            size_t n = round % 3 ? MOST : 20;
+            meet();
+            if (bounded && test_rank == round % test_size)
+                assert_status(hk_table_put(table, too_many, capacity + 1, too_many, HK_HOST), HK_ELIMIT);
+            put_counted(table, (int64_t)test_rank * MOST, n, round);
+            expect_counted(table, (int64_t)test_rank * MOST, n, round);
+        }
+        meet();
+        assert_int_equal(table_stats(table).keys, capacity);
+        hk_table_close(table);
+    }
+    free(too_many);
+}
+
 /* Pairs of one entity have one owner. The batch is several mailboxes long, and so is the answer. */
 static void huge_batches_all_for_one_owner(void **state) {
     enum { N = 70001 };
@@ -328,6 +350,7 @@ int main(void) {
     (void)snprintf(path, sizeof path, "%s/table.hk", folder);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_pe_adds_at_once_and_none_is_lost),
+        cmocka_unit_test(puts_at_the_same_time_succeed_or_fail_each_by_itself),
         cmocka_unit_test(huge_batches_all_for_one_owner),
         cmocka_unit_test(one_owners_overflow_is_not_the_tables),
         cmocka_unit_test(owners_share_a_capacity),
