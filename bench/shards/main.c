@@ -75,13 +75,13 @@ enum { MEDIAN, P99, KEYS_A_US, FIGURES };
 static void be_client(const service *way, size_t batch, size_t put_period, double figures[FIGURES]) {
     double span_us = seconds_a_figure * 1e6, start_us = now_us() + span_us / 4;
     size_t calls = 0;
-    check_get(way, batch);
+    if (put_period != 1) check_get(way, batch);
     while (now_us() < start_us) call(way, batch, put_period && ++calls % put_period == 0);
     start_us = now_us();
     for (calls = 0; !calls || now_us() < start_us + span_us; calls++)
         client.samples_us[calls % MOST_SAMPLES] = call(way, batch, put_period && (calls + 1) % put_period == 0);
     figures[KEYS_A_US] = (double)(calls * batch) / (now_us() - start_us);
-    check_get(way, batch);
+    if (put_period != 1) check_get(way, batch);
     if (way->leave) way->leave(way->table);
     hk_timing timing = hk_bench_summarise(client.samples_us, hk_min(calls, MOST_SAMPLES));
     figures[MEDIAN] = timing.median_us;
@@ -107,7 +107,7 @@ void time_service(const service *way) {
     static const struct {
         const char *name;
         size_t put_period;
-    } loads[] = {{"get", 0}, {"put", 1}, {"mix", 20}};
+    } loads[] = {{"put", 1}, {"get", 0}, {"mix", 20}}; /* The gets check what the puts have left. */
     for (size_t load = 0; load < HK_COUNT(loads); load++)
         for (size_t i = 0; i < HK_COUNT(batches); i++)
             for (int clients = 1; clients < size; clients *= 2)

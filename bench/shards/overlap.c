@@ -19,7 +19,7 @@ static void compute(const float *rows) {
     for (size_t i = 0; i < app.computed_rows; i++) {
         float out[DIM] = {0};
         for (size_t from = 0; from < DIM; from++)
-            for (size_t to = 0; to < DIM; to++) out[to] += rows[i * 61 % BATCH * DIM + from] * app.weights[from][to];
+            for (size_t to = 0; to < DIM; to++) out[to] += rows[i % BATCH * DIM + from] * app.weights[from][to];
         for (size_t to = 0; to < DIM; to++) app.sums[to] += out[to];
     }
     __asm__ volatile("" : : "r"(app.sums) : "memory");
@@ -71,7 +71,7 @@ void run_overlap(const char *device) {
     app.computed_rows = BATCH;
     double lookup_us = time_steps(LOOKUP, BATCHES).median_us;
     app.computed_rows = (size_t)(BATCH * lookup_us / time_steps(COMPUTE, BATCHES / 4).median_us);
-    size_t steps = hk_min((size_t)(seconds_a_figure * 1e6 / lookup_us) + 3, MOST_STEPS);
+    size_t steps = hk_min((size_t)(3 * seconds_a_figure * 1e6 / lookup_us) + 3, MOST_STEPS);
     for (form how = 0; how < FORMS; how++) {
         hk_timing timing = time_steps(how, steps);
         if (rank == 0)

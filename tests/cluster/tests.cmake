@@ -33,7 +33,8 @@ if(HOTKEEL_PYTHON AND NOT HOTKEEL_SANITIZE)
   set(pytest ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/tests/cluster/python_suites.py -qx -p no:cacheprovider)
   set(suites ${PROJECT_SOURCE_DIR}/tests/python)
   hotkeel_job(sharded_python_model matrix openshmem tcp 2 ${pytest} ${suites}/test_model.py)
-  hotkeel_job(sharded_python_ordered_model matrix openshmem memory 2 ${pytest} ${suites}/test_ordered_model.py)
+  hotkeel_job(sharded_python_ordered matrix openshmem memory 2 ${pytest} ${suites}/test_ordered_model.py
+              ${suites}/test_ordered.py -k "not copies")
 endif()
 
 add_executable(deaths cluster/deaths.c)

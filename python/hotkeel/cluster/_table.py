@@ -6,6 +6,8 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn
 
+import numpy as np
+
 import hotkeel._table
 from hotkeel import _arguments, _core
 from hotkeel._arrays import AnyArray, ArrayLike
@@ -84,7 +86,7 @@ class Table(hotkeel._table.Table):
 
         def start() -> Started:
             if self._dtype == "bytes":
-                self._fill_strings([], self.contains([]), default)  # Refuses a wrong one now.
+                self._fill_strings([], np.zeros(0, bool), default)  # Refuses a wrong one now.
             request, arrays = _native.get_all(self._handle, self._keys(keys), default, out)
 
             def finish() -> tuple[AnyArray, AnyArray]:
