@@ -36,7 +36,8 @@
  * which otherwise follow the affinity mask. HOTKEEL_ISA (base, avx2, avx512) caps the instructions that it uses.
  *
  * hotkeel/base.h has statuses, dtypes, streams and devices; hotkeel/ordered.h the queries of ordered tables;
- * hotkeel/embedding.h pooled lookups and caches; hotkeel/scan.h and hotkeel/topk.h the array functions. */
+ * hotkeel/embedding.h pooled lookups and caches; hotkeel/scan.h and hotkeel/topk.h the array functions. Include
+ * hotkeel/client.h to use the tables of a server. */
 #ifndef HOTKEEL_H
 #define HOTKEEL_H
 

@@ -10,7 +10,7 @@
  *
  * When. Floor and ceil are keyed reads, like hk_table_get: they never wait for a write, and can be captured in a CUDA
  * graph if the rows have a fixed size. The other calls see all of a concurrent batch or none of it, and cannot be
- * captured. On GPU arrays rank and count are queued; range, aggregate, running and regroup wait.
+ * captured. On GPU arrays rank and count are queued, range once it knows its size; the others wait.
  *
  * Numbers. In a row NaN means missing, and is skipped. Each column is worked by itself. A sum is int64 for signed rows,
  * uint64 for unsigned ones and float64 for floats; an integer sum that does not fit is HK_ELIMIT. A mean is float64, a

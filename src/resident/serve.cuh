@@ -225,7 +225,7 @@ template <unsigned WORDS> HK_DEVICE bool find_ordered(reader *own, uint64_t head
     if (hk_lane() >= hk_header_keys(header)) return false;
     const hk_tree tree = hk_tree_of((const hk_tree_state *)gate_of(own), WORDS);
     hk_tree_key key = hk_tree_key_at(WORDS, type, own->packet + HK_LEAD_WORDS, hk_lane());
-    hk_tree_answer nearest = hk_tree_look_up(&tree, hk_header_lookup(header), key, 1);
+    hk_tree_answer nearest = hk_tree_look_up(&tree, hk_header_lookup(header), key);
     hk_tree_key_store(WORDS, type, own->front + HK_LEAD_WORDS, hk_lane(), nearest.key);
     own->payloads[hk_lane()] = nearest.payload;
     if (hk_header_with_rows(header) && nearest.found)

@@ -70,7 +70,10 @@ static hk_status run_locked(query *q, query_body *body, bool waits) {
     call->on_host |= q->out.on_host || !call->on_gpu ? HK_OTHERS : 0;
     waits |= call->on_host != 0;
     if (!is_on_gpu(q)) call->on_host = q->out.on_host = 0, call->stream = HK_HOST;
-    HK_TRY(waits ? hk_table_settle(table) : hk_table_follow_writes(table, call->stream));
+    if (waits) HK_TRY(hk_table_settle(table));
+    /* A range waits only for its size. */
+    waits = call->on_host || !is_on_gpu(q) || (waits && (q->values.given || q->out.batch.rows.offsets));
+    if (!waits) HK_TRY(hk_table_follow_writes(table, call->stream));
     hk_status status = hk_transfer_begin(&q->transfer, call, HK_KEYS, 0);
     if (status == HK_OK) status = bring(q, &q->hi, call->batch.n * table->shape.key_bytes, true);
     if (status == HK_OK) status = body(q, &table->tree, q->transfer.queue);

@@ -1,9 +1,13 @@
-/* Building one piece of a group: merging its share of the old node and of the edits in a draft, and storing that.
+/* Building one piece of an inner node: merging its share of the old node and of the edits in a draft, and storing that.
  * On a GPU a warp does it together, and on the CPU one thread. Call inside the gate. */
 #ifndef HK_TREE_BUILD_H
 #define HK_TREE_BUILD_H
 
-#include "tree/edit.h"
+#include "tree/leaf.h"
+
+#ifdef __CUDACC__
+#include "device/block.cuh"
+#endif
 
 #ifdef __CUDA_ARCH__
 #define HK_CREW 32u
@@ -12,15 +16,18 @@ HK_HD void hk_crew_sync(void) { __syncwarp(); }
 HK_HD uint64_t hk_crew_or(uint64_t bits) {
     return (uint64_t)__reduce_or_sync(~0u, (uint32_t)(bits >> 32)) << 32 | __reduce_or_sync(~0u, (uint32_t)bits);
 }
-HK_HD unsigned hk_bits_below(uint64_t bits, unsigned at) { return __popcll(bits & ((1ull << at) - 1)); }
+/* Adds the crew's numbers to *sum, and gives what it was before this member's. */
+HK_HD uint64_t hk_crew_add(uint64_t *sum, uint64_t number) {
+    uint64_t through = *sum + hk_warp_running_sum(number);
+    *sum = __shfl_sync(HK_ALL_LANES, through, HK_CREW - 1);
+    return through - number;
+}
 #else
 #define HK_CREW 1u
 HK_HD unsigned hk_crew_member(void) { return 0; }
 HK_HD void hk_crew_sync(void) {}
 HK_HD uint64_t hk_crew_or(uint64_t bits) { return bits; }
-HK_HD unsigned hk_bits_below(uint64_t bits, unsigned at) {
-    return (unsigned)__builtin_popcountll(bits & ((1ull << at) - 1));
-}
+HK_HD uint64_t hk_crew_add(uint64_t *sum, uint64_t number) { return (*sum += number) - number; }
 #endif
 
 /* An inner entry's payload counts the keys under that child alone. */
@@ -49,34 +56,19 @@ HK_HD uint64_t hk_own_payload(const hk_tree *tree, bool inner, uint32_t node, un
     return hk_link(hk_link_child(payload), hk_keys_before(tree, node, size, pos + 1) - hk_link_keys(payload));
 }
 
-/* Writes a draft's entries from `from`, the start of a line, to a node. Returns the keys under it. */
-HK_HD uint64_t hk_draft_store(const hk_tree *tree, hk_draft *draft, bool inner, unsigned from, unsigned size,
-                              uint32_t node) {
-    uint64_t total = size;
-    if (inner) {
-        total = 0;
-        for (unsigned at = 0; hk_crew_member() == 0 && at < size; at++) {
-            uint64_t link = draft->payload[at];
-            draft->payload[at] = hk_link(hk_link_child(link), total);
-            total += hk_link_keys(link);
-        }
-        total = hk_crew_or(total);
-        hk_crew_sync();
-    }
-    unsigned end = (unsigned)hk_min(size / HK_LINE_KEYS * HK_LINE_KEYS + HK_LINE_KEYS, HK_NODE_KEYS);
-    for (unsigned at = from + hk_crew_member(); at < end; at += HK_CREW) {
+/* Writes a draft to a node. Returns the keys under it. */
+HK_HD uint64_t hk_draft_store(const hk_tree *tree, const hk_draft *draft, bool inner, unsigned size, uint32_t node) {
+    uint64_t total = 0, *guide = hk_guide(tree, node);
+    HK_UNROLL_ON_GPU
+    for (unsigned first = 0; first < HK_NODE_KEYS; first += HK_CREW) {
+        unsigned at = first + hk_crew_member();
         hk_tree_key key = at + inner < size ? hk_draft_key(tree, draft, at) : hk_greatest_key(tree);
-        uint64_t *entry = hk_node_entry(tree, node, at);
-        entry[0] = key.high;
-        if (tree->words == 2) entry[HK_LINE_KEYS] = key.low;
-        entry[hk_guide_words(tree)] = at < size ? draft->payload[at] : 0;
-    }
-    uint64_t *guide = hk_guide(tree, node);
-    for (unsigned line = from / HK_LINE_KEYS + hk_crew_member(); line < HK_LINE_KEYS; line += HK_CREW) {
-        unsigned at = line * HK_LINE_KEYS + HK_LINE_KEYS - 1;
-        hk_tree_key key = at + inner < size ? hk_draft_key(tree, draft, at) : hk_greatest_key(tree);
-        guide[line] = line == HK_GUIDE_HEADER ? hk_node_header(size, total) : key.high;
-        if (tree->words == 2) guide[HK_LINE_KEYS + line] = key.low;
+        uint64_t payload = at < size ? draft->payload[at] : 0;
+        if (inner) payload = hk_link(hk_link_child(payload), hk_crew_add(&total, hk_link_keys(payload)));
+        hk_store_key(tree, hk_node_entry(tree, node, at), key);
+        *hk_node_payload(tree, node, at) = payload;
+        if (at == HK_NODE_KEYS - 1) key.high = hk_node_header(size, inner ? total : size);
+        if (at % HK_LINE_KEYS == HK_LINE_KEYS - 1) hk_store_key(tree, guide + at / HK_LINE_KEYS, key);
     }
     hk_crew_sync();
     return total;
@@ -93,7 +85,7 @@ HK_HD void hk_join_nodes(const hk_tree *tree, const hk_tree_write *job, hk_draft
         draft->payload[at] = hk_own_payload(tree, inner, node, is_left ? left_size : right_size, pos);
     }
     hk_crew_sync();
-    hk_draft_store(tree, draft, inner, 0, left_size + right_size, left);
+    hk_draft_store(tree, draft, inner, left_size + right_size, left);
     if (hk_crew_member() != 0) return;
     hk_retire_node(job, right);
     hk_note_shortfall(job->state, left_size, left_size + right_size);
@@ -131,34 +123,18 @@ HK_HD unsigned hk_join_sparse_children(const hk_tree *tree, const hk_tree_write 
 }
 
 /* Builds piece `nth` of a group in `target`, which is the old node if the group stays there. */
-HK_HD hk_built_node hk_build_piece(const hk_tree *tree, const hk_tree_write *job, unsigned level, const hk_group *group,
+HK_HD hk_built_node hk_build_inner(const hk_tree *tree, const hk_tree_write *job, unsigned level, const hk_group *group,
                                    uint32_t nth, uint32_t target, hk_workbench *bench) {
     const hk_edits *edits = &job->edits[level % 2];
     const hk_edit head = edits->list[group->first];
     hk_draft *draft = &bench->piece;
-    bool inner = level > 0;
-    uint32_t start = 0, size = group->total, first = group->first, end = first + group->count, old_start = 0;
-    if (group->pieces > 1) {
-        uint32_t longer = group->total % group->pieces;
-        size = group->total / group->pieces;
-        start = nth * size + (uint32_t)hk_min(nth, longer);
-        size += nth < longer;
-        /* The first edit that lands in the piece or after it. At most a node's entries come before it besides edits. */
-        uint32_t past = nth ? (uint32_t)hk_min(end, (size_t)first + start) : first;
-        for (first += start > HK_NODE_KEYS ? start - HK_NODE_KEYS : 0; first < past;) {
-            uint32_t middle = first + (past - first) / 2;
-            if (edits->list[middle].pos + edits->list[middle].shift - head.shift < start)
-                first = middle + 1;
-            else
-                past = middle;
-        }
-        old_start = start - (first < end ? edits->list[first].shift - head.shift : group->total - head.size);
-    }
+    const hk_share share = hk_share_of(edits->list, group, nth);
+    uint32_t size = share.size, end = group->first + group->count;
 
     uint64_t inserted = 0, dropped = 0, relinked = 0, sparse = 0;
-    for (uint32_t i = first + hk_crew_member(); i < end; i += HK_CREW) {
+    for (uint32_t i = share.first_edit + hk_crew_member(); i < end; i += HK_CREW) {
         hk_edit edit = edits->list[i];
-        uint32_t at = edit.pos + edit.shift - head.shift - start;
+        uint32_t at = edit.pos + edit.shift - head.shift - share.start;
         if (edit.kind == HK_EDIT_DROP) {
             dropped |= 1ull << edit.pos;
             continue;
@@ -175,23 +151,24 @@ HK_HD hk_built_node hk_build_piece(const hk_tree *tree, const hk_tree_write *job
         dropped = hk_crew_or(dropped);
     else
         inserted = hk_crew_or(inserted);
-    if (inner) relinked = hk_crew_or(relinked);
+    relinked = hk_crew_or(relinked);
 
-    /* A leaf that stays keeps its lines before the first edit. */
-    unsigned from = !inner && target == head.node ? head.pos / HK_LINE_KEYS * HK_LINE_KEYS : 0;
-    for (unsigned x = from + hk_crew_member(); x < (shrinks ? head.size : size); x += HK_CREW) {
-        if ((shrinks ? dropped : inserted) >> x & 1) continue;
+    HK_UNROLL_ON_GPU
+    for (unsigned first = 0; first < HK_NODE_KEYS; first += HK_CREW) {
+        unsigned x = first + hk_crew_member();
+        if (x >= (shrinks ? head.size : size) || (shrinks ? dropped : inserted) >> x & 1) continue;
         unsigned at = shrinks ? x - hk_bits_below(dropped, x) : x;
-        unsigned pos = shrinks ? x : old_start + x - hk_bits_below(inserted, x);
+        unsigned pos = shrinks ? x : share.old_start + x - hk_bits_below(inserted, x);
+        uint64_t link = hk_own_payload(tree, true, head.node, head.size, pos);
         hk_draft_set_key(tree, draft, at, hk_node_key(tree, head.node, pos));
-        if (!(inner && relinked >> at & 1)) draft->payload[at] = hk_own_payload(tree, inner, head.node, head.size, pos);
+        if (!(relinked >> at & 1)) draft->payload[at] = link;
     }
     hk_crew_sync();
-    if (inner && job->op == HK_DELETE && (shrinks || hk_crew_or(sparse)))
+    if (job->op == HK_DELETE && (shrinks || hk_crew_or(sparse)))
         size = hk_join_sparse_children(tree, job, bench, level, size);
 
     hk_built_node piece = {group->pieces > 1 ? hk_draft_key(tree, draft, size - 1) : hk_greatest_key(tree), 0, size};
-    piece.link = hk_link(target, hk_draft_store(tree, draft, inner, from, size, target));
+    piece.link = hk_link(target, hk_draft_store(tree, draft, true, size, target));
     if (hk_crew_member() == 0)
         hk_note_shortfall(job->state, nth == 0 && head.node != HK_EMPTY_NODE ? head.size : 0, size);
     return piece;

@@ -120,7 +120,7 @@ static double scattered_share(const hk_tree *tree, hk_key_type type, const hk_ba
     size_t scattered = 0;
     for (unsigned sample = 0; sample < HK_SAMPLES; sample++) {
         hk_tree_key key = hk_tree_key_at(tree->words, type, batch->keys.data, hk_sampled_query(batch->n, sample));
-        hk_tree_spot spot = hk_tree_seek(tree, key, 0, 1);
+        hk_tree_spot spot = hk_tree_seek(tree, key, 0, HK_AT_ONCE);
         unsigned probe = 0;
         while (leaves[hk_sample_cell(spot.node, probe)] && leaves[hk_sample_cell(spot.node, probe)] != spot.node)
             probe++;
@@ -137,7 +137,7 @@ static bool choose_splitters(const hk_tree_index *index, const hk_batch *batch, 
     uint64_t pass = hk_gate_enter(&index->state->gate, HK_READER);
     const hk_tree *tree = &index->state->tree;
     bool pays = worthwhile == 0 || scattered_share(tree, index->key, batch) >= worthwhile;
-    for (unsigned i = 0; pays && i < HK_SUBTREES; i++) hk_choose_splitter(tree, splitters, i);
+    for (unsigned i = 1; pays && i < HK_SUBTREES; i++) hk_choose_splitter(tree, splitters, i);
     hk_gate_leave(&index->state->gate, HK_READER, pass);
     return pays;
 }

@@ -18,19 +18,19 @@ HK_HD void hk_seek_many(const hk_tree *tree, const hk_tree_key *restrict keys, s
         /* The top levels are always in the cache. */
         bool cold = level < 2;
         for (size_t i = 0; cold && i < count; i++) {
-            hk_seek_line(tree, &spots[i], keys[i], 1);
+            hk_seek_line(tree, &spots[i], keys[i], HK_AT_ONCE);
             hk_prefetch_words(hk_node_entry(tree, spots[i].node, spots[i].pos), hk_line_words(tree));
         }
         for (size_t i = 0; level && i < count; i++) {
             hk_tree_spot spot = spots[i];
-            if (!cold) hk_seek_line(tree, &spot, keys[i], 1);
-            hk_seek_entry(tree, &spot, keys[i], false, 1);
+            if (!cold) hk_seek_line(tree, &spot, keys[i], HK_AT_ONCE);
+            hk_seek_entry(tree, &spot, keys[i], false, HK_AT_ONCE);
             hk_seek_child(tree, &spot);
             hk_prefetch_words(hk_guide(tree, spot.node), hk_guide_words(tree));
             spots[i] = spot;
         }
     }
-    for (size_t i = 0; i < count; i++) hk_seek_entry(tree, &spots[i], keys[i], true, 1);
+    for (size_t i = 0; i < count; i++) hk_seek_entry(tree, &spots[i], keys[i], true, HK_AT_ONCE);
 }
 
 #endif

@@ -34,7 +34,7 @@ HK_HD void apply_winner(const hk_tree *tree, const hk_tree_write *job, size_t i,
         heap_offset = hk_atomic_fetch_add(&job->state->heap_used, change.claim);
         hk_atomic_add(&job->state->row_bytes, change.growth);
     }
-    uint8_t *row = hk_write_apply(tree, job, i, spot, nth, heap_offset);
+    uint8_t *row = hk_write_apply(tree, job, i, spot, hk_node_size(tree, spot->node), nth, heap_offset);
     if (!row) return;
     hk_span given = hk_batch_row(&job->rows, &job->batch, job->sorted.items[i]);
     if (job->op == HK_ADD)
@@ -106,16 +106,21 @@ HK_HD void edit_level(unsigned words, stage *work, size_t task) {
         if (own + PIECES_AHEAD < shares + count)
             hk_prefetch_words(hk_line(&tree, edits[own[PIECES_AHEAD].group.first].node, 0), hk_node_words(&tree));
         const hk_edit *head = &edits[own->group.first];
+        hk_tree_spot parent = hk_parent_of(&tree, job, work->level, own->group.first);
         bool stays = hk_group_stays(&own->group, head->node);
         for (uint32_t nth = own->from; nth < own->to; nth++, at++) {
             hk_built_node piece = {0};
-            if (own->group.pieces)
-                piece = hk_build_piece(&tree, job, work->level, &own->group, nth,
-                                       stays ? head->node : hk_node_take(&job->state->pool, taken++), &bench);
-            else
+            uint32_t target = stays || !own->group.pieces ? head->node : hk_node_take(&job->state->pool, taken++);
+            if (own->group.pieces && work->level) {
+                piece = hk_build_inner(&tree, job, work->level, &own->group, nth, target, &bench);
+            } else if (own->group.pieces) {
+                hk_leaf_plan plan = hk_plan_leaf(&tree, job, &own->group, nth, target, &piece);
+                hk_build_leaf(&tree, &job->edits[0], &plan);
+            } else {
                 hk_note_shortfall(job->state, head->size, 0);
+            }
             if (nth == 0 && !stays && head->node != HK_EMPTY_NODE) hk_retire_node(job, head->node);
-            hk_pass_up(&tree, job, work->level, &own->group, nth, &piece, at, shift);
+            hk_pass_up(&tree, job, work->level, &own->group, nth, &piece, &parent, at, shift);
             shift += hk_results_shift(&own->group, nth, nth + 1);
             if ((at + 1) % PIECES_A_PASS) continue;
             hk_gate_leave(&job->state->gate, HK_WRITER, pass);

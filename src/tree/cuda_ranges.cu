@@ -2,24 +2,26 @@
 #include "rows/copy.cuh"
 #include "rows/cuda.h"
 #include "tree/backends.h"
+#include "tree/seek.cuh"
 
-enum { TEAM = 2, ENTRIES_A_THREAD = 4 };
+enum { ENTRIES_A_THREAD = 8 };
 
-/* Neighbouring teams find the two ends of a range, which often share their nodes. */
+/* Neighbouring lanes find the two ends of a range, which often share their nodes. */
 template <unsigned WORDS>
-static __global__ void __launch_bounds__(HK_BLOCK, 6) find_kernel(const __grid_constant__ hk_ranges ranges) {
+static __global__ void __launch_bounds__(HK_BLOCK, WORDS == 1 ? 5 : 4)
+    find_kernel(const __grid_constant__ hk_ranges ranges) {
     const hk_tree tree = hk_tree_of(ranges.state, WORDS);
-    size_t i = ((size_t)blockIdx.x * HK_BLOCK + threadIdx.x) / (2 * TEAM);
+    size_t i = ((size_t)blockIdx.x * HK_BLOCK + threadIdx.x) / 2;
     hk_tree_key key =
-        hk_tree_key_at(WORDS, ranges.key, threadIdx.x / TEAM % 2 ? ranges.hi : ranges.lo, hk_min(i, ranges.n - 1));
+        hk_tree_key_at(WORDS, ranges.key, threadIdx.x % 2 ? ranges.hi : ranges.lo, hk_min(i, ranges.n - 1));
     if (hk_tree_key_is_nan(ranges.key, key)) ranges.report->read_fault = HK_FAULT_NAN_KEY;
-    hk_tree_spot spot = hk_tree_seek(&tree, key, 0, TEAM);
-    uint64_t end = __shfl_down_sync(HK_ALL_LANES, hk_rank_past(&spot), TEAM);
-    if (threadIdx.x % (2 * TEAM) == 0 && i < ranges.n) hk_range_found(&tree, &ranges, i, &spot, end);
+    hk_tree_spot spot = hk_warp_seek(&tree, key, HK_LEAF_KEYS);
+    uint64_t end = __shfl_down_sync(HK_ALL_LANES, hk_rank_past(&spot), 1);
+    if (threadIdx.x % 2 == 0 && i < ranges.n) hk_range_found(&tree, &ranges, i, &spot, end);
 }
 
 hk_status hk_tree_cuda_find_ranges(hk_queue queue, const hk_ranges *ranges) {
-    unsigned blocks = (unsigned)hk_ceil_div(ranges->n * 2 * TEAM, HK_BLOCK);
+    unsigned blocks = (unsigned)hk_ceil_div(ranges->n * 2, HK_BLOCK);
     (ranges->key == HK_KEY_PAIR ? find_kernel<2>
                                 : find_kernel<1>)<<<blocks, HK_BLOCK, 0, hk_cuda_stream(queue)>>>(*ranges);
     return hk_cuda_launched();
@@ -40,35 +42,62 @@ static __global__ void __launch_bounds__(HK_BLOCK) split_kernel(const __grid_con
         hk_segment_of(job.ranges.offsets, 0, job.ranges.n - 1, hk_min(tile * job.tile, job.ranges.total - 1));
 }
 
-HK_DEVICE hk_cursor cursor_of(const hk_tree *tree, const copy_job *job, size_t at) {
-    size_t range =
-        hk_segment_of(job->ranges.offsets, job->first_ranges[blockIdx.x], job->first_ranges[blockIdx.x + 1], at);
+HK_DEVICE size_t range_of(const copy_job *job, size_t at) {
+    return hk_segment_of(job->ranges.offsets, job->first_ranges[blockIdx.x], job->first_ranges[blockIdx.x + 1], at);
+}
+
+HK_DEVICE hk_cursor cursor_in(const hk_tree *tree, const copy_job *job, size_t range, size_t at) {
     return hk_cursor_skip(tree, job->ranges.starts[range], at - (size_t)job->ranges.offsets[range]);
 }
 
-HK_DEVICE void copy_key(const hk_tree *tree, const copy_job *job, hk_cursor cursor, size_t at) {
+HK_DEVICE void copy_key(const hk_tree *tree, const copy_job *job, uint32_t leaf, unsigned pos, size_t at) {
     if (job->out.keys.data)
-        hk_tree_key_store(tree->words, job->ranges.key, job->out.keys.data, at,
-                          hk_node_key(tree, cursor.leaf, cursor.pos));
+        hk_tree_key_store(tree->words, job->ranges.key, job->out.keys.data, at, hk_node_key(tree, leaf, pos));
 }
 
-/* When the tree alone has what is wanted. */
+/* When the tree alone has what is wanted. Each thread finds a few entries in a row, which mostly share a leaf; then its
+ * warp copies them, with all of a thread's loads in flight at once. */
 template <unsigned WORDS>
-static __global__ void __launch_bounds__(HK_BLOCK, 6) copy_tree_kernel(const __grid_constant__ copy_job job) {
+static __global__ void __launch_bounds__(HK_BLOCK, 5) copy_tree_kernel(const __grid_constant__ copy_job job) {
+    enum { PADDED = ENTRIES_A_THREAD + 1 };
+    __shared__ uint2 places[HK_BLOCK * PADDED]; /* leaf and position */
     const hk_tree tree = hk_tree_of(job.ranges.state, WORDS);
-    size_t first = blockIdx.x * job.tile + threadIdx.x, bytes = job.ranges.rows.row_bytes;
+    size_t first = blockIdx.x * job.tile, at = first + threadIdx.x * ENTRIES_A_THREAD;
+    size_t end = hk_min(at + ENTRIES_A_THREAD, job.ranges.total), range = 0, range_end = 0;
+    hk_cursor cursor = {};
+    uint2 *place = &places[threadIdx.x * PADDED];
+    for (size_t skipped = 0; at < end;) {
+        if (at >= range_end) {
+            bool adjacent = range_end && (size_t)job.ranges.offsets[range + 2] > at;
+            range = adjacent ? range + 1 : range_of(&job, at);
+            range_end = (size_t)job.ranges.offsets[range + 1];
+            skipped = at - (size_t)job.ranges.offsets[range];
+            cursor = job.ranges.starts[range];
+        }
+        cursor = hk_cursor_skip(&tree, cursor, skipped);
+        unsigned run = (unsigned)hk_min(hk_min(end, range_end) - at, cursor.size - cursor.pos);
+        for (unsigned k = 0; k < run; k++) *place++ = {cursor.leaf, (unsigned)cursor.pos + k};
+        at += skipped = run;
+    }
+    __syncwarp();
+
+    first += (threadIdx.x - hk_lane()) * ENTRIES_A_THREAD + hk_lane();
+    const uint2 *own =
+        &places[(threadIdx.x - hk_lane() + hk_lane() / ENTRIES_A_THREAD) * PADDED + hk_lane() % ENTRIES_A_THREAD];
+    const unsigned step = HK_WARP / ENTRIES_A_THREAD * PADDED, bytes = job.ranges.rows.row_bytes;
     uint64_t payloads[ENTRIES_A_THREAD];
 #pragma unroll
-    for (unsigned k = 0; k < ENTRIES_A_THREAD; k++) {
-        if (first + k * HK_BLOCK >= job.ranges.total) break;
-        hk_cursor cursor = cursor_of(&tree, &job, first + k * HK_BLOCK);
-        if (job.out.rows.data) payloads[k] = __ldcs(hk_cursor_payload(&tree, cursor));
-        copy_key(&tree, &job, cursor, first + k * HK_BLOCK);
-    }
+    for (unsigned k = 0; k < ENTRIES_A_THREAD; k++)
+        if (job.out.rows.data && first + k * HK_WARP < job.ranges.total)
+            payloads[k] = __ldcs(hk_node_payload(&tree, own[k * step].x, own[k * step].y));
 #pragma unroll
     for (unsigned k = 0; k < ENTRIES_A_THREAD; k++)
-        if (job.out.rows.data && first + k * HK_BLOCK < job.ranges.total)
-            hk_store_word((uint8_t *)job.out.rows.data + (first + k * HK_BLOCK) * bytes, bytes, payloads[k]);
+        if (job.out.rows.data && first + k * HK_WARP < job.ranges.total)
+            hk_store_word((uint8_t *)job.out.rows.data + (first + k * HK_WARP) * bytes, bytes, payloads[k]);
+#pragma unroll 4
+    for (unsigned k = 0; k < ENTRIES_A_THREAD; k++)
+        if (first + k * HK_WARP < job.ranges.total)
+            copy_key(&tree, &job, own[k * step].x, own[k * step].y, first + k * HK_WARP);
 }
 
 /* When the store has the rows. */
@@ -80,8 +109,8 @@ static __global__ void __launch_bounds__(HK_BLOCK) copy_store_kernel(const __gri
     unsigned count = (unsigned)hk_min(job.tile, job.ranges.total - first);
     hk_span row = {};
     if (threadIdx.x < count) {
-        hk_cursor cursor = cursor_of(&tree, &job, at);
-        copy_key(&tree, &job, cursor, at);
+        hk_cursor cursor = cursor_in(&tree, &job, range_of(&job, at), at);
+        copy_key(&tree, &job, cursor.leaf, cursor.pos, at);
         row = hk_tree_row(&tree, rows, *hk_cursor_payload(&tree, cursor));
         if (job.sources) job.out.rows.offsets[at + 1] = (int64_t)row.length, job.sources[at] = row.data;
     }

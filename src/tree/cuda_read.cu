@@ -4,9 +4,7 @@
 #include "rows/cuda.h"
 #include "tree/backends.h"
 #include "tree/cuda_regroup.cuh"
-
-#include <stdlib.h>
-static int tune(const char *name, int usual) { return getenv(name) ? atoi(getenv(name)) : usual; }
+#include "tree/seek.cuh"
 
 struct read_job {
     hk_tree_state *state;
@@ -22,35 +20,36 @@ struct read_job {
     const uint8_t **sources;
 };
 
-HK_DEVICE bool is_grouped(const read_job *job) { return job->grouping.plan && job->grouping.plan->pays; }
+static constexpr unsigned blocks_a_multiprocessor(unsigned words) { return words == 1 ? 5 : 4; }
 
 /* When the tree alone has the answer. The blocks that run together, a wave, take turns along the queries, so that all
- * are in the same few subtrees at one time. */
-template <unsigned WORDS, unsigned TEAM, bool GETS>
-static __global__ void __launch_bounds__(HK_BLOCK, GETS &&WORDS == 1 ? 8 : 5)
+ * are in the same few subtrees at one time. The kind HK_FLOOR stands for all that find a nearest key. */
+template <unsigned WORDS, hk_lookup KIND>
+static __global__ void __launch_bounds__(HK_BLOCK, blocks_a_multiprocessor(WORDS))
     read_tree_kernel(const __grid_constant__ read_job job) {
-    enum { QUERIES = HK_BLOCK / TEAM };
-    bool grouped = is_grouped(&job);
-    const void *keys = grouped ? job.grouping.keys : job.batch.keys.data;
-    size_t i = ((size_t)(blockIdx.x / job.wave) * job.wave * job.rounds + blockIdx.x % job.wave) * QUERIES;
-    if (i >= job.batch.n) return;
-    hk_prefetch((const uint64_t *)keys + hk_min(i + threadIdx.x / TEAM, job.batch.n - 1) * WORDS);
+    bool grouped = hk_is_grouped(&job.grouping);
+    const uint64_t *keys = grouped ? job.grouping.keys : (const uint64_t *)job.batch.keys.data;
+    size_t first = ((size_t)(blockIdx.x / job.wave) * job.wave * job.rounds + blockIdx.x % job.wave) * job.tile;
+    if (first >= job.batch.n) return;
+    if (!grouped) hk_prefetch(keys + hk_min(first + threadIdx.x, job.batch.n - 1) * WORDS);
     uint64_t pass = hk_block_enter(&job.state->gate, HK_READER);
     const hk_tree tree = hk_tree_of(job.state, WORDS);
-    for (unsigned round = 0; round < job.rounds && i < job.batch.n; round++, i += job.wave * QUERIES) {
-        size_t own = i + threadIdx.x / TEAM, next = own + job.wave * QUERIES;
-        hk_tree_key key = hk_tree_key_at(WORDS, job.type, keys, hk_min(own, job.batch.n - 1));
-        if (next < job.batch.n) hk_prefetch((const uint64_t *)keys + next * WORDS);
-        hk_tree_spot spot = hk_tree_seek(&tree, key, 0, TEAM);
-        if (threadIdx.x % TEAM || own >= job.batch.n) continue;
-        hk_tree_answer answer = hk_tree_answer_at(&tree, GETS ? HK_GET : job.batch.lookup, key, spot);
+    size_t i = first + threadIdx.x;
+    for (unsigned round = 0; round < job.rounds && i - hk_lane() < job.batch.n; round++, i += job.wave * job.tile) {
+        size_t own = hk_min(i, job.batch.n - 1), next = i + job.wave * job.tile;
+        if (grouped) own = hk_grouped_slot(&job.grouping, (uint32_t)own);
+        hk_tree_key key = hk_tree_key_at(WORDS, job.type, keys, own);
+        if (!grouped && next < job.batch.n) hk_prefetch(keys + next * WORDS);
+        hk_tree_spot spot = hk_warp_seek(&tree, key, KIND == HK_RANK ? HK_LEAF_KEYS : HK_LEAF_PAYLOAD);
+        if (i >= job.batch.n) continue;
+        hk_tree_answer answer = hk_tree_answer_at(&tree, KIND == HK_FLOOR ? job.batch.lookup : KIND, key, spot);
         if (WORDS == 1 && hk_tree_key_is_nan(job.type, key)) *job.fault = HK_FAULT_NAN_KEY, answer = {false, key};
-        unsigned bytes = grouped ? sizeof(uint64_t) : job.rows.row_bytes;
-        if (job.batch.rows.data)
-            hk_store_word((grouped ? (uint8_t *)job.grouping.rows : (uint8_t *)job.batch.rows.data) + own * bytes,
-                          bytes, answer.found ? answer.payload : job.batch.fill);
+        uint64_t row = answer.found ? answer.payload : job.batch.fill;
+        if (job.batch.rows.data && grouped) job.grouping.rows[own * WORDS] = row;
+        if (job.batch.rows.data && !grouped)
+            hk_store_word((uint8_t *)job.batch.rows.data + own * job.rows.row_bytes, job.rows.row_bytes, row);
         if (job.batch.mask) (grouped ? job.grouping.mask : job.batch.mask)[own] = answer.found;
-        if (!GETS && job.batch.nearest)
+        if (KIND == HK_FLOOR && job.batch.nearest)
             hk_tree_key_store(WORDS, job.type, grouped ? job.grouping.nearest : job.batch.nearest, own, answer.key);
     }
     hk_block_leave(&job.state->gate, HK_READER, pass);
@@ -63,17 +62,21 @@ static __global__ void __launch_bounds__(HK_BLOCK, 4) read_store_kernel(const __
     const hk_batch *batch = &job.batch;
     size_t first = (size_t)blockIdx.x * job.tile, i = first + threadIdx.x;
     unsigned count = (unsigned)hk_min(job.tile, batch->n - first);
-    bool mine = threadIdx.x < count, grouped = is_grouped(&job);
-    hk_tree_key key =
-        mine ? hk_tree_key_at(WORDS, job.type, grouped ? job.grouping.keys : batch->keys.data, i) : hk_tree_key{};
-    if (mine && grouped) i = job.grouping.origins[i];
+    bool mine = threadIdx.x < count, grouped = hk_is_grouped(&job.grouping);
+    if (mine && grouped) i = hk_grouped_slot(&job.grouping, (uint32_t)i);
+    hk_tree_key key = {};
+    if (mine) key = hk_tree_key_at(WORDS, job.type, grouped ? job.grouping.keys : batch->keys.data, i);
+    if (mine && grouped) i = hk_slot_origin(&job.grouping, i);
     bool bad = mine && hk_tree_key_is_nan(job.type, key);
     if (bad) *job.fault = HK_FAULT_NAN_KEY;
 
     uint64_t pass = hk_block_enter(&job.state->gate, HK_READER);
     const hk_tree tree = hk_tree_of(job.state, WORDS);
     hk_tree_answer answer = {false, key};
-    if (mine && !bad) answer = hk_tree_look_up(&tree, batch->lookup, key, 1);
+    if (threadIdx.x - hk_lane() < count) {
+        hk_tree_spot spot = hk_warp_seek(&tree, key, HK_LEAF_PAYLOAD);
+        if (mine && !bad) answer = hk_tree_answer_at(&tree, batch->lookup, key, spot);
+    }
     hk_span row = answer.found ? hk_tree_row(&tree, &job.rows, answer.payload) : hk_span{};
     if (mine && batch->mask) batch->mask[i] = answer.found;
     if (mine && batch->nearest) hk_tree_key_store(WORDS, job.type, batch->nearest, i, answer.key);
@@ -90,34 +93,31 @@ static __global__ void __launch_bounds__(HK_BLOCK, 4) read_store_kernel(const __
 }
 
 typedef void read_kernel(read_job);
-#define KERNELS(T)                                                       \
-    {                                                                    \
-        {read_tree_kernel<1, T, false>, read_tree_kernel<1, T, true>}, { \
-            read_tree_kernel<2, T, false>, read_tree_kernel<2, T, true>  \
-        }                                                                \
-    }
-static read_kernel *const tree_kernels[3][2][2] = {KERNELS(1), KERNELS(2), KERNELS(4)};
+static read_kernel *const tree_kernels[2][3] = {
+    {read_tree_kernel<1, HK_GET>, read_tree_kernel<1, HK_FLOOR>, read_tree_kernel<1, HK_RANK>},
+    {read_tree_kernel<2, HK_GET>, read_tree_kernel<2, HK_FLOOR>, read_tree_kernel<2, HK_RANK>},
+};
 static read_kernel *const store_kernels[2] = {read_store_kernel<1>, read_store_kernel<2>};
 
 hk_status hk_tree_cuda_load_reads(hk_queue queue) {
     for (int pairs = 0; pairs < 2; pairs++) {
-        for (int team = 0; team < 3; team++)
-            for (int gets = 0; gets < 2; gets++) HK_TRY(hk_cuda_load(tree_kernels[team][pairs][gets]));
+        for (read_kernel *kernel : tree_kernels[pairs]) HK_TRY(hk_cuda_load(kernel));
         HK_TRY(hk_cuda_load(store_kernels[pairs]));
     }
     return hk_grouping_load(queue);
 }
 
 static hk_status launch_on_tree(read_job *job, hk_queue queue, unsigned words) {
-    unsigned team = tune("HK_TEAM", 2), most_rounds = tune("HK_ROUNDS", 16);
-    bool gets = job->batch.lookup == HK_GET;
-    size_t tiles = hk_ceil_div(job->batch.n, HK_BLOCK / team);
-    size_t resident = (size_t)hk_cuda_limits_of(queue.device)->multiprocessors * (gets && words == 1 ? 8 : 5);
-    size_t waves = hk_ceil_div(tiles, resident * most_rounds);
+    enum { MOST_ROUNDS = 8 };
+    int kind = job->batch.lookup == HK_GET ? 0 : job->batch.lookup == HK_RANK ? 2 : 1;
+    size_t multiprocessors = hk_cuda_limits_of(queue.device)->multiprocessors;
+    /* A small batch is spread thinly, since a multiprocessor's warps wait for each other's loads. */
+    job->tile = (unsigned)hk_min(hk_round_up(hk_ceil_div(job->batch.n, multiprocessors), HK_WARP), HK_BLOCK);
+    size_t tiles = hk_ceil_div(job->batch.n, job->tile), resident = multiprocessors * blocks_a_multiprocessor(words);
+    size_t waves = hk_ceil_div(tiles, resident * MOST_ROUNDS);
     job->wave = (unsigned)hk_min(tiles, resident);
     job->rounds = (unsigned)hk_ceil_div(tiles, job->wave * waves);
-    tree_kernels[team / 2][words - 1][gets]<<<(unsigned)(waves * job->wave), HK_BLOCK, 0, hk_cuda_stream(queue)>>>(
-        *job);
+    tree_kernels[words - 1][kind]<<<(unsigned)(waves * job->wave), job->tile, 0, hk_cuda_stream(queue)>>>(*job);
     return hk_cuda_launched();
 }
 
@@ -133,7 +133,7 @@ static hk_status launch(const hk_tree_index *index, read_job *job, hk_queue queu
     bool in_store = job->rows.storage != HK_INLINE && hk_column_is_used(&job->batch.rows);
     hk_status status = HK_OK;
     if (worthwhile <= 1 && job->batch.n <= INT32_MAX)
-        status = hk_grouping_begin(index, queue, &job->batch, worthwhile, in_store, &job->grouping);
+        status = hk_grouping_begin(index, queue, &job->batch, worthwhile, !in_store, &job->grouping);
     if (status == HK_OK) status = (in_store ? launch_on_store : launch_on_tree)(job, queue, index->words);
     return hk_grouping_end(index, queue, &job->batch, &job->grouping, status);
 }

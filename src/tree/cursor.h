@@ -22,19 +22,24 @@ HK_HD hk_cursor hk_cursor_at(const hk_tree *tree, const hk_tree_spot *spot) {
     return cursor;
 }
 
-/* The entry that has `rank` keys below it. During a write it is only some entry near that. */
+/* In an inner node: the child that holds a rank. */
+HK_HD void hk_select_entry(const hk_tree *tree, hk_tree_spot *spot, uint64_t rank) {
+    unsigned size = hk_node_size(tree, spot->node);
+    spot->pos = 0;
+    for (unsigned step = HK_NODE_KEYS / 2; step; step /= 2)
+        if (spot->pos + step < size &&
+            hk_link_keys(*hk_node_payload(tree, spot->node, spot->pos + step)) <= rank - spot->rank)
+            spot->pos += step;
+}
+
+/* The entry that has `rank` keys below it. */
 HK_HD hk_cursor hk_tree_select(const hk_tree *tree, uint64_t rank) {
     hk_tree_spot spot = hk_tree_top(tree);
     for (unsigned level = tree->height - 1; level; level--) {
-        unsigned size = hk_node_size(tree, spot.node);
-        spot.pos = 0;
-        for (unsigned step = HK_NODE_KEYS / 2; step; step /= 2)
-            if (spot.pos + step < size &&
-                hk_link_keys(*hk_node_payload(tree, spot.node, spot.pos + step)) <= rank - spot.rank)
-                spot.pos += step;
+        hk_select_entry(tree, &spot, rank);
         hk_seek_child(tree, &spot);
     }
-    spot.pos = (uint32_t)hk_min(rank - spot.rank, HK_NODE_KEYS - 1);
+    spot.pos = (uint32_t)(rank - spot.rank);
     return hk_cursor_at(tree, &spot);
 }
 

@@ -22,9 +22,11 @@ typedef struct {
     alignas(16) uint64_t high;
     uint64_t payload;
     uint32_t node;
-    uint32_t shift; /* inserts less drops, in the level's earlier edits */
-    uint8_t pos, size, kind;
+    uint32_t shift;  /* inserts less drops, in the level's earlier edits */
+    uint32_t parent; /* The node is entry `child` there. Known at even levels: one search serves two. */
+    uint8_t child, pos, size, kind;
 } hk_edit;
+static_assert(sizeof(hk_edit) == 32, "one sector");
 
 typedef struct {
     hk_edit *list;
@@ -44,6 +46,16 @@ typedef struct {
 } hk_write_tally;
 
 enum { HK_SUM_CHUNK = 128 };
+
+#ifdef __CUDA_ARCH__
+#define HK_UNROLL_ON_GPU _Pragma("unroll")
+HK_HD unsigned hk_bits_below(uint64_t bits, unsigned at) { return __popcll(bits & ((1ull << at) - 1)); }
+#else
+#define HK_UNROLL_ON_GPU
+HK_HD unsigned hk_bits_below(uint64_t bits, unsigned at) {
+    return (unsigned)__builtin_popcountll(bits & ((1ull << at) - 1));
+}
+#endif
 
 typedef struct {
     hk_tree_state *state;
@@ -71,13 +83,12 @@ HK_HD hk_tree_key hk_edit_key(const hk_tree *tree, const hk_edits *edits, size_t
     return key;
 }
 
-HK_HD void hk_edit_store(const hk_tree *tree, const hk_edits *edits, size_t i, hk_edit_kind kind, uint32_t shift,
-                         const hk_tree_spot *spot, hk_tree_key key, uint64_t payload) {
-    /* Above the root there is a node with one entry, which has yet to be made. */
-    unsigned size = spot->node == HK_EMPTY_NODE ? spot->child : hk_node_size(tree, spot->node);
-    hk_edit edit = {key.high, payload, spot->node, shift, (uint8_t)spot->pos, (uint8_t)size, (uint8_t)kind};
-    edits->list[i] = edit;
-    if (tree->words == 2) edits->lows[i] = key.low;
+HK_HD void hk_edit_store(const hk_tree *tree, const hk_tree_write *job, unsigned level, size_t i, hk_edit_kind kind,
+                         uint32_t shift, const hk_tree_spot *spot, unsigned size, hk_tree_key key, uint64_t payload) {
+    hk_edit edit = {key.high,           payload,       spot->node,   shift, spot->parent, (uint8_t)spot->child,
+                    (uint8_t)spot->pos, (uint8_t)size, (uint8_t)kind};
+    job->edits[level % 2].list[i] = edit;
+    if (tree->words == 2) job->edits[level % 2].lows[i] = key.low;
 }
 
 /* ---- From sorted keys to edits of the leaves ---- */
@@ -152,7 +163,7 @@ HK_HD hk_heap_change hk_write_heap_change(const hk_tree *tree, const hk_tree_wri
 /* Makes the change of the winner at sorted key i, which is the level's edit `nth` if it is one. Returns where in the
  * store its row goes, for the caller to copy or add; NULL if nowhere. With a store, call inside the gate. */
 HK_HD uint8_t *hk_write_apply(const hk_tree *tree, const hk_tree_write *job, size_t i, const hk_tree_spot *spot,
-                              size_t nth, uint64_t heap_offset) {
+                              unsigned leaf_size, size_t nth, uint64_t heap_offset) {
     const hk_shape *rows = &job->rows;
     uint64_t *stored = spot->equal ? hk_node_payload(tree, spot->node, spot->pos) : NULL, payload = 0;
     uint8_t *row = NULL;
@@ -177,8 +188,8 @@ HK_HD uint8_t *hk_write_apply(const hk_tree *tree, const hk_tree_write *job, siz
         if (stored && rows->storage != HK_RECORDS) hk_atomic_store(stored, payload);
     }
     if (hk_write_edits_leaf(job, stored))
-        hk_edit_store(tree, &job->edits[0], nth, stored ? HK_EDIT_DROP : HK_EDIT_INSERT,
-                      (uint32_t)(stored ? 0 - nth : nth), spot, hk_sorted_key(tree, &job->sorted, i), payload);
+        hk_edit_store(tree, job, 0, nth, stored ? HK_EDIT_DROP : HK_EDIT_INSERT, (uint32_t)(stored ? 0 - nth : nth),
+                      spot, leaf_size, hk_sorted_key(tree, &job->sorted, i), payload);
     return row;
 }
 
@@ -231,6 +242,33 @@ HK_HD uint32_t hk_level_edits(const hk_tree *tree, const hk_tree_write *job, uns
     return level >= tree->height && edits == 1 ? 0 : (uint32_t)edits;
 }
 
+/* One piece's share of a group: `size` of the merged entries from `start`, and where they begin in each source. */
+typedef struct {
+    uint32_t start, size, first_edit, old_start;
+} hk_share;
+
+HK_HD hk_share hk_share_of(const hk_edit *edits, const hk_group *group, uint32_t nth) {
+    hk_share share = {0, group->total, group->first, 0};
+    if (group->pieces == 1) return share;
+    uint32_t each = group->total / group->pieces, longer = group->total % group->pieces,
+             end = group->first + group->count;
+    uint32_t first_shift = edits[group->first].shift;
+    share.start = nth * each + (uint32_t)hk_min(nth, longer);
+    share.size = each + (nth < longer);
+    /* At most a node's entries come before the piece besides edits. */
+    uint32_t past = (uint32_t)hk_min(end, (size_t)group->first + share.start);
+    for (share.first_edit += share.start > HK_NODE_KEYS ? share.start - HK_NODE_KEYS : 0; share.first_edit < past;) {
+        uint32_t middle = share.first_edit + (past - share.first_edit) / 2;
+        if (edits[middle].pos + edits[middle].shift - first_shift < share.start)
+            share.first_edit = middle + 1;
+        else
+            past = middle;
+    }
+    share.old_start = share.start - (share.first_edit < end ? edits[share.first_edit].shift - first_shift
+                                                            : group->total - edits[group->first].size);
+    return share;
+}
+
 /* A piece that has been built. */
 typedef struct {
     hk_tree_key last;
@@ -238,17 +276,26 @@ typedef struct {
     unsigned size;
 } hk_built_node;
 
+/* Where in the level above a group's results go. That level is as the write found it. */
+HK_HD hk_tree_spot hk_parent_of(const hk_tree *tree, const hk_tree_write *job, unsigned level, uint32_t edit) {
+    const hk_edits *edits = &job->edits[level % 2];
+    hk_tree_spot spot = {edits->list[edit].parent, edits->list[edit].child, HK_EMPTY_NODE, 0, 0, false};
+    return level % 2 && level + 1 < tree->height
+               ? hk_tree_seek(tree, hk_edit_key(tree, edits, edit), level + 1, HK_AT_ONCE)
+               : spot;
+}
+
 /* Makes result `nth` of a group into edit `at` of the level above. */
 HK_HD void hk_pass_up(const hk_tree *tree, const hk_tree_write *job, unsigned level, const hk_group *group,
-                      uint32_t nth, const hk_built_node *piece, size_t at, uint32_t shift) {
+                      uint32_t nth, const hk_built_node *piece, const hk_tree_spot *parent, size_t at, uint32_t shift) {
     hk_edit_kind kind = !group->pieces                 ? HK_EDIT_DROP
                         : nth + 1 < group->pieces      ? HK_EDIT_INSERT
                         : piece->size < HK_SPARSE_KEYS ? HK_EDIT_RELINK_SPARSE
                                                        : HK_EDIT_RELINK;
     hk_tree_key key = kind == HK_EDIT_INSERT ? piece->last : hk_edit_key(tree, &job->edits[level % 2], group->first);
-    hk_tree_spot spot = {HK_EMPTY_NODE, 0, HK_EMPTY_NODE, 1, 0, false};
-    if (level + 1 < tree->height) spot = hk_tree_seek(tree, key, level + 1, 1);
-    hk_edit_store(tree, &job->edits[(level + 1) % 2], at, kind, shift, &spot, key, piece->link);
+    /* Above the root there is a node with one entry, which has yet to be made. */
+    unsigned size = parent->node == HK_EMPTY_NODE ? 1 : hk_node_size(tree, parent->node);
+    hk_edit_store(tree, job, level + 1, at, kind, shift, parent, size, key, piece->link);
 }
 
 /* ---- The end ---- */

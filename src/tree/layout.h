@@ -44,9 +44,19 @@ HK_HD size_t hk_line_words(const hk_tree *tree) { return (size_t)HK_LINE_KEYS * 
 HK_HD size_t hk_node_words(const hk_tree *tree) { return hk_line_words(tree) * (HK_NODE_KEYS / HK_LINE_KEYS); }
 HK_HD size_t hk_guide_words(const hk_tree *tree) { return (size_t)HK_LINE_KEYS * tree->words; }
 
-HK_HD uint64_t *hk_guide(const hk_tree *tree, uint32_t node) { return tree->guides + node * hk_guide_words(tree); }
+/* A kernel that loads the arrays' addresses cannot tell that they are in global memory, whose loads are cheaper. */
+HK_HD uint64_t *hk_in_global(uint64_t *words) {
+#ifdef __CUDA_ARCH__
+    __builtin_assume(__isGlobal(words));
+#endif
+    return words;
+}
+
+HK_HD uint64_t *hk_guide(const hk_tree *tree, uint32_t node) {
+    return hk_in_global(tree->guides + node * hk_guide_words(tree));
+}
 HK_HD uint64_t *hk_line(const hk_tree *tree, uint32_t node, unsigned line) {
-    return tree->nodes + node * hk_node_words(tree) + line * hk_line_words(tree);
+    return hk_in_global(tree->nodes + (node * (HK_NODE_KEYS / HK_LINE_KEYS) + line) * hk_line_words(tree));
 }
 
 /* The first word of an entry's key; its other words and its payload follow, each HK_LINE_KEYS further on. */

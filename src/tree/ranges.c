@@ -50,11 +50,13 @@ void hk_ranges_free(hk_queue queue, const hk_ranges *ranges) {
 }
 
 /* Turns the n counts after offsets[0] into offsets, and waits for the last. */
-static hk_status add_up(hk_queue queue, int64_t *offsets, size_t n, size_t *total) {
+static hk_status add_up(hk_queue queue, hk_tree_report *report, int64_t *offsets, size_t n, size_t *total) {
     const hk_runtime *runtime = hk_runtime_of(queue.device);
     if (n > 1) HK_TRY(hk_scan(offsets + 1, HK_INT64, n, offsets + 1, NULL, queue.stream));
-    HK_TRY(runtime->copy(queue, total, offsets + n, sizeof *total));
-    return runtime->stream_wait(queue.stream);
+    HK_TRY(runtime->copy(queue, &report->total, offsets + n, sizeof report->total));
+    HK_TRY(runtime->stream_wait(queue.stream));
+    *total = report->total;
+    return HK_OK;
 }
 
 hk_status hk_ranges_find(const hk_tree_index *index, hk_queue queue, const void *lo, const void *hi, size_t n,
@@ -65,7 +67,7 @@ hk_status hk_ranges_find(const hk_tree_index *index, hk_queue queue, const void 
     HK_TRY(alloc_ranges(queue, ranges, offsets));
     HK_TRY(n ? index->backend->find_ranges(queue, ranges)
              : hk_runtime_of(queue.device)->fill(queue, ranges->offsets, 0, sizeof *offsets));
-    return add_up(queue, ranges->offsets, n, &ranges->total);
+    return add_up(queue, index->report, ranges->offsets, n, &ranges->total);
 }
 
 hk_status hk_tree_copy_out(const hk_tree_index *index, hk_queue queue, size_t rank, size_t n, hk_batch *out) {
@@ -133,7 +135,7 @@ static hk_status fold_pieces(const hk_tree_steps *steps, hk_queue queue, hk_fold
     size_t n = job->ranges.n, columns = job->ranges.rows.numbers;
     if (job->ranges.total > job->piece_entries) {
         HK_TRY(steps->count_pieces(queue, job, n));
-        HK_TRY(add_up(queue, job->piece_offsets, n, &job->pieces));
+        HK_TRY(add_up(queue, job->ranges.report, job->piece_offsets, n, &job->pieces));
     }
     if (job->pieces == n) return (running ? steps->run_piece : steps->fold_piece)(queue, job, n * columns);
     uint64_t *words;

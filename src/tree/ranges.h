@@ -144,6 +144,8 @@ HK_HD void hk_fold_cell(const hk_fold_job *job, size_t cell, bool running) {
     size_t entries = hk_min(hk_range_length(ranges, range) - done, job->piece_entries);
     for (size_t k = 0, out = (size_t)ranges->offsets[range] + done; k < entries;) {
         cursor = hk_cursor_skip(&tree, cursor, k ? (size_t)(cursor.size - cursor.pos) : done);
+        for (size_t pos = cursor.pos; pos < hk_min(cursor.size, cursor.pos + entries - k); pos += HK_LINE_KEYS)
+            hk_tree_prefetch(hk_node_payload(&tree, cursor.leaf, (unsigned)pos));
         for (unsigned pos = (unsigned)cursor.pos; pos < cursor.size && k < entries; pos++, k++) {
             const uint64_t *payload = hk_node_payload(&tree, cursor.leaf, pos);
             const void *row = payload;

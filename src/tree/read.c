@@ -26,6 +26,8 @@ static double saving_a_query(const hk_tree_index *index, const hk_tree_costs *co
 /* The share of the queries that must be scattered for grouping to pay; above 1 if it cannot. */
 static double worthwhile_share(const hk_tree_index *index, size_t n) {
     enum { NEVER = 2, FEWEST_QUERIES = 1 << 16 };
+    /* A sample sees only the hottest repeats; a batch that shows even a few has far more that the cache absorbs. */
+    const double sampled_share = 0.85;
     uint64_t regrouping = hk_atomic_load(&index->regrouping);
     if (regrouping == HK_REGROUP_ON) return 0;
     if (regrouping == HK_REGROUP_OFF || n < FEWEST_QUERIES) return NEVER;
@@ -33,7 +35,10 @@ static double worthwhile_share(const hk_tree_index *index, size_t n) {
     int64_t keys = (int64_t)(hk_atomic_load(&index->demand.keys) - hk_atomic_load(&index->report->unused.keys));
     double saving = saving_a_query(index, &costs, fmax((double)keys, 0), (double)n);
     double cost = costs.grouping_a_query * index->words + costs.grouping_a_call / (double)n;
-    return saving > cost ? cost / saving : NEVER;
+    if (saving <= cost) return NEVER;
+    uint64_t plain_reads = hk_atomic_load(&index->report->plain_reads);
+    if (plain_reads) hk_atomic_store(&index->report->plain_reads, plain_reads - 1);
+    return plain_reads ? NEVER : fmax(cost / saving, sampled_share);
 }
 
 hk_status hk_tree_read(const hk_tree_index *index, hk_queue queue, hk_batch *batch) {

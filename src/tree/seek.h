@@ -1,36 +1,61 @@
-/* Searching a tree by key, on both back ends. On a GPU `team` neighbouring lanes (1, 2 or 4) may share one search, and
- * each gets the result; the whole warp must then call together. Elsewhere the team is 1.
+/* Searching a tree by key, on both back ends; seek.cuh has a warp do it together.
  * Readers search inside the gate, where they see every node whole; counts are right only between writes. */
 #ifndef HK_TREE_SEEK_H
 #define HK_TREE_SEEK_H
 
 #include "tree/layout.h"
 
-#if defined(__AVX2__) && !defined(__CUDACC__)
+#if defined(__AVX512F__) && !defined(__CUDACC__)
 #include <immintrin.h>
 #endif
+
+HK_HD void hk_tree_prefetch(const uint64_t *words) {
+#ifdef __CUDA_ARCH__
+    asm volatile("prefetch.global.L2 [%0];" : : "l"(words));
+#else
+    __builtin_prefetch(words);
+#endif
+}
 
 /* In what hk_compare_line gives. */
 enum { HK_BELOW_MASK = 15, HK_ONE_EQUAL = 16 };
 
-/* How many of a line's or guide's first `count` keys are below `key`; plus, if asked, HK_ONE_EQUAL for each equal. */
-HK_HD unsigned hk_compare_line(const hk_tree *tree, const uint64_t *line, unsigned count, hk_tree_key key,
-                               bool with_equal, unsigned team) {
+/* How a line's keys are read. All at once is one trip to memory. By halves is less work, if the line is in the cache.
+ */
+typedef enum { HK_AT_ONCE, HK_BY_HALVES } hk_manner;
+
+HK_HD hk_tree_key hk_line_key(const hk_tree *tree, const uint64_t *line, unsigned i) {
+    hk_tree_key key = {line[i], tree->words == 2 ? line[HK_LINE_KEYS + i] : 0};
+    return key;
+}
+
+/* Only in a leaf can all eight keys be below, and only there is equality wanted. */
+HK_HD unsigned hk_bisect_line(const hk_tree *tree, const uint64_t *line, hk_tree_key key, bool in_leaf) {
+    unsigned below = 0;
+    for (unsigned step = HK_LINE_KEYS / 2; step; step /= 2)
+        below += step * hk_key_below(hk_line_key(tree, line, below + step - 1), key);
+    if (!in_leaf) return below;
+    hk_tree_key next = hk_line_key(tree, line, below);
+    return below + hk_key_below(next, key) + hk_keys_equal(next, key) * HK_ONE_EQUAL;
+}
+
+/* How many of a line's or guide's first `count` keys are below `key`; plus, in a leaf, HK_ONE_EQUAL if any equals it.
+ */
+HK_HD unsigned hk_compare_line(const hk_tree *tree, const uint64_t *line, unsigned count, hk_tree_key key, bool in_leaf,
+                               hk_manner manner) {
     unsigned tally = 0;
 #if defined(__CUDA_ARCH__)
+    if (manner == HK_BY_HALVES) return hk_bisect_line(tree, line, key, in_leaf);
 #pragma unroll
-    for (unsigned k = 0; k < HK_LINE_KEYS / 2; k += team) {
-        unsigned two = k + threadIdx.x % team;
+    for (unsigned two = 0; two < HK_LINE_KEYS / 2; two++) {
         ulonglong2 high = ((const ulonglong2 *)line)[two];
         ulonglong2 low = tree->words == 2 ? ((const ulonglong2 *)(line + HK_LINE_KEYS))[two] : ulonglong2{};
         hk_tree_key first = {high.x, low.x}, second = {high.y, low.y};
-        tally += hk_key_below(first, key) + (hk_key_below(second, key) & (count == HK_LINE_KEYS || two < count / 2));
-        if (with_equal && hk_keys_equal(first, key) | hk_keys_equal(second, key)) tally += HK_ONE_EQUAL;
+        tally += hk_key_below(first, key) + (hk_key_below(second, key) & (2 * two + 1 < count));
+        if (in_leaf && hk_keys_equal(first, key) | hk_keys_equal(second, key)) tally += HK_ONE_EQUAL;
     }
-#pragma unroll
-    for (unsigned distance = 1; distance < team; distance *= 2) tally += __shfl_xor_sync(~0u, tally, distance);
 #elif defined(__AVX512F__)
-    (void)team;
+    (void)manner;
     __m512i high = _mm512_load_si512(line), wanted = _mm512_set1_epi64((long long)key.high);
     unsigned below = _mm512_cmplt_epu64_mask(high, wanted), equal = _mm512_cmpeq_epu64_mask(high, wanted);
     if (tree->words == 2) {
@@ -39,16 +64,10 @@ HK_HD unsigned hk_compare_line(const hk_tree *tree, const uint64_t *line, unsign
         below |= equal & _mm512_cmplt_epu64_mask(low, wanted);
         equal &= _mm512_cmpeq_epu64_mask(low, wanted);
     }
-    tally = (unsigned)__builtin_popcount(below & ((1u << count) - 1)) + (with_equal && equal ? HK_ONE_EQUAL : 0);
+    tally = (unsigned)__builtin_popcount(below & ((1u << count) - 1)) + (in_leaf && equal ? HK_ONE_EQUAL : 0);
 #else
-    (void)team;
-    for (unsigned i = 0; i < count; i++) {
-        hk_tree_key stored = {line[i], tree->words == 2 ? line[HK_LINE_KEYS + i] : 0};
-        tally += tree->words == 2 ? hk_key_below(stored, key) : stored.high < key.high;
-    }
-    if (with_equal && tally < count && line[tally] == key.high &&
-        (tree->words == 1 || line[HK_LINE_KEYS + tally] == key.low))
-        tally += HK_ONE_EQUAL;
+    (void)count, (void)manner;
+    tally = hk_bisect_line(tree, line, key, in_leaf);
 #endif
     return tally;
 }
@@ -67,17 +86,20 @@ HK_HD hk_tree_spot hk_tree_top(const hk_tree *tree) {
 }
 
 /* A search takes these three steps in each node. The CPU interleaves those of many. */
-HK_HD void hk_seek_line(const hk_tree *tree, hk_tree_spot *spot, hk_tree_key key, unsigned team) {
-    spot->pos = HK_LINE_KEYS * hk_compare_line(tree, hk_guide(tree, spot->node), HK_GUIDE_HEADER, key, false, team);
+HK_HD void hk_seek_line(const hk_tree *tree, hk_tree_spot *spot, hk_tree_key key, hk_manner manner) {
+    spot->pos = HK_LINE_KEYS * hk_compare_line(tree, hk_guide(tree, spot->node), HK_GUIDE_HEADER, key, false, manner);
 }
 
-HK_HD void hk_seek_entry(const hk_tree *tree, hk_tree_spot *spot, hk_tree_key key, bool in_leaf, unsigned team) {
-    const uint64_t *line = hk_line(tree, spot->node, spot->pos / HK_LINE_KEYS);
-    unsigned tally = hk_compare_line(tree, line, HK_LINE_KEYS, key, in_leaf, team);
+HK_HD void hk_seek_by_tally(const hk_tree *tree, hk_tree_spot *spot, hk_tree_key key, bool in_leaf, unsigned tally) {
     spot->pos += in_leaf ? tally & HK_BELOW_MASK : tally;
     spot->equal = in_leaf && tally >= HK_ONE_EQUAL;
     /* The greatest key looks like padding. */
     if (in_leaf && hk_keys_equal(key, hk_greatest_key(tree))) spot->equal = spot->pos < hk_node_size(tree, spot->node);
+}
+
+HK_HD void hk_seek_entry(const hk_tree *tree, hk_tree_spot *spot, hk_tree_key key, bool in_leaf, hk_manner manner) {
+    const uint64_t *line = hk_line(tree, spot->node, spot->pos / HK_LINE_KEYS);
+    hk_seek_by_tally(tree, spot, key, in_leaf, hk_compare_line(tree, line, HK_LINE_KEYS, key, in_leaf, manner));
 }
 
 HK_HD void hk_seek_child(const hk_tree *tree, hk_tree_spot *spot) {
@@ -88,19 +110,19 @@ HK_HD void hk_seek_child(const hk_tree *tree, hk_tree_spot *spot) {
     spot->rank += hk_link_keys(link);
 }
 
+HK_HD void hk_seek_down(const hk_tree *tree, hk_tree_spot *spot, hk_tree_key key, hk_manner manner) {
+    hk_seek_line(tree, spot, key, manner);
+    hk_seek_entry(tree, spot, key, false, manner);
+    hk_seek_child(tree, spot);
+}
+
 /* Searches down to `level`, of which the leaves' is 0. */
-HK_HD hk_tree_spot hk_tree_seek(const hk_tree *tree, hk_tree_key key, unsigned level, unsigned team) {
+HK_HD hk_tree_spot hk_tree_seek(const hk_tree *tree, hk_tree_key key, unsigned level, hk_manner manner) {
     hk_tree_spot spot = hk_tree_top(tree);
-    for (unsigned above = tree->height - 1; above > level; above--) {
-        hk_seek_line(tree, &spot, key, team);
-        hk_seek_entry(tree, &spot, key, false, team);
-        hk_seek_child(tree, &spot);
-    }
-    hk_seek_line(tree, &spot, key, team);
-#ifdef __CUDA_ARCH__
-    asm volatile("prefetch.global.L2 [%0];" : : "l"(hk_node_payload(tree, spot.node, spot.pos)));
-#endif
-    hk_seek_entry(tree, &spot, key, level == 0, team);
+    for (unsigned above = tree->height - 1; above > level; above--) hk_seek_down(tree, &spot, key, manner);
+    hk_seek_line(tree, &spot, key, manner);
+    if (manner == HK_AT_ONCE) hk_tree_prefetch(hk_node_payload(tree, spot.node, spot.pos));
+    hk_seek_entry(tree, &spot, key, level == 0, manner);
     return spot;
 }
 
@@ -110,8 +132,8 @@ HK_HD bool hk_seek_neighbour(const hk_tree *tree, hk_tree_key key, bool after, h
     hk_tree_spot path = hk_tree_top(tree);
     unsigned turn_level = 0;
     for (unsigned level = tree->height - 1; level; level--) {
-        hk_seek_line(tree, &path, key, 1);
-        hk_seek_entry(tree, &path, key, false, 1);
+        hk_seek_line(tree, &path, key, HK_BY_HALVES);
+        hk_seek_entry(tree, &path, key, false, HK_BY_HALVES);
         if (after ? path.pos + 1 < hk_node_size(tree, path.node) : path.pos > 0) {
             spot->node = path.node;
             spot->pos = after ? path.pos + 1 : path.pos - 1;
@@ -132,7 +154,7 @@ typedef struct {
     uint64_t payload; /* for HK_RANK, the rank */
 } hk_tree_answer;
 
-/* Finishes a lookup whose search has reached its leaf. Each lane of a team does this alone. */
+/* Finishes a lookup whose search has reached its leaf. */
 HK_HD hk_tree_answer hk_tree_answer_at(const hk_tree *tree, hk_lookup lookup, hk_tree_key key, hk_tree_spot spot) {
     hk_tree_answer answer = {true, key, spot.rank + spot.pos};
     if (lookup == HK_RANK) return answer;
@@ -152,8 +174,8 @@ HK_HD hk_tree_answer hk_tree_answer_at(const hk_tree *tree, hk_lookup lookup, hk
 }
 
 /* A whole keyed read of one key. */
-HK_HD hk_tree_answer hk_tree_look_up(const hk_tree *tree, hk_lookup lookup, hk_tree_key key, unsigned team) {
-    return hk_tree_answer_at(tree, lookup, key, hk_tree_seek(tree, key, 0, team));
+HK_HD hk_tree_answer hk_tree_look_up(const hk_tree *tree, hk_lookup lookup, hk_tree_key key) {
+    return hk_tree_answer_at(tree, lookup, key, hk_tree_seek(tree, key, 0, HK_AT_ONCE));
 }
 
 #endif

@@ -35,7 +35,7 @@ typedef struct {
 } hk_tree_shapes;
 
 /* In the device's memory, at one address for life: kernels and captured graphs find the tree through it. */
-typedef struct {
+typedef struct { // NOLINT(clang-analyzer-optin.performance.Padding): it keeps writers off the readers' line
     hk_gate gate;
     hk_tree tree; /* changed by a writer inside the gate */
     alignas(128) hk_node_pool pool;
@@ -55,6 +55,8 @@ typedef struct {
 typedef struct {
     hk_tree_usage unused;
     uint32_t read_fault, write_fault, overflow;
+    uint64_t total;       /* of ranges, on its way to the host */
+    uint64_t plain_reads; /* how many more large reads go ungrouped without a sample, as the last sample said to */
 } hk_tree_report;
 
 HK_HD void hk_tree_publish(hk_tree_report *report, hk_tree_usage demand, const hk_tree_state *state, uint64_t keys) {

@@ -23,10 +23,10 @@ HK_HD void hk_trace_path(const hk_trace_job *job, size_t i) {
     uint64_t *places = job->places + i * 2 * tree->height;
     for (uint64_t depth = 0; depth < tree->height; depth++) {
         if (depth) hk_seek_child(tree, &spot);
-        hk_seek_line(tree, &spot, key, 1);
+        hk_seek_line(tree, &spot, key, HK_AT_ONCE);
         places[2 * depth] = 2 * depth << LEVEL_SHIFT | spot.rank;
         places[2 * depth + 1] = (2 * depth + 1) << LEVEL_SHIFT | (spot.rank * HK_LINE_KEYS + spot.pos / HK_LINE_KEYS);
-        hk_seek_entry(tree, &spot, key, false, 1);
+        hk_seek_entry(tree, &spot, key, false, HK_AT_ONCE);
     }
 }
 
