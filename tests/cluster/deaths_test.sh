@@ -1,5 +1,6 @@
 #!/bin/sh
 # A PE that is killed ends its job, and the last snapshot stays whole: it opens on another number of PEs.
+# Calls on an owner that has left early fail, and do not hang.
 # Usage: deaths_test.sh PROGRAM memory|tcp DEATH...
 set -eu
 launch=$(dirname "$0")/../coll/launch program=$1 wiring=$2
@@ -17,4 +18,4 @@ for death in "$@"; do
         exit 1
     fi
 done
-"$launch" openshmem "$wiring" 5 "$program" check "$folder/table.hk"
+timeout 60 "$launch" openshmem "$wiring" 5 "$program" leave "$folder/table.hk"
