@@ -125,23 +125,35 @@ void hk_parallel(size_t count, hk_task *task, void *context) {
     pool.taken = false;
 }
 
-enum { COPY_PIECE = 128 << 10 };
+/* Threads that fault on one huge page together each clear one, and all but one are thrown away. */
+enum { COPY_PIECE = 128 << 10, PAGE = 4 << 10, HUGE_PIECE = 4 << 20, HUGE_JOB = 8 * HUGE_PIECE };
 
 typedef struct {
     char *to;
     const char *from;
-    size_t bytes;
+    size_t bytes, piece;
 } copy_job;
 
 static void copy_piece(void *context, size_t i) {
     const copy_job *job = context;
-    size_t first = i * COPY_PIECE;
-    memcpy(job->to + first, job->from + first, hk_min(COPY_PIECE, job->bytes - first));
+    size_t first = i * job->piece;
+    memcpy(job->to + first, job->from + first, hk_min(job->piece, job->bytes - first));
 }
 
 void hk_parallel_copy(void *to, const void *from, size_t bytes) {
+    size_t piece = bytes >= HUGE_JOB && bytes / HUGE_PIECE >= hk_thread_count() ? HUGE_PIECE : COPY_PIECE;
     if (bytes >= 8 * (size_t)COPY_PIECE)
-        hk_parallel(hk_ceil_div(bytes, COPY_PIECE), copy_piece, &(copy_job){to, from, bytes});
+        hk_parallel(hk_ceil_div(bytes, piece), copy_piece, &(copy_job){to, from, bytes, piece});
     else if (bytes)
         memcpy(to, from, bytes);
+}
+
+static void touch_piece(void *context, size_t i) {
+    const copy_job *job = context;
+    for (size_t at = i * job->piece; at < hk_min((i + 1) * job->piece, job->bytes); at += PAGE) job->to[at] = 0;
+}
+
+void hk_parallel_touch(void *memory, size_t bytes) {
+    if (bytes >= HUGE_PIECE && hk_thread_count() > 1)
+        hk_parallel(hk_ceil_div(bytes, HUGE_PIECE), touch_piece, &(copy_job){memory, NULL, bytes, HUGE_PIECE});
 }

@@ -20,6 +20,9 @@ HK_EXTERN void hk_parallel(size_t count, hk_task *task, void *context);
 /* memcpy, on several threads if it is large. */
 HK_EXTERN void hk_parallel_copy(void *to, const void *from, size_t bytes);
 
+/* Takes the page faults of memory that threads are about to fill side by side. It spoils what the memory holds. */
+HK_EXTERN void hk_parallel_touch(void *memory, size_t bytes);
+
 /* Starts a thread that takes no signals, which are the application's. */
 HK_EXTERN bool hk_thread_start(pthread_t *thread, void *(*run)(void *), void *argument);
 
