@@ -25,6 +25,8 @@ HK_EXTERN hk_tree_sort_call hk_tree_cuda_sort;
 HK_EXTERN hk_tree_write_call hk_tree_cuda_write;
 HK_EXTERN hk_tree_find_call hk_tree_cuda_find_ranges;
 HK_EXTERN hk_tree_copy_call hk_tree_cuda_copy_ranges;
+HK_EXTERN size_t hk_tree_cuda_fold_entries(const hk_ranges *ranges);
+HK_EXTERN hk_status hk_tree_cuda_fold(hk_queue queue, const hk_fold_job *job, bool running);
 HK_EXTERN hk_status hk_tree_cuda_load_reads(hk_queue queue);
 HK_EXTERN hk_status hk_tree_cuda_load_ranges(void);
 HK_EXTERN hk_status hk_tree_cuda_load_writes(void);

@@ -1,5 +1,6 @@
 /* The CPU back end's walks over entries, and its table of functions. */
 #include "tree/backends.h"
+#include "tree/fold.h"
 
 enum { TASK_ENTRIES = 1 << 14, TASKS_A_THREAD = 16, WORTH_THREADS = 16, RANGES_AHEAD = 8 };
 
@@ -7,6 +8,12 @@ typedef struct {
     const void *job;
     size_t n, each;
 } spread;
+
+static hk_status run_spread(hk_task *task, const void *job, size_t n) {
+    spread work = {job, n, hk_max(n / (hk_thread_count() * TASKS_A_THREAD), WORTH_THREADS)};
+    hk_parallel(hk_ceil_div(n, work.each), task, &work);
+    return HK_OK;
+}
 
 #define CPU_STEP(name, Job)                                                                                       \
     static void name##_task(void *context, size_t task) {                                                         \
@@ -16,14 +23,47 @@ typedef struct {
     }                                                                                                             \
     static hk_status name(hk_queue queue, const Job *job, size_t n) {                                             \
         (void)queue;                                                                                              \
-        spread work = {job, n, hk_max(n / (hk_thread_count() * TASKS_A_THREAD), WORTH_THREADS)};                  \
-        hk_parallel(hk_ceil_div(n, work.each), name##_task, &work);                                               \
-        return HK_OK;                                                                                             \
+        return run_spread(name##_task, job, n);                                                                   \
     }
 HK_TREE_STEPS(CPU_STEP)
 
 #define STEP_ADDRESS(name, Job) name,
 static const hk_tree_steps steps = {HK_TREE_STEPS(STEP_ADDRESS)};
+
+HK_HD void prefetch_range(const hk_tree *tree, const hk_ranges *ranges, size_t range) {
+    if (range >= ranges->n) return;
+    const uint64_t *first = hk_cursor_payload(tree, ranges->starts[range]);
+    __builtin_prefetch(first);
+    __builtin_prefetch(first + hk_line_words(tree));
+}
+
+/* Each column goes through a piece's rows again, so those should stay in the cache. */
+static size_t fold_entries(const hk_ranges *ranges) {
+    enum { PIECE_BYTES = 32 << 10, FEWEST_ENTRIES = 64 };
+    return hk_max(PIECE_BYTES / hk_max(ranges->rows.row_bytes, sizeof(uint64_t)), FEWEST_ENTRIES);
+}
+
+HK_HD void fold_cells(const spread *work, size_t task, bool running) {
+    const hk_fold_job job = *(const hk_fold_job *)work->job;
+    const hk_tree tree = job.ranges.state->tree;
+    for (size_t cell = task * work->each; cell < hk_min(work->n, (task + 1) * work->each); cell++) {
+        hk_fold_place place = hk_fold_place_of(&job, cell);
+        if (!place.done && !place.column) prefetch_range(&tree, &job.ranges, place.range + RANGES_AHEAD);
+        switch (job.kind) {
+        case HK_FOLD_INTEGERS: hk_fold_cell(&tree, &job, HK_FOLD_INTEGERS, running, 1, place); break;
+        case HK_FOLD_FLOATS: hk_fold_cell(&tree, &job, HK_FOLD_FLOATS, running, 1, place); break;
+        default: hk_fold_cell(&tree, &job, HK_FOLD_EXTREME, running, 1, place);
+        }
+    }
+}
+
+static void fold_task(void *work, size_t task) { fold_cells(work, task, false); }
+static void running_task(void *work, size_t task) { fold_cells(work, task, true); }
+
+static hk_status fold(hk_queue queue, const hk_fold_job *job, bool running) {
+    (void)queue;
+    return run_spread(running ? running_task : fold_task, job, job->pieces * job->ranges.rows.numbers);
+}
 
 typedef struct {
     const hk_ranges *ranges;
@@ -31,24 +71,34 @@ typedef struct {
     size_t task_entries;
 } copy_job;
 
+HK_HD void copy_keys(unsigned words, hk_tree tree, hk_key_type type, void *keys, hk_cursor from, size_t count,
+                     size_t at) {
+    tree.words = words;
+    for (unsigned k = 0; k < count; k++)
+        hk_tree_key_store(words, type, keys, at + k, hk_node_key(&tree, from.leaf, from.pos + k));
+}
+
+HK_HD void copy_payloads(size_t bytes, hk_tree tree, uint8_t *rows, hk_cursor from, size_t count, size_t at) {
+    for (unsigned k = 0; k < count; k++)
+        hk_store_word(rows + (at + k) * bytes, bytes, *hk_node_payload(&tree, from.leaf, from.pos + k));
+}
+
 /* Copies `count` entries of one leaf. Strings go on from the one before, and past the capacity are only measured. */
 static void copy_entries(const hk_tree *tree, const copy_job *job, hk_cursor from, size_t count, size_t at) {
-    const hk_shape rows = job->ranges->rows;
-    const hk_batch out = *job->out;
-    for (unsigned k = 0; out.keys.data && k < count; k++)
-        hk_tree_key_store(tree->words, job->ranges->key, out.keys.data, at + k,
-                          hk_node_key(tree, from.leaf, from.pos + k));
-    for (unsigned k = 0; hk_column_is_used(&out.rows) && k < count; k++, at++) {
-        uint64_t payload = *hk_node_payload(tree, from.leaf, from.pos + k);
-        size_t start = rows.row_bytes ? at * rows.row_bytes : (size_t)out.rows.offsets[at];
-        if (rows.storage == HK_INLINE) {
-            hk_store_word((uint8_t *)out.rows.data + start, rows.row_bytes, payload);
-            continue;
-        }
-        hk_span row = hk_tree_row(tree, &rows, payload);
-        if (!rows.row_bytes) out.rows.offsets[at + 1] = (int64_t)(start + row.length);
-        if (row.length && (rows.row_bytes || start + row.length <= out.rows.size))
-            memcpy((uint8_t *)out.rows.data + start, row.data, row.length);
+    const hk_shape *rows = &job->ranges->rows;
+    const hk_bytes out = job->out->rows;
+    void *keys = job->out->keys.data;
+    if (keys && tree->words == 2) copy_keys(2, *tree, HK_KEY_PAIR, keys, from, count, at);
+    if (keys && tree->words == 1) copy_keys(1, *tree, job->ranges->key, keys, from, count, at);
+    if (!hk_column_is_used(&out)) return;
+    if (rows->storage == HK_INLINE && rows->row_bytes == 8) return copy_payloads(8, *tree, out.data, from, count, at);
+    if (rows->storage == HK_INLINE) return copy_payloads(rows->row_bytes, *tree, out.data, from, count, at);
+    for (unsigned k = 0; k < count; k++, at++) {
+        hk_span row = hk_tree_row(tree, rows, *hk_node_payload(tree, from.leaf, from.pos + k));
+        size_t start = rows->row_bytes ? at * rows->row_bytes : (size_t)out.offsets[at];
+        if (!rows->row_bytes) out.offsets[at + 1] = (int64_t)(start + row.length);
+        if (row.length && (rows->row_bytes || start + row.length <= out.size))
+            memcpy((uint8_t *)out.data + start, row.data, row.length);
     }
 }
 
@@ -58,11 +108,7 @@ static void copy_task(void *context, size_t task) {
     const hk_tree tree = ranges->state->tree;
     size_t at = task * job->task_entries, end = hk_min(ranges->total, at + job->task_entries);
     for (size_t range = hk_segment_of(ranges->offsets, 0, ranges->n - 1, at); at < end; range++) {
-        if (range + RANGES_AHEAD < ranges->n) {
-            const uint64_t *next = hk_cursor_payload(&tree, ranges->starts[range + RANGES_AHEAD]);
-            __builtin_prefetch(next);
-            __builtin_prefetch(next + hk_line_words(&tree));
-        }
+        prefetch_range(&tree, ranges, range + RANGES_AHEAD);
         hk_cursor cursor = ranges->starts[range];
         size_t stop = hk_min(end, (size_t)ranges->offsets[range + 1]);
         for (size_t count = at - (size_t)ranges->offsets[range]; at < stop; at += count) {
@@ -99,10 +145,11 @@ static hk_status pack_heap(const hk_tree_index *index, hk_queue queue, const hk_
     return HK_OK;
 }
 
+/* The pipeline of cpu_seek.h hides most of what grouping would save. */
 static hk_tree_costs costs(int device) {
     (void)device;
     enum { USUAL_CACHE_BYTES = 16 << 20 };
-    return (hk_tree_costs){USUAL_CACHE_BYTES, .cached_search = 1.5, .grouping_a_query = 1, .grouping_a_call = 50000};
+    return (hk_tree_costs){USUAL_CACHE_BYTES, .cached_search = 2.5, .grouping_a_query = 2.5, .grouping_a_call = 50000};
 }
 
 static hk_status read_keys(const hk_tree_index *index, hk_queue queue, hk_batch *batch, double worthwhile) {
@@ -127,5 +174,7 @@ const hk_tree_backend hk_tree_cpu = {
     .pack_heap = pack_heap,
     .find_ranges = find_ranges,
     .copy_ranges = copy_ranges,
+    .fold_entries = fold_entries,
+    .fold = fold,
     .steps = &steps,
 };

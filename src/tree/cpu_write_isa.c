@@ -4,7 +4,7 @@
 #include "tree/build.h"
 #include "tree/cpu_seek.h"
 
-enum { TASK_ITEMS = 1024, PIECES_AHEAD = 4, PIECES_A_PASS = 64 };
+enum { TASK_ITEMS = HK_SEEK_RUN, PIECES_AHEAD = 4, PIECES_A_PASS = 64 };
 
 typedef struct {
     const hk_tree_write *job;
@@ -50,14 +50,14 @@ HK_HD void probe_keys(unsigned words, stage *work, size_t task) {
     const hk_tree tree = hk_tree_of(job->state, words);
     size_t first = task * TASK_ITEMS, count = hk_min(TASK_ITEMS, work->items - first), edits = 0;
     hk_tree_spot spots[TASK_ITEMS];
-    for (size_t done = 0; done < count; done += HK_SEEK_TILE) {
-        hk_tree_key keys[HK_SEEK_TILE];
-        size_t some = hk_min(HK_SEEK_TILE, count - done);
-        for (size_t i = 0; i < some; i++) keys[i] = hk_sorted_key(&tree, &job->sorted, first + done + i);
-        hk_seek_many(&tree, keys, some, spots + done);
-    }
-    for (size_t i = 0; i < count; i++)
+    hk_spots found;
+    hk_seeker seeker = {
+        HK_WANT_PAYLOAD | HK_WANT_PARENT, job->sorted.highs + first, job->sorted.lows + first, count, &found, 0};
+    for (size_t i = 0; i < count; i++) {
+        hk_seeker_advance(&tree, &seeker, i + 1);
+        spots[i] = hk_seeker_spot(&tree, &seeker, i);
         edits += hk_write_is_winner(&tree, job, first + i) && hk_write_edits_leaf(job, spots[i].equal);
+    }
     size_t nth = take_turn(work, task, edits, &(uint32_t){0});
 
     uint64_t pass = hk_gate_enter(&job->state->gate, HK_WRITER);
@@ -78,6 +78,31 @@ typedef struct {
     hk_group group;
     uint32_t from, to;
 } share;
+
+/* Most edits above the leaves only change how many keys a child has, and a few of those need no rebuilding. */
+static bool only_recounts(const hk_edit *edits, const hk_group *group) {
+    enum { FEW = 6 };
+    bool only = group->count <= FEW && edits[group->first].node != HK_EMPTY_NODE;
+    for (uint32_t i = 0; only && i < group->count; i++) only = edits[group->first + i].kind == HK_EDIT_RELINK;
+    return only;
+}
+
+HK_HD hk_built_node recount(const hk_tree *tree, const hk_edit *edits, const hk_group *group) {
+    const hk_edit head = edits[group->first];
+    for (const hk_edit *edit = edits + group->first; edit < edits + group->first + group->count; edit++) {
+        size_t pos = edit->pos;
+        uint64_t gain =
+            hk_link_keys(edit->payload) - hk_link_keys(hk_own_payload(tree, true, head.node, head.size, edit->pos));
+        uint64_t *link = hk_node_payload(tree, head.node, edit->pos);
+        *link = hk_link(hk_link_child(edit->payload), hk_link_keys(*link));
+        for (size_t line = pos / HK_LINE_KEYS; line * HK_LINE_KEYS < head.size; line++) {
+            uint64_t *links = hk_line(tree, head.node, (unsigned)line) + hk_guide_words(tree);
+            for (size_t k = 0; k < HK_LINE_KEYS; k++) links[k] += line * HK_LINE_KEYS + k > pos ? hk_link(0, gain) : 0;
+        }
+        hk_guide(tree, head.node)[HK_GUIDE_HEADER] += hk_node_header(0, gain);
+    }
+    return (hk_built_node){hk_greatest_key(tree), hk_link(head.node, hk_node_total(tree, head.node)), head.size};
+}
 
 HK_HD void edit_level(unsigned words, stage *work, size_t task) {
     const hk_tree_write *job = work->job;
@@ -102,16 +127,18 @@ HK_HD void edit_level(unsigned words, stage *work, size_t task) {
 
     hk_workbench bench;
     uint64_t pass = hk_gate_enter(&job->state->gate, HK_WRITER);
-    for (const share *own = shares; own < shares + count; own++) {
-        if (own + PIECES_AHEAD < shares + count)
-            hk_prefetch_words(hk_line(&tree, edits[own[PIECES_AHEAD].group.first].node, 0), hk_node_words(&tree));
+    for (const share *own = shares, *fetched = shares; own < shares + count; own++) {
+        for (; fetched < shares + count && fetched - own <= PIECES_AHEAD; fetched++)
+            hk_prefetch_words(hk_line(&tree, edits[fetched->group.first].node, 0), hk_node_words(&tree));
         const hk_edit *head = &edits[own->group.first];
         hk_tree_spot parent = hk_parent_of(&tree, job, work->level, own->group.first);
         bool stays = hk_group_stays(&own->group, head->node);
         for (uint32_t nth = own->from; nth < own->to; nth++, at++) {
             hk_built_node piece = {0};
             uint32_t target = stays || !own->group.pieces ? head->node : hk_node_take(&job->state->pool, taken++);
-            if (own->group.pieces && work->level) {
+            if (work->level && only_recounts(edits, &own->group)) {
+                piece = recount(&tree, edits, &own->group);
+            } else if (own->group.pieces && work->level) {
                 piece = hk_build_inner(&tree, job, work->level, &own->group, nth, target, &bench);
             } else if (own->group.pieces) {
                 hk_leaf_plan plan = hk_plan_leaf(&tree, job, &own->group, nth, target, &piece);
@@ -144,12 +171,23 @@ static uint64_t run_stage(const hk_tree_write *job, hk_task *task, unsigned leve
     return work.results;
 }
 
+/* Those that the write is about to take, if it takes so many. */
+static void touch_fresh_nodes(const hk_tree_state *state, size_t nodes) {
+    const hk_node_pool *pool = &state->pool;
+    size_t fresh = hk_min(nodes - hk_min(nodes, pool->free), pool->capacity - pool->fresh);
+    if (fresh)
+        hk_parallel_touch(hk_line(&state->tree, pool->fresh, 0),
+                          fresh * hk_node_words(&state->tree) * sizeof(uint64_t));
+}
+
 hk_status HK_ISA_NAME(hk_tree_cpu_write)(const hk_tree_index *index, hk_queue queue, hk_tree_write *job,
                                          hk_write_tally *tally) {
     (void)queue;
     hk_write_tally own = {0};
     job->tally = &own;
+    hk_parallel_touch(job->edits[0].list, job->batch.n * sizeof(hk_edit));
     own.edits[0] = run_stage(job, probe_task, 0, job->batch.n);
+    if (!job->trial && job->op != HK_DELETE) touch_fresh_nodes(job->state, own.edits[0] / HK_SPLIT_KEYS);
     for (unsigned level = 0, edits; (edits = hk_level_edits(&index->state->tree, job, level)); level++)
         own.edits[level + 1] = run_stage(job, level_task, level, edits);
     if (job->trial)

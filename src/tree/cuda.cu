@@ -71,5 +71,7 @@ const hk_tree_backend hk_tree_cuda = {
     .pack_heap = pack_heap,
     .find_ranges = hk_tree_cuda_find_ranges,
     .copy_ranges = hk_tree_cuda_copy_ranges,
+    .fold_entries = hk_tree_cuda_fold_entries,
+    .fold = hk_tree_cuda_fold,
     .steps = &steps,
 };

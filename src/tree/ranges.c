@@ -106,7 +106,7 @@ static uint64_t identity_of(hk_dtype dtype, hk_op op) {
 /* Joins the pieces of each range: into totals, or if `totals` is NULL into what comes before each piece, in place. */
 static hk_status join_pieces(hk_queue queue, const hk_fold_job *job, uint64_t *words, bool firsts, uint64_t *totals) {
     hk_dtype dtype = job->ranges.rows.dtype;
-    bool extreme = firsts && (job->op == HK_OP_MIN || job->op == HK_OP_MAX);
+    bool extreme = firsts && job->kind == HK_FOLD_EXTREME;
     hk_dtype wide = firsts && hk_dtype_is_float(dtype) ? HK_FLOAT64 : dtype == HK_UINT64 ? HK_UINT64 : HK_INT64;
     hk_scan_options options = {.size = sizeof options,
                                .op = extreme ? job->op : HK_OP_SUM,
@@ -118,32 +118,32 @@ static hk_status join_pieces(hk_queue queue, const hk_fold_job *job, uint64_t *w
                   : hk_scan(words, wide, job->pieces, words, &options, queue.stream);
 }
 
-static hk_status fold_cut_ranges(const hk_tree_steps *steps, hk_queue queue, hk_fold_job *job, bool running) {
+static hk_status fold_cut_ranges(const hk_tree_backend *backend, hk_queue queue, hk_fold_job *job, bool running) {
     size_t cells = job->pieces * job->ranges.rows.numbers, range_cells = job->ranges.n * job->ranges.rows.numbers;
     uint64_t *totals = job->seconds + cells;
-    HK_TRY(steps->fold_piece(queue, job, cells));
+    HK_TRY(backend->fold(queue, job, false));
     HK_TRY(join_pieces(queue, job, job->firsts, true, running ? NULL : totals));
     HK_TRY(join_pieces(queue, job, job->seconds, false, running ? NULL : totals + range_cells));
-    if (running) return steps->run_piece(queue, job, cells);
+    if (running) return backend->fold(queue, job, true);
     job->firsts = totals;
     job->seconds = totals + range_cells;
-    return steps->conclude_range(queue, job, range_cells);
+    return backend->steps->conclude_range(queue, job, range_cells);
 }
 
-static hk_status fold_pieces(const hk_tree_steps *steps, hk_queue queue, hk_fold_job *job, bool running) {
+static hk_status fold_pieces(const hk_tree_backend *backend, hk_queue queue, hk_fold_job *job, bool running) {
     const hk_runtime *runtime = hk_runtime_of(queue.device);
     size_t n = job->ranges.n, columns = job->ranges.rows.numbers;
     if (job->ranges.total > job->piece_entries) {
-        HK_TRY(steps->count_pieces(queue, job, n));
+        HK_TRY(backend->steps->count_pieces(queue, job, n));
         HK_TRY(add_up(queue, job->ranges.report, job->piece_offsets, n, &job->pieces));
     }
-    if (job->pieces == n) return (running ? steps->run_piece : steps->fold_piece)(queue, job, n * columns);
+    if (job->pieces == n) return backend->fold(queue, job, running);
     uint64_t *words;
     HK_TRY(runtime->alloc_scratch(queue, hk_size_mul(job->pieces + (running ? 0 : n), 2 * columns * sizeof *words),
                                   &words));
     job->firsts = words;
     job->seconds = words + job->pieces * columns;
-    hk_status status = fold_cut_ranges(steps, queue, job, running);
+    hk_status status = fold_cut_ranges(backend, queue, job, running);
     runtime->free_scratch(queue, words);
     return status;
 }
@@ -154,12 +154,16 @@ hk_status hk_ranges_fold(const hk_tree_index *index, hk_queue queue, const hk_ra
     hk_fold_job job = {.ranges = *ranges, .op = op, .values = values, .pieces = ranges->n};
     HK_TRY(hk_aggregate_dtype(index->rows.dtype, op, &job.out_dtype));
     if (!ranges->n) return HK_OK;
+    job.kind = op == HK_OP_MIN || op == HK_OP_MAX     ? HK_FOLD_EXTREME
+               : hk_dtype_is_float(index->rows.dtype) ? HK_FOLD_FLOATS
+                                                      : HK_FOLD_INTEGERS;
+    job.number_bytes = (unsigned)hk_dtype_bytes(index->rows.dtype);
     job.identity = identity_of(index->rows.dtype, op);
     job.piece_entries =
-        hk_max(index->backend->piece_entries, ranges->total / hk_max(MOST_PIECE_CELLS / index->rows.numbers, 1));
+        hk_max(index->backend->fold_entries(ranges), ranges->total / hk_max(MOST_PIECE_CELLS / index->rows.numbers, 1));
     HK_TRY(runtime->alloc_scratch(queue, (ranges->n + 1) * sizeof *job.piece_offsets, &job.piece_offsets));
     index->report->overflow = 0;
-    hk_status status = fold_pieces(index->backend->steps, queue, &job, running);
+    hk_status status = fold_pieces(index->backend, queue, &job, running);
     runtime->free_scratch(queue, job.piece_offsets);
     if (status == HK_OK) status = runtime->stream_wait(queue.stream);
     if (status != HK_OK || !index->report->overflow) return status;

@@ -1,7 +1,7 @@
 /* Ranges of a tree, between writes: finding their ends, and folding their rows.
  *
  * Work is split by entries, not by ranges, so one long range among short ones keeps every thread busy. To be combined,
- * ranges are cut into pieces; a thread folds one column of one piece, and hk_reduce or hk_scan joins the pieces. */
+ * ranges are cut into pieces; fold.h folds one column of one piece, and hk_reduce or hk_scan joins the pieces. */
 #ifndef HK_TREE_RANGES_H
 #define HK_TREE_RANGES_H
 
@@ -40,9 +40,14 @@ HK_HD void hk_range_from_rank(const hk_ranges *ranges, size_t i) {
     ranges->offsets[1] = (int64_t)ranges->total;
 }
 
+/* What a fold has to keep. Hot code takes it as a constant. */
+typedef enum { HK_FOLD_INTEGERS, HK_FOLD_FLOATS, HK_FOLD_EXTREME } hk_fold_kind;
+
 typedef struct {
     hk_ranges ranges;
     hk_op op;
+    hk_fold_kind kind;
+    unsigned number_bytes;
     hk_dtype out_dtype;
     void *values;
     uint64_t identity; /* of min or max, widened */
@@ -58,51 +63,63 @@ enum { HK_LOW_BITS = 34 };
 typedef struct {
     __int128 sum;   /* of integers */
     uint64_t value; /* widened: a sum of floats, or an extreme */
-    uint64_t count;
+    uint64_t count; /* of floats that are not NaN */
 } hk_fold_state;
 
-HK_HD bool hk_fold_sums_integers(const hk_fold_job *job) {
-    return !hk_dtype_is_float(job->ranges.rows.dtype) && job->op != HK_OP_MIN && job->op != HK_OP_MAX;
-}
-
-HK_HD void hk_fold_in(const hk_fold_job *job, hk_fold_state *state, uint64_t number) {
+/* The state of one widened number, or of none. */
+HK_HD hk_fold_state hk_fold_one(const hk_fold_job *job, hk_fold_kind kind, bool present, uint64_t number) {
     hk_dtype dtype = job->ranges.rows.dtype;
-    bool real = hk_dtype_is_float(dtype);
-    double x = hk_bits_double(number), held = hk_bits_double(state->value);
-    if (real && x != x) return;
-    state->count++;
-    if (job->op == HK_OP_MIN || job->op == HK_OP_MAX) {
-        bool lower = real                 ? x < held
-                     : dtype == HK_UINT64 ? number < state->value
-                                          : (int64_t)number < (int64_t)state->value;
-        if (lower == (job->op == HK_OP_MIN)) state->value = number;
-    } else if (real) {
-        state->value = hk_double_bits(held + x);
-    } else {
-        state->sum += dtype == HK_UINT64 ? (__int128)number : (__int128)(int64_t)number;
-    }
-}
-
-/* `entries`: how many the two words stand for. */
-HK_HD hk_fold_state hk_fold_resume(const hk_fold_job *job, size_t cell, size_t entries) {
-    hk_fold_state state = {0, job->firsts[cell], job->seconds[cell]};
-    if (!hk_fold_sums_integers(job)) return state;
-    state.sum = (__int128)(int64_t)state.count * ((int64_t)1 << HK_LOW_BITS) + state.value;
-    state.count = entries;
+    double x = hk_bits_double(number);
+    if (kind == HK_FOLD_FLOATS || (kind == HK_FOLD_EXTREME && hk_dtype_is_float(dtype))) present &= x == x;
+    hk_fold_state state = {0, present ? number : kind == HK_FOLD_EXTREME ? job->identity : 0, present};
+    state.sum = dtype == HK_UINT64 ? (__int128)state.value : (__int128)(int64_t)state.value;
     return state;
 }
 
-HK_HD void hk_fold_give(const hk_fold_job *job, const hk_fold_state *state, size_t cell) {
-    uint64_t value = job->op == HK_OP_COUNT ? state->count : state->value;
-    if (job->op == HK_OP_MEAN) {
-        double sum = hk_fold_sums_integers(job) ? (double)state->sum : hk_bits_double(value);
-        value = state->count ? hk_double_bits(sum / (double)state->count) : (uint64_t)0x7ff8 << 48;
-    } else if (job->op == HK_OP_SUM && hk_fold_sums_integers(job)) {
-        value = (uint64_t)state->sum;
-        if (state->sum != (job->out_dtype == HK_UINT64 ? (__int128)value : (__int128)(int64_t)value))
-            job->ranges.report->overflow = 1;
+HK_HD hk_fold_state hk_fold_join(const hk_fold_job *job, hk_fold_kind kind, hk_fold_state a, hk_fold_state b) {
+    hk_dtype dtype = job->ranges.rows.dtype;
+    if (kind == HK_FOLD_INTEGERS) {
+        a.sum += b.sum;
+    } else if (kind == HK_FOLD_FLOATS) {
+        a.value = hk_double_bits(hk_bits_double(a.value) + hk_bits_double(b.value));
+        a.count += b.count;
+    } else {
+        bool lower = hk_dtype_is_float(dtype) ? hk_bits_double(b.value) < hk_bits_double(a.value)
+                     : dtype == HK_UINT64     ? b.value < a.value
+                                              : (int64_t)b.value < (int64_t)a.value;
+        a.value = lower == (job->op == HK_OP_MIN) ? b.value : a.value;
     }
-    hk_store_wide(job->out_dtype, job->values, cell, value);
+    return a;
+}
+
+/* To and from the two words of a cell. */
+HK_HD void hk_fold_suspend(const hk_fold_job *job, hk_fold_kind kind, hk_fold_state state, size_t cell) {
+    bool integers = kind == HK_FOLD_INTEGERS;
+    job->firsts[cell] = integers ? (uint64_t)state.sum & (((uint64_t)1 << HK_LOW_BITS) - 1) : state.value;
+    job->seconds[cell] = integers ? (uint64_t)(state.sum >> HK_LOW_BITS) : state.count;
+}
+
+HK_HD hk_fold_state hk_fold_resume(const hk_fold_job *job, size_t cell) {
+    hk_fold_state state = {0, job->firsts[cell], job->seconds[cell]};
+    state.sum = (__int128)(int64_t)state.count * ((int64_t)1 << HK_LOW_BITS) + state.value;
+    return state;
+}
+
+/* `entries`: how many the state stands for. */
+HK_HD void hk_fold_give(const hk_fold_job *job, hk_fold_kind kind, hk_fold_state state, size_t entries, size_t cell) {
+    if (kind == HK_FOLD_EXTREME) return hk_store_wide(job->out_dtype, job->values, cell, state.value);
+    bool integers = kind == HK_FOLD_INTEGERS;
+    uint64_t count = integers ? entries : state.count, value = integers ? (uint64_t)state.sum : state.value;
+    if (job->op == HK_OP_SUM) {
+        if (integers && state.sum != (job->out_dtype == HK_UINT64 ? (__int128)value : (__int128)(int64_t)value))
+            job->ranges.report->overflow = 1;
+    } else if (job->op == HK_OP_MEAN) {
+        double sum = integers ? (double)state.sum : hk_bits_double(value);
+        value = count ? hk_double_bits(sum / (double)count) : (uint64_t)0x7ff8 << 48;
+    } else {
+        value = count;
+    }
+    ((uint64_t *)job->values)[cell] = value;
 }
 
 HK_HD size_t hk_range_length(const hk_ranges *ranges, size_t i) {
@@ -127,47 +144,10 @@ HK_HD void hk_count_pieces(const hk_fold_job *job, size_t i) {
     if (i == 0) job->piece_offsets[0] = 0;
 }
 
-/* Folds one column of one piece. If `running`, it goes on from the piece's two words, giving every step. */
-HK_HD void hk_fold_cell(const hk_fold_job *job, size_t cell, bool running) {
-    const hk_ranges *ranges = &job->ranges;
-    const hk_tree tree = ranges->state->tree;
-    size_t columns = ranges->rows.numbers, piece = cell / columns, column = cell % columns, range = piece, done = 0;
-    bool cut = job->pieces > ranges->n;
-    if (cut) {
-        range = hk_segment_of(job->piece_offsets, piece - hk_min(piece, job->pieces - ranges->n),
-                              hk_min(piece, ranges->n - 1), piece);
-        done = (piece - (size_t)job->piece_offsets[range]) * job->piece_entries;
-    }
-    hk_fold_state state = {0, job->identity, 0};
-    if (running && done) state = hk_fold_resume(job, cell, done);
-    hk_cursor cursor = ranges->starts[range];
-    size_t entries = hk_min(hk_range_length(ranges, range) - done, job->piece_entries);
-    for (size_t k = 0, out = (size_t)ranges->offsets[range] + done; k < entries;) {
-        cursor = hk_cursor_skip(&tree, cursor, k ? (size_t)(cursor.size - cursor.pos) : done);
-        for (size_t pos = cursor.pos; pos < hk_min(cursor.size, cursor.pos + entries - k); pos += HK_LINE_KEYS)
-            hk_tree_prefetch(hk_node_payload(&tree, cursor.leaf, (unsigned)pos));
-        for (unsigned pos = (unsigned)cursor.pos; pos < cursor.size && k < entries; pos++, k++) {
-            const uint64_t *payload = hk_node_payload(&tree, cursor.leaf, pos);
-            const void *row = payload;
-            if (ranges->rows.storage != HK_INLINE) row = hk_tree_row(&tree, &ranges->rows, *payload).data;
-            hk_fold_in(job, &state, hk_load_wide(ranges->rows.dtype, row, column));
-            if (running) hk_fold_give(job, &state, (out + k) * columns + column);
-        }
-    }
-    if (running) return;
-    if (!cut) return hk_fold_give(job, &state, cell);
-    bool integers = hk_fold_sums_integers(job);
-    job->firsts[cell] = integers ? (uint64_t)state.sum & (((uint64_t)1 << HK_LOW_BITS) - 1) : state.value;
-    job->seconds[cell] = integers ? (uint64_t)(state.sum >> HK_LOW_BITS) : state.count;
-}
-
-HK_HD void hk_fold_piece(const hk_fold_job *job, size_t cell) { hk_fold_cell(job, cell, false); }
-HK_HD void hk_run_piece(const hk_fold_job *job, size_t cell) { hk_fold_cell(job, cell, true); }
-
 /* With two words for each column of each range. */
 HK_HD void hk_conclude_range(const hk_fold_job *job, size_t cell) {
-    hk_fold_state state = hk_fold_resume(job, cell, hk_range_length(&job->ranges, cell / job->ranges.rows.numbers));
-    hk_fold_give(job, &state, cell);
+    hk_fold_give(job, job->kind, hk_fold_resume(job, cell),
+                 hk_range_length(&job->ranges, cell / job->ranges.rows.numbers), cell);
 }
 
 #endif

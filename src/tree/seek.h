@@ -5,8 +5,24 @@
 
 #include "tree/layout.h"
 
-#if defined(__AVX512F__) && !defined(__CUDACC__)
+#if defined(__AVX2__) && !defined(__CUDACC__)
 #include <immintrin.h>
+
+/* A bit for each of a line's words that is below `word`, or if `equal` is the same. */
+HK_HD unsigned hk_line_bits(const uint64_t *line, uint64_t word, bool equal) {
+#ifdef __AVX512F__
+    __m512i words = _mm512_load_si512(line), wanted = _mm512_set1_epi64((long long)word);
+    return equal ? _mm512_cmpeq_epu64_mask(wanted, words) : _mm512_cmpgt_epu64_mask(wanted, words);
+#else
+    __m256i sign = _mm256_set1_epi64x(INT64_MIN), wanted = _mm256_set1_epi64x((long long)word) ^ sign, halves[2];
+    for (int half = 0; half < 2; half++) {
+        __m256i words = _mm256_load_si256((const __m256i *)line + half) ^ sign;
+        halves[half] = equal ? _mm256_cmpeq_epi64(wanted, words) : _mm256_cmpgt_epi64(wanted, words);
+    }
+    /* The bits are not in the words' order, but the last word's is the highest. */
+    return (unsigned)_mm256_movemask_ps((__m256)_mm256_blend_epi32(halves[0], halves[1], 0xaa));
+#endif
+}
 #endif
 
 HK_HD void hk_tree_prefetch(const uint64_t *words) {
@@ -54,15 +70,12 @@ HK_HD unsigned hk_compare_line(const hk_tree *tree, const uint64_t *line, unsign
         tally += hk_key_below(first, key) + (hk_key_below(second, key) & (2 * two + 1 < count));
         if (in_leaf && hk_keys_equal(first, key) | hk_keys_equal(second, key)) tally += HK_ONE_EQUAL;
     }
-#elif defined(__AVX512F__)
+#elif defined(__AVX2__) && !defined(__CUDACC__)
     (void)manner;
-    __m512i high = _mm512_load_si512(line), wanted = _mm512_set1_epi64((long long)key.high);
-    unsigned below = _mm512_cmplt_epu64_mask(high, wanted), equal = _mm512_cmpeq_epu64_mask(high, wanted);
+    unsigned below = hk_line_bits(line, key.high, false), equal = hk_line_bits(line, key.high, true);
     if (tree->words == 2) {
-        __m512i low = _mm512_load_si512(line + HK_LINE_KEYS);
-        wanted = _mm512_set1_epi64((long long)key.low);
-        below |= equal & _mm512_cmplt_epu64_mask(low, wanted);
-        equal &= _mm512_cmpeq_epu64_mask(low, wanted);
+        below |= equal & hk_line_bits(line + HK_LINE_KEYS, key.low, false);
+        equal &= hk_line_bits(line + HK_LINE_KEYS, key.low, true);
     }
     tally = (unsigned)__builtin_popcount(below & ((1u << count) - 1)) + (in_leaf && equal ? HK_ONE_EQUAL : 0);
 #else

@@ -53,8 +53,6 @@ HK_HD void hk_move_readers(const hk_move_job *job, size_t i) {
     STEP(range_from_rank, hk_ranges) \
     STEP(measure_rows, hk_fold_job)  \
     STEP(count_pieces, hk_fold_job)  \
-    STEP(fold_piece, hk_fold_job)    \
-    STEP(run_piece, hk_fold_job)     \
     STEP(conclude_range, hk_fold_job)
 
 #define HK_TREE_STEP_MEMBER(name, Job) hk_status (*name)(hk_queue queue, const Job *job, size_t n);

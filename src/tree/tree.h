@@ -31,6 +31,10 @@ struct hk_tree_backend {
     hk_status (*find_ranges)(hk_queue queue, const hk_ranges *ranges);
     /* Copies out ranges->total entries. Bytes rows wait, set rows.size, and may give HK_ESPACE. */
     hk_status (*copy_ranges)(hk_queue queue, const hk_ranges *ranges, hk_batch *out);
+    /* The fewest entries that a piece of these ranges should hold. */
+    size_t (*fold_entries)(const hk_ranges *ranges);
+    /* Folds each column of each piece, as hk_fold_cell does. */
+    hk_status (*fold)(hk_queue queue, const hk_fold_job *job, bool running);
     const hk_tree_steps *steps;
 };
 HK_EXTERN const hk_tree_backend hk_tree_cpu, hk_tree_cuda;
