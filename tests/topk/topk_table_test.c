@@ -85,8 +85,9 @@ static void the_best_rows_then_the_lowest_keys(void **unused) {
         hk_table_topk_options options = {
             .size = sizeof options, .column = test_random(&state) % dim, .smallest = test_random(&state) % 2};
         char *rows = trial_input(&values, &bytes);
-        hk_table *table = make_table(
-            (hk_table_options){sizeof(hk_table_options), .key = round % 5, .dtype = values.dtype, .dim = dim}, n, rows);
+        hk_table_options kind = {sizeof kind, .key = round % 5, .dtype = values.dtype, .dim = dim};
+        if (kind.key != HK_KEY_BYTES && test_random(&state) % 2) kind.index = HK_INDEX_ORDERED;
+        hk_table *table = make_table(kind, n, rows);
         item *expected;
         assert_ok(hk_malloc(n, sizeof *expected, &expected));
         for (size_t i = 0; i < n; i++) {
@@ -101,6 +102,30 @@ static void the_best_rows_then_the_lowest_keys(void **unused) {
         free(expected);
         free(rows);
     }
+}
+
+/* Every chunk of such a table beats all before it; and it has more chunks than one, on the CPU. */
+static void rows_that_rise_with_their_keys(void **unused) {
+    const size_t n = test_is_light() ? 30000 : 600000, ks[] = {1, 700, n / 2}, plateaus[] = {1, 9000, n};
+    double *rows;
+    item *expected;
+    assert_ok(hk_malloc(n, sizeof *rows, &rows));
+    assert_ok(hk_malloc(n, sizeof *expected, &expected));
+    for (size_t round = 0; round < HK_COUNT(plateaus); round++) {
+        size_t count = 0, plateau = plateaus[round];
+        for (size_t step = hk_ceil_div(n, plateau); step--;)
+            for (size_t i = step * plateau; i < hk_min(n, (step + 1) * plateau); i++) {
+                rows[i] = i % 11 ? (double)step : __builtin_nan("");
+                if (i % 11) expected[count++].i = i;
+            }
+        hk_table_options kind = {sizeof kind, HK_KEY_PAIR, HK_FLOAT64, 1, .index = HK_INDEX_ORDERED};
+        hk_table *table = make_table(kind, n, rows);
+        for (size_t i = 0; i < HK_COUNT(ks); i++)
+            expect_items(table, n, (const char *)rows, ks[i], NULL, expected, ks[i], i % 2);
+        hk_table_close(table);
+    }
+    free(expected);
+    free(rows);
 }
 
 static void small_outputs_learn_their_size(void **unused) {
@@ -156,6 +181,7 @@ int main(void) {
     test_start();
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_best_rows_then_the_lowest_keys),
+        cmocka_unit_test(rows_that_rise_with_their_keys),
         cmocka_unit_test(small_outputs_learn_their_size),
         cmocka_unit_test(a_batch_is_seen_whole_or_not_at_all),
     };
