@@ -25,6 +25,9 @@ typedef struct {
     hk_sheet sheet;
     hk_table *table; /* With a hash index, only for its options and entity names. */
     hk_buffer keys, rows;
+    hk_buffer held_keys; /* with their rows, for an ordered table's next put */
+    hk_strings held_rows;
+    size_t held;
 } loader;
 
 /* Reads an option that lists columns into `listed`. It is a CSV record, so a name with a comma goes in quotes. */
@@ -165,14 +168,35 @@ static hk_status give_rows(void *source, hk_table_visitor *visit, void *context)
     return HK_OK;
 }
 
-static hk_status put_rows(void *table, const void *keys, const void *rows, size_t n) {
-    return hk_table_put(table, keys, n, rows, HK_HOST);
+static hk_status put_held(loader *l) {
+    hk_bytes rows = hk_strings_view(&l->held_rows);
+    if (l->held) HK_TRY(hk_table_put(l->table, l->held_keys.data, l->held, rows.offsets ? &rows : rows.data, HK_HOST));
+    l->held = l->held_keys.size = 0;
+    hk_strings_clear(&l->held_rows);
+    return HK_OK;
+}
+
+/* A put of keys in no order rebuilds most leaves, so there are few. One alone would take too much scratch memory. */
+static hk_status put_rows(void *context, const void *keys, const void *rows, size_t n) {
+    enum { MOST_PUTS = 4 };
+    loader *l = context;
+    const hk_bytes *texts = rows;
+    bool is_text = hk_table_describe(l->table)->dtype == HK_BYTES;
+    size_t key_bytes = l->key_count * sizeof(uint64_t), row_bytes = (l->names.count - l->key_count) * sizeof(uint64_t);
+    HK_TRY(hk_buffer_append(&l->held_keys, keys, n * key_bytes));
+    if (!is_text) HK_TRY(hk_buffer_append(&l->held_rows.data, rows, n * row_bytes));
+    for (size_t i = 0; is_text && i < n; i++)
+        HK_TRY(hk_strings_add(&l->held_rows, (const char *)texts->data + texts->offsets[i],
+                              (size_t)(texts->offsets[i + 1] - texts->offsets[i])));
+    l->held += n;
+    return l->held > l->sheet.rows / MOST_PUTS ? put_held(l) : HK_OK;
 }
 
 static hk_status save_in_order(loader *l, const char *output, size_t *repeats) {
     size_t rows = l->sheet.rows;
     HK_TRY(hk_table_reserve(l->table, rows));
-    HK_TRY(give_rows(l, put_rows, l->table));
+    HK_TRY(give_rows(l, put_rows, l));
+    HK_TRY(put_held(l));
     HK_TRY(hk_table_items(l->table, NULL, NULL, &l->sheet.rows, HK_HOST));
     *repeats = rows - l->sheet.rows;
     return hk_table_save(l->table, output);
@@ -220,6 +244,8 @@ static hk_status run(hk_invocation *call) {
     hk_strings_free(&l.listed);
     hk_buffer_free(&l.keys);
     hk_buffer_free(&l.rows);
+    hk_buffer_free(&l.held_keys);
+    hk_strings_free(&l.held_rows);
     free(l.columns);
     free(l.labels);
     return status;
