@@ -1,4 +1,5 @@
 /* The public collectives: their arguments are checked here. */
+#include "coll/collectives.h"
 #include "base/dtype.h"
 #include "coll/engine.h"
 #include "coll/transport.h"
@@ -39,14 +40,34 @@ static hk_status check_numbers(const hk_collective_call *call) {
     return HK_OK;
 }
 
-static hk_status start(hk_collective_call *call, hk_stream stream, hk_request **request) {
+static void measure(hk_collective_call *call) {
+    bool is_root = hk_world.rank == call->root;
+    size_t one = call->bytes, all = hk_size_mul(one, (size_t)hk_world.size), in = one, out = one;
+    switch (call->kind) {
+    case HK_COLL_BROADCAST: *(is_root ? &out : &in) = 0; break;
+    case HK_COLL_GATHER: out = is_root ? all : 0; break;
+    case HK_COLL_SCATTER: in = is_root ? all : 0; break;
+    case HK_COLL_ALLGATHER: out = all; break;
+    case HK_COLL_ALLGATHERV: in = call->out_sizes[hk_world.rank]; break;
+    case HK_COLL_ALLTOALL: in = out = all; break;
+    case HK_COLL_ALLTOALLV: in = sum_of(call->in_sizes, hk_world.size); break;
+    case HK_COLL_REDUCE: out = is_root ? one : 0; break;
+    default: break;
+    }
+    call->in_bytes = in;
+    call->out_bytes = call->out_sizes ? sum_of(call->out_sizes, hk_world.size) : out;
+}
+
+hk_status hk_collective_start(hk_collective_call *call, hk_stream stream, hk_request **request) {
     if (request) *request = NULL;
     HK_TRY(hk_check_in_job());
     if (call->root < 0 || call->root >= hk_world.size)
         return hk_fail(HK_EINVAL, "root is %d; expected a PE from 0 to %d", call->root, hk_world.size - 1);
-    if (call->kind >= HK_COLL_REDUCE) HK_TRY(check_numbers(call));
-    if ((call->kind == HK_COLL_ALLGATHERV || call->kind == HK_COLL_ALLTOALLV) && !call->out_sizes)
+    bool uneven = call->kind == HK_COLL_ALLGATHERV || call->kind == HK_COLL_ALLTOALLV;
+    if ((uneven && !call->out_sizes) || (call->kind == HK_COLL_ALLTOALLV && !call->in_sizes))
         return hk_fail(HK_EINVAL, "an array of sizes is NULL");
+    measure(call);
+    if (call->kind >= HK_COLL_REDUCE) HK_TRY(check_numbers(call));
     if (hk_max(call->bytes, hk_max(call->in_bytes, call->out_bytes)) > MAX_BUFFER_BYTES)
         return hk_fail(HK_ELIMIT, "a buffer is larger than 64 TiB");
     if (call->in_bytes && !call->in)
@@ -62,69 +83,53 @@ static hk_status start(hk_collective_call *call, hk_stream stream, hk_request **
     return hk_engine_start(call, stream, request);
 }
 
-/* `ins` and `outs` count this PE's blocks. */
-static hk_status move(hk_collective kind, const void *in, int ins, void *out, int outs, size_t bytes, int root,
-                      hk_stream stream, hk_request **request) {
+static hk_status move(hk_collective kind, const void *in, void *out, size_t bytes, int root, hk_stream stream,
+                      hk_request **request) {
     hk_collective_call call = {.kind = kind, .root = root, .bytes = bytes, .in = in, .out = out};
-    call.in_bytes = hk_size_mul(bytes, (size_t)ins);
-    call.out_bytes = hk_size_mul(bytes, (size_t)outs);
-    return start(&call, stream, request);
+    return hk_collective_start(&call, stream, request);
 }
 
-static int all_if_root(int root) { return hk_world.rank == root ? hk_world.size : 0; }
-
-hk_status hk_cluster_barrier(hk_request **request) {
-    return start(&(hk_collective_call){.kind = HK_COLL_BARRIER}, HK_HOST, request);
-}
+hk_status hk_cluster_barrier(hk_request **request) { return move(HK_COLL_BARRIER, NULL, NULL, 0, 0, HK_HOST, request); }
 
 hk_status hk_cluster_broadcast(void *data, size_t bytes, int root, hk_stream stream, hk_request **request) {
-    return move(HK_COLL_BROADCAST, data, hk_world.rank == root, data, hk_world.rank != root, bytes, root, stream,
-                request);
+    return move(HK_COLL_BROADCAST, data, data, bytes, root, stream, request);
 }
 
 hk_status hk_cluster_gather(const void *in, void *out, size_t bytes, int root, hk_stream stream, hk_request **request) {
-    return move(HK_COLL_GATHER, in, 1, out, all_if_root(root), bytes, root, stream, request);
+    return move(HK_COLL_GATHER, in, out, bytes, root, stream, request);
 }
 
 hk_status hk_cluster_scatter(const void *in, void *out, size_t bytes, int root, hk_stream stream,
                              hk_request **request) {
-    return move(HK_COLL_SCATTER, in, all_if_root(root), out, 1, bytes, root, stream, request);
+    return move(HK_COLL_SCATTER, in, out, bytes, root, stream, request);
 }
 
 hk_status hk_cluster_allgather(const void *in, void *out, size_t bytes, hk_stream stream, hk_request **request) {
-    return move(HK_COLL_ALLGATHER, in, 1, out, hk_world.size, bytes, 0, stream, request);
+    return move(HK_COLL_ALLGATHER, in, out, bytes, 0, stream, request);
 }
 
 hk_status hk_cluster_alltoall(const void *in, void *out, size_t bytes, hk_stream stream, hk_request **request) {
-    return move(HK_COLL_ALLTOALL, in, hk_world.size, out, hk_world.size, bytes, 0, stream, request);
+    return move(HK_COLL_ALLTOALL, in, out, bytes, 0, stream, request);
 }
 
 hk_status hk_cluster_allgatherv(const void *in, void *out, const size_t *sizes, hk_stream stream,
                                 hk_request **request) {
     hk_collective_call call = {.kind = HK_COLL_ALLGATHERV, .in = in, .out = out, .out_sizes = sizes};
-    if (sizes && hk_world.size) {
-        call.in_bytes = sizes[hk_world.rank];
-        call.out_bytes = sum_of(sizes, hk_world.size);
-    }
-    return start(&call, stream, request);
+    return hk_collective_start(&call, stream, request);
 }
 
 hk_status hk_cluster_alltoallv(const void *in, const size_t *in_sizes, void *out, const size_t *out_sizes,
                                hk_stream stream, hk_request **request) {
-    hk_collective_call call = {.kind = HK_COLL_ALLTOALLV, .in = in, .out = out};
-    if (in_sizes && out_sizes) {
-        call.in_bytes = sum_of(call.in_sizes = in_sizes, hk_world.size);
-        call.out_bytes = sum_of(call.out_sizes = out_sizes, hk_world.size);
-    }
-    return start(&call, stream, request);
+    hk_collective_call call = {
+        .kind = HK_COLL_ALLTOALLV, .in = in, .out = out, .in_sizes = in_sizes, .out_sizes = out_sizes};
+    return hk_collective_start(&call, stream, request);
 }
 
 static hk_status combine(hk_collective kind, const void *in, void *out, size_t count, hk_dtype dtype, hk_op op,
                          int root, hk_stream stream, hk_request **request) {
     hk_collective_call call = {.kind = kind, .root = root, .dtype = dtype, .op = op, .in = in, .out = out};
-    call.in_bytes = call.bytes = hk_size_mul(count, hk_dtype_bytes(dtype));
-    call.out_bytes = kind != HK_COLL_REDUCE || hk_world.rank == root ? call.bytes : 0;
-    return start(&call, stream, request);
+    call.bytes = hk_size_mul(count, hk_dtype_bytes(dtype));
+    return hk_collective_start(&call, stream, request);
 }
 
 hk_status hk_cluster_reduce(const void *in, void *out, size_t count, hk_dtype dtype, hk_op op, int root,

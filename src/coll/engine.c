@@ -295,8 +295,10 @@ hk_status hk_engine_start_task(hk_engine_task *task, const void *context, size_t
 }
 
 bool hk_request_test(hk_request *request) {
-    if (request && !request->done && !request->for_thread) poke();
-    return !request || request->done;
+    if (!request || request->done) return true;
+    if (hk_check_in_job() != HK_OK) return true; /* A forked child must not take its parent's messages. */
+    if (!request->for_thread) poke();
+    return request->done;
 }
 
 hk_status hk_request_wait(hk_request *request) {

@@ -23,6 +23,10 @@ HK_EXTERN hk_status hk_check_in_job(void);
  * collectives. The latest runs first. HK_ELIMIT: there are more than 8. */
 HK_EXTERN hk_status hk_at_job_end(void (*hook)(void));
 
+/* Exit handlers run latest first. After this, a PE that exits leaves its job before any that exist by now, such as
+ * CUDA's, so that its GPU still works for the requests in flight and for the other PEs. False: no memory. */
+HK_EXTERN bool hk_leave_first_at_exit(void);
+
 /* For job.c. */
 HK_EXTERN hk_status hk_engine_open(void);
 HK_EXTERN void hk_engine_close(void);

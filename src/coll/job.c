@@ -47,9 +47,15 @@ hk_status hk_cluster_stop(void) {
 static void stop_quietly(void) { (void)hk_cluster_stop(); }
 
 /* A PE that fails must not wait for the others: the launcher ends them when it has gone. */
-static void leave_at_exit(int status, void *unused) {
+static void leave_unless_failed(int status, void *unused) {
     (void)unused;
     if (status == 0) stop_quietly();
+}
+
+bool hk_leave_first_at_exit(void) { return on_exit(leave_unless_failed, NULL) == 0; }
+
+static void leave_at_exit(int status, void *unused) {
+    leave_unless_failed(status, unused);
     hk_transport_exit(status);
 }
 

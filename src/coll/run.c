@@ -74,7 +74,7 @@ hk_status hk_run_abandon(hk_collective kind, hk_status status) {
 hk_status hk_run_begin(const hk_collective_call *call) {
     uint64_t broken = hk_channels_broken(++run.calls);
     if (broken) return explain(broken);
-    uint64_t agreed = run.calls << 32 | (uint64_t)call->root << 16 | call->dtype << 8 | call->op;
+    uint64_t agreed = run.calls << 40 | (uint64_t)call->root << 24 | call->variant << 16 | call->dtype << 8 | call->op;
     run.signature = (uint32_t)(hk_random_at(agreed, call->bytes) << KIND_BITS | call->kind);
     run.kind = call->kind;
     run.next = 0;

@@ -1,6 +1,7 @@
 /* A scan of an array that is spread across the PEs. Each scans its own part, the parts' totals go to everybody, and
  * each combines those before its own with its results. A total is taken from the part's last result, and totals are
  * combined in order, in double: so the next part starts from just the value on which this one ended. */
+#include "coll/collectives.h"
 #include "coll/engine.h"
 #include "coll/staging.h"
 #include "coll/transport.h"
@@ -51,6 +52,19 @@ static hk_status scan_own_part(progress *scan) {
     return add_last_row(scan, scan->local.out, scan->local.out_dtype, total);
 }
 
+/* It fails if the PEs are not in the same scan, whose totals would mean nothing to each other. */
+static hk_status share_totals(const progress *scan) {
+    const hk_scan_job *job = scan->job;
+    hk_collective_call call = {.kind = HK_COLL_ALLGATHER,
+                               .dtype = job->out_dtype,
+                               .op = job->op,
+                               .variant = (uint8_t)(job->exclusive << 1 | job->reverse),
+                               .bytes = job->dim * sizeof(uint64_t),
+                               .in = (char *)(scan->totals + (size_t)hk_world.rank * job->dim),
+                               .out = (char *)scan->totals};
+    return hk_collective_start(&call, HK_HOST, NULL);
+}
+
 static hk_status add_earlier_parts(const progress *scan) {
     const hk_scan_job *job = scan->job;
     const hk_runtime *runtime = hk_runtime_of(scan->queue.device);
@@ -77,15 +91,13 @@ static hk_status add_earlier_parts(const progress *scan) {
 static hk_status run(void *context) {
     spread_scan *call = context;
     progress scan = {.job = &call->job, .local = call->job};
-    size_t dim = call->job.dim;
     hk_scope scope;
     hk_status status = hk_device_enter(call->mark.device, &scope);
     if (status != HK_OK) return hk_cluster_agree(status);
     status = hk_mark_follow(&call->mark, &scan.queue);
     status = hk_cluster_agree(status == HK_OK ? scan_own_part(&scan) : status);
     if (status == HK_OK && scan.totals) {
-        status = hk_cluster_allgather(scan.totals + (size_t)hk_world.rank * dim, scan.totals, dim * sizeof(uint64_t),
-                                      HK_HOST, NULL);
+        status = share_totals(&scan);
         if (status == HK_OK) status = add_earlier_parts(&scan);
     }
     if (scan.local.out != call->job.out) hk_runtime_of(scan.queue.device)->free_scratch(scan.queue, scan.local.out);

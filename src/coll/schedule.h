@@ -23,8 +23,9 @@ typedef enum {
 typedef struct {
     hk_collective kind;
     int root;
-    hk_dtype dtype;
+    hk_dtype dtype; /* Where bytes only move, these two and `variant` mean nothing, but must agree between PEs. */
     hk_op op;
+    uint8_t variant;
     size_t bytes;                       /* of a block, unless there are sizes */
     const size_t *in_sizes, *out_sizes; /* or NULL */
     const char *in;

@@ -1,5 +1,8 @@
 #include "coll/staging.h"
+#include "coll/engine.h"
 #include "coll/run.h"
+
+#include <stdatomic.h>
 
 /* Pinning is slow, and unpinning waits for the whole GPU, so a buffer up to this size is kept. */
 static const size_t KEPT_BYTES = (size_t)256 << 20;
@@ -22,6 +25,8 @@ hk_status hk_mark_set(hk_mark *mark, int device, hk_stream stream) {
                            : runtime->event_create(false, &mark->event);
     if (status == HK_OK) status = runtime->event_record(mark->event, stream);
     hk_device_leave(&scope);
+    static atomic_bool leaves_before_cuda;
+    if (!leaves_before_cuda) leaves_before_cuda = hk_leave_first_at_exit();
     if (status != HK_OK) hk_mark_drop(mark);
     return status;
 }

@@ -29,11 +29,22 @@ static void sum_both_ways(bool with_mpi) {
     if (ours != hk_cluster_size() || (with_mpi && theirs != ours)) exit(8);
 }
 
+/* PE 0 forks with a request in flight, which the other PEs then let finish. It must still be the parent's. */
 static void fork_a_child(void) {
-    int status;
+    int status, sum = 1;
+    hk_request *request;
+    must(hk_cluster_set_transfer(HK_TRANSFER_CALLER));
+    if (hk_cluster_rank()) usleep(20000);
+    must(hk_cluster_allreduce(&sum, &sum, 1, HK_INT32, HK_OP_SUM, HK_HOST, &request));
     pid_t child = fork();
-    if (child == 0) exit(hk_cluster_barrier(NULL) == HK_EINVAL ? 0 : 7);
+    if (child == 0) {
+        int before = sum;
+        while (!hk_request_test(request)) usleep(1000);
+        exit(sum == before && hk_cluster_barrier(NULL) == HK_EINVAL ? 0 : 7);
+    }
     if (waitpid(child, &status, 0) != child || status != 0) exit(7);
+    must(hk_request_wait(request));
+    if (sum != hk_cluster_size()) exit(8);
 }
 
 int main(int count, char **arguments) {

@@ -1,6 +1,6 @@
 #!/bin/sh
 # A job starts and ends cleanly, beside MPI too, and a PE that dies or leaves ends it with an error.
-# Usage: life_test.sh LIFE endings|more, or life_test.sh LIFE launches COMMAND...
+# Usage: life_test.sh LIFE endings|more, life_test.sh LIFE python PYTHON, or life_test.sh LIFE launches COMMAND...
 set -u
 life=$1 launch=$(dirname "$0")/launch
 failures=0
@@ -54,6 +54,13 @@ more)
     expect 0 mpi "$launch" openshmem memory 2 "$life" in-the-way
     # Here OpenSHMEM takes its own end for the program's, as it does on Ubuntu 24.04.
     expect 0 mpi "$launch" openshmem memory 8 "$life-hidden"
+    ;;
+python)
+    set -- "$launch" openshmem memory 2 "$3" "$(dirname "$0")/python_life.py"
+    expect 1 "PE 0 gave up" "$@" raises
+    expect 1 "exit from the job" "$@" leaves
+    expect 1 "disagree on the size, root, dtype or op" "$@" dtypes
+    expect 1 "disagree on the size, root, dtype or op" "$@" scans
     ;;
 launches)
     shift 2

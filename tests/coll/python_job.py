@@ -162,6 +162,9 @@ def test_symmetric_memory_is_used_again():
     del first
     again = cluster.empty(1 << 20, "uint8")
     assert again.ctypes.data == address and not again.any()
+    cluster.iallreduce(again, out=again)
+    del again
+    assert cluster.empty(1 << 20, "uint8").ctypes.data == address
 
 
 @pytest.mark.parametrize(

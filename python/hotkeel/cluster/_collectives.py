@@ -82,7 +82,8 @@ def _combine(kind: _Kind, blocking: bool, x: ArrayLike, op: str, out: ArrayLike,
     if (dtype := _core.scan_dtype(array.dtype, code, None)) != array.dtype:
         array = array.converted("x", dtype, _core.EXACT)
     wanted = kind != _Kind.REDUCE or root == _native.rank()
-    return _start(kind, blocking, array, _output(array, out, array.shape, out is x) if wanted else None, 0, root, code)
+    result = _output(array, out, array.shape, out is x) if wanted else None
+    return _start(kind, blocking, array, result, _bytes_of(array.shape, dtype), root, code)
 
 
 def _barrier(blocking: bool, /) -> Started:

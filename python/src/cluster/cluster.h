@@ -14,6 +14,8 @@ bool hkpy_join(void);
 PyObject *hkpy_request(hk_request *request, PyObject *kept);
 /* A call can fail after it has started its request, which is then dropped in the usual way. */
 PyObject *hkpy_request_or_error(bool succeeded, hk_request *request, PyObject *kept);
+/* Lets go of the arrays of dropped requests that have finished. */
+void hkpy_land_orphans(void);
 
 extern PyTypeObject *hkpy_request_type, *hkpy_memory_type;
 extern PyType_Spec hkpy_request_spec, hkpy_memory_spec;

@@ -1,61 +1,45 @@
 /* The collectives. hotkeel/cluster/_collectives.py has checked the shapes. */
+#include "coll/collectives.h"
 #include "cluster.h"
-#include "coll/schedule.h"
 #include "device/device.h"
 
-typedef struct {
-    int kind, op, root;
-    hkpy_array *x, *out;
-    size_t bytes; /* of a block */
-    const size_t *in_sizes, *out_sizes;
-} collective;
-
-static hk_status copy_at_root(const collective *c, const hkpy_call *call) {
-    if (hk_cluster_rank() != c->root || c->x->data == c->out->data) return HK_OK;
+static hk_status copy_at_root(const hkpy_array *x, const hkpy_array *out, size_t bytes, const hkpy_call *call) {
     const hk_runtime *runtime = hk_runtime_of(call->device);
     hk_scope scope;
     HK_TRY(hk_device_enter(call->device, &scope));
-    hk_status status = runtime->copy((hk_queue){call->device, call->stream}, c->out->data, c->x->data, c->bytes);
-    if (status == HK_OK && c->x->device != c->out->device) status = runtime->stream_wait(call->stream);
+    hk_status status = runtime->copy((hk_queue){call->device, call->stream}, out->data, x->data, bytes);
+    if (status == HK_OK && x->device != out->device) status = runtime->stream_wait(call->stream);
     hk_device_leave(&scope);
     return status;
 }
 
-static hk_status start(const collective *c, const hkpy_call *call, hk_request **request) {
-    const void *in = hkpy_data(c->x);
-    void *out = hkpy_data(c->out);
-    hk_stream stream = call->stream;
-    switch ((hk_collective)c->kind) {
-    case HK_COLL_BROADCAST:
-        HK_TRY(copy_at_root(c, call));
-        return hk_cluster_broadcast(out, c->bytes, c->root, stream, request);
-    case HK_COLL_GATHER: return hk_cluster_gather(in, out, c->bytes, c->root, stream, request);
-    case HK_COLL_SCATTER: return hk_cluster_scatter(in, out, c->bytes, c->root, stream, request);
-    case HK_COLL_ALLGATHER: return hk_cluster_allgather(in, out, c->bytes, stream, request);
-    case HK_COLL_ALLGATHERV: return hk_cluster_allgatherv(in, out, c->out_sizes, stream, request);
-    case HK_COLL_ALLTOALL: return hk_cluster_alltoall(in, out, c->bytes, stream, request);
-    case HK_COLL_ALLTOALLV: return hk_cluster_alltoallv(in, c->in_sizes, out, c->out_sizes, stream, request);
-    case HK_COLL_REDUCE: return hk_cluster_reduce(in, out, c->x->count, c->x->dtype, c->op, c->root, stream, request);
-    case HK_COLL_ALLREDUCE: return hk_cluster_allreduce(in, out, c->x->count, c->x->dtype, c->op, stream, request);
-    case HK_COLL_SCAN: return hk_cluster_scan(in, out, c->x->count, c->x->dtype, c->op, stream, request);
-    case HK_COLL_EXSCAN: return hk_cluster_exscan(in, out, c->x->count, c->x->dtype, c->op, stream, request);
-    default: return hk_cluster_barrier(request);
+/* The dtype goes with every kind, so that no PE takes another's bytes for numbers of its own sort. */
+static hk_status start(hk_collective_call *c, const hkpy_array *x, const hkpy_array *out, const hkpy_call *call,
+                       hk_request **request) {
+    c->in = hkpy_data(x);
+    c->out = hkpy_data(out);
+    if (x || out) c->dtype = (x ? x : out)->dtype;
+    if (c->kind == HK_COLL_BROADCAST && x && out && c->in != c->out) {
+        if (hk_cluster_rank() == c->root) HK_TRY(copy_at_root(x, out, c->bytes, call));
+        c->in = c->out;
     }
+    return hk_collective_start(c, call->stream, request);
 }
 
 /* run(kind, blocking, x, out, block_bytes, root, op, in_sizes, out_sizes) */
 static PyObject *run(PyObject *Py_UNUSED(module), PyObject *args) {
-    collective c;
+    hk_collective_call c = {0};
+    hkpy_array *x, *out;
     int blocking;
     Py_ssize_t length;
-    if (!PyArg_ParseTuple(args, "ipO&O&niiz#z#", &c.kind, &blocking, hkpy_parse_array, &c.x, hkpy_parse_array, &c.out,
+    if (!PyArg_ParseTuple(args, "ipO&O&niiz#z#", &c.kind, &blocking, hkpy_parse_array, &x, hkpy_parse_array, &out,
                           &c.bytes, &c.root, &c.op, &c.in_sizes, &length, &c.out_sizes, &length) ||
         !hkpy_join())
         return NULL;
     hk_request *request = NULL;
     hkpy_call call;
     bool succeeded =
-        HKPY_BEGIN(&call, NULL, c.out, c.x) && hkpy_end(&call, start(&c, &call, blocking ? NULL : &request));
+        HKPY_BEGIN(&call, NULL, out, x) && hkpy_end(&call, start(&c, x, out, &call, blocking ? NULL : &request));
     return hkpy_request_or_error(succeeded, request, args);
 }
 

@@ -42,9 +42,11 @@ static PyObject *allocate(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_ssize_t bytes;
     void *data;
     hkpy_call call;
-    if (!PyArg_ParseTuple(args, "n", &bytes) || !hkpy_join() ||
-        !HKPY_PLAIN(&call, hk_cluster_alloc((size_t)bytes, &data)))
-        return NULL;
+    if (!PyArg_ParseTuple(args, "n", &bytes) || !hkpy_join()) return NULL;
+    /* After the barrier every earlier request has finished, and dropped ones give their symmetric memory back. */
+    if (!HKPY_PLAIN(&call, hk_cluster_barrier(NULL))) return NULL;
+    hkpy_land_orphans();
+    if (!HKPY_PLAIN(&call, hk_cluster_alloc((size_t)bytes, &data))) return NULL;
     memory *made = PyObject_New(memory, hkpy_memory_type);
     if (!made) {
         hk_cluster_free(data);

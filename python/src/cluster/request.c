@@ -15,8 +15,8 @@ typedef struct {
     flight *flight;
 } request_object;
 
-/* Dropped before they had finished, latest first. Waiting for one could hang a PE that is on its way out. */
-static flight *orphans;
+/* Dropped before they were waited for, earliest first. Waiting for one could hang a PE that is on its way out. */
+static flight *orphans, **orphans_end = &orphans;
 
 static void land(flight *done) {
     (void)hk_request_wait(done->request);
@@ -24,22 +24,17 @@ static void land(flight *done) {
     PyMem_Free(done);
 }
 
-static void land_orphans(void) {
-    flight *waiting = orphans; /* Freeing an array can run any Python code, so the list is taken first. */
-    orphans = NULL;
-    for (flight *next; waiting; waiting = next) {
-        next = waiting->next;
-        if (hk_request_test(waiting->request)) {
-            land(waiting);
-        } else {
-            waiting->next = orphans;
-            orphans = waiting;
-        }
+/* Freeing an array can run any Python code, this too, so the list is whole by then. */
+void hkpy_land_orphans(void) {
+    while (orphans && hk_request_test(orphans->request)) {
+        flight *done = orphans;
+        if (!(orphans = done->next)) orphans_end = &orphans;
+        land(done);
     }
 }
 
 PyObject *hkpy_request(hk_request *request, PyObject *kept) {
-    land_orphans();
+    hkpy_land_orphans();
     if (!request) Py_RETURN_NONE;
     flight *started = PyMem_Malloc(sizeof *started);
     request_object *made = started ? PyObject_New(request_object, hkpy_request_type) : NULL;
@@ -65,8 +60,8 @@ PyObject *hkpy_request_or_error(bool succeeded, hk_request *request, PyObject *k
 static void dealloc(PyObject *self) {
     flight *dropped = ((request_object *)self)->flight;
     if (dropped->request) {
-        dropped->next = orphans;
-        orphans = dropped;
+        *orphans_end = dropped;
+        orphans_end = &dropped->next;
     } else {
         land(dropped);
     }
