@@ -15,17 +15,12 @@ void hk_guest_open(hk_guest *guest, hk_guest_ring *ring, const hk_guest_link *li
     guest->reading.ring = hk_guest_ring_view(ring);
 }
 
-static void carry(const hk_guest *guest, void (*move)(void *, size_t, size_t), const uint64_t *first, size_t words) {
-    if (move) move(guest->link.context, (size_t)((const char *)first - (const char *)guest->ring), words * 8);
-}
-
 static hk_ring_status status_of(const hk_guest *guest) {
     return __atomic_load_n(&guest->ring->status, __ATOMIC_RELAXED);
 }
 
 static void ring_bell(hk_guest *guest) {
     __atomic_store_n(&guest->ring->bell, hk_bell(++guest->rung, true, guest->width), __ATOMIC_RELEASE);
-    carry(guest, guest->link.put, &guest->ring->bell, 1);
 }
 
 static void announce(hk_guest *guest) {
@@ -36,7 +31,6 @@ static void announce(hk_guest *guest) {
     reading->has_news = false;
     guest->width = (unsigned)hk_min(hk_lanes_width(reading->lanes), hk_place_lanes(reading->place));
     if (reading->streaming) hk_stream_fence();
-    carry(guest, guest->link.put, guest->ring->requests, (size_t)guest->width * HK_PACKET_WORDS);
     ring_bell(guest);
 }
 
@@ -50,7 +44,7 @@ hk_status hk_guest_start(hk_guest *guest, unsigned number, const hk_shape *shape
         return HK_OK;
     }
     if (!hk_reading_plan(reading, shape, number, batch)) return too_long();
-    bool to_gpu = !guest->link.put && status_of(guest) == HK_RING_ON_GPU;
+    bool to_gpu = status_of(guest) == HK_RING_ON_GPU;
     hk_reading_start(reading, guest->packets, hk_first_lanes(hk_reading_packets(reading)), to_gpu);
     announce(guest);
     return HK_OK;
@@ -62,7 +56,6 @@ static hk_status check_owner(hk_guest *guest) {
     if (now - guest->checked_ns < CHECK_NS) return HK_OK;
     guest->checked_ns = now;
     if (guest->link.check) HK_TRY(guest->link.check(guest->link.context));
-    carry(guest, guest->link.get, &guest->ring->status, 1);
     if (status_of(guest) == HK_RING_CLOSED) return hk_fail(HK_EIO, "the owner has closed the shared-memory ring");
     uint64_t timeout = guest->link.timeout_ns;
     if (timeout && now - guest->silent_since_ns > timeout)
@@ -93,9 +86,6 @@ static hk_status finish(hk_guest *guest) {
 
 hk_status hk_guest_test(hk_guest *guest, bool *done) {
     hk_reading *reading = &guest->reading;
-    if (guest->link.get && reading->flying)
-        carry(guest, guest->link.get, hk_place_of(&reading->ring, 0, reading->place),
-              hk_lanes_width(reading->flying) * hk_place_words(&reading->ring, reading->place));
     bool moved = hk_reading_advance(reading);
     if ((*done = !reading->flying)) return finish(guest);
     if (moved) announce(guest);

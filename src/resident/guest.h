@@ -15,10 +15,6 @@ typedef struct {
     void *context;
     /* Called every millisecond of a wait. An error ends the wait, as when the owner has died. */
     hk_status (*check)(void *context);
-    /* For a ring that cannot be mapped: the guest works on a zeroed copy, and these move bytes to the ring and from it.
-     * Puts arrive in order, and something at the owner calls hk_owner_wake after each put at offset 0. */
-    void (*put)(void *context, size_t offset, size_t bytes);
-    void (*get)(void *context, size_t offset, size_t bytes);
 } hk_guest_link;
 
 typedef struct {

@@ -17,12 +17,6 @@ static void set_status(hk_guest_ring *ring, hk_ring_status status) {
 
 static bool is_stopping(const hk_owner *owner) { return __atomic_load_n(&owner->stopping, __ATOMIC_SEQ_CST); }
 
-void hk_owner_wake(hk_owner *owner) {
-    atomic_thread_fence(memory_order_seq_cst); /* with that in sleep_until_rung */
-    if (__atomic_load_n(owner->asleep, __ATOMIC_RELAXED) && __atomic_exchange_n(owner->asleep, 0, __ATOMIC_SEQ_CST))
-        hk_futex_wake(owner->asleep);
-}
-
 static bool somebody_has_rung(hk_owner *owner) {
     bool rung = false;
     hk_lock_take(&owner->lock);
@@ -69,7 +63,8 @@ static void *run(void *argument) {
 static void stop_thread(hk_owner *owner) {
     if (!owner->has_thread) return;
     __atomic_store_n(&owner->stopping, true, __ATOMIC_SEQ_CST);
-    hk_owner_wake(owner);
+    atomic_thread_fence(memory_order_seq_cst); /* with that in sleep_until_rung */
+    if (__atomic_exchange_n(owner->asleep, 0, __ATOMIC_SEQ_CST)) hk_futex_wake(owner->asleep);
     pthread_join(owner->thread, NULL);
     owner->has_thread = false;
 }

@@ -31,9 +31,6 @@ HK_EXTERN void hk_owner_detach(hk_owner *owner, unsigned guest);
  * does. Closing a table withdraws its grants. HK_ELIMIT: the number is not below HK_MAX_GRANTS. */
 HK_EXTERN hk_status hk_owner_grant(hk_owner *owner, unsigned guest, unsigned number, const hk_readable *table);
 
-/* For guests that cannot reach the word `asleep`. It costs little if the owner is awake. */
-HK_EXTERN void hk_owner_wake(hk_owner *owner);
-
 /* Withdraws every owner's grants of a table that is about to close. */
 HK_EXTERN void hk_owners_forget(const hk_readable *table);
 

@@ -232,40 +232,6 @@ static void many_guests_are_served_at_once(void **state) {
     hk_table_close(goods.table);
 }
 
-/* A ring that the guest reaches only by copies, as over a network. */
-typedef struct {
-    const lodging *place;
-    hk_guest_ring copy;
-} carrier;
-
-static void put(void *context, size_t offset, size_t bytes) {
-    carrier *way = context;
-    memcpy((char *)way->place->ring + offset, (char *)&way->copy + offset, bytes);
-    if (!offset) hk_owner_wake(way->place->home->owner);
-}
-
-static void get(void *context, size_t offset, size_t bytes) {
-    carrier *way = context;
-    memcpy((char *)&way->copy + offset, (char *)way->place->ring + offset, bytes);
-}
-
-static void a_ring_can_be_reached_by_copies(void **state) {
-    static carrier way;
-    stock goods = {{.dtype = HK_BYTES}, .universe = 1000, .longest = 20000};
-    house home;
-    lodging place;
-    visitor self = {0};
-    house_open(&home);
-    stock_open(&goods);
-    lodging_open(&place, &home, &goods);
-    way.place = &place;
-    hk_guest_open(&self.guest, &way.copy, &(hk_guest_link){.context = &way, .put = put, .get = get});
-    assert_ok(read_in_every_manner(&self, &goods));
-    lodging_close(&place);
-    house_close(&home);
-    hk_table_close(goods.table);
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(hash_tables_of_every_shape_are_read),
@@ -276,7 +242,6 @@ int main(void) {
         cmocka_unit_test(guests_read_while_the_table_grows),
         cmocka_unit_test(an_idle_owner_sleeps_and_is_woken),
         cmocka_unit_test(many_guests_are_served_at_once),
-        cmocka_unit_test(a_ring_can_be_reached_by_copies),
     };
     test_start();
     return cmocka_run_group_tests(tests, NULL, NULL);
