@@ -1,5 +1,5 @@
 # Each FOLDER/NAME_job.c is a program that runs under oshrun. The tests of the "matrix" configuration, which CI runs
-# (ctest -C matrix -L matrix), add every other combination of transport, wiring and number of PEs.
+# (ctest -C matrix -L matrix), add other combinations of transport, wiring and number of PEs.
 add_library(test_pe STATIC coll/pe.c)
 target_link_libraries(test_pe PUBLIC hotkeel_cluster_internal test_support)
 
@@ -65,8 +65,3 @@ function(hotkeel_python_job source everyday others)
   hotkeel_jobs(${name} "${everyday}" "${others}" ${preload} ${Python_EXECUTABLE} -m pytest -qx -p no:cacheprovider
                -p no:hypothesispytest ${PROJECT_SOURCE_DIR}/tests/${source})
 endfunction()
-
-set(every_way openshmem-memory-11 mpi-mixed-11 openshmem-mixed-5)
-foreach(way openshmem-memory openshmem-tcp mpi-memory mpi-tcp)
-  list(APPEND every_way ${way}-1 ${way}-2 ${way}-3 ${way}-5 ${way}-8)
-endforeach()

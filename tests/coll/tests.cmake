@@ -2,6 +2,11 @@ if(NOT HOTKEEL_CLUSTER)
   return()
 endif()
 
+# A lone PE has no wiring, and in shared memory the transports differ only in how they start.
+set(every_way openshmem-memory-1 openshmem-memory-11 openshmem-mixed-5 mpi-memory-1 mpi-memory-8 mpi-tcp-3 mpi-mixed-11)
+foreach(pes 2 3 5 8)
+  list(APPEND every_way openshmem-memory-${pes} openshmem-tcp-${pes})
+endforeach()
 hotkeel_job_program(coll/collectives_job.c "openshmem-memory-3;openshmem-memory-8;openshmem-tcp-2;mpi-mixed-5"
                     "${every_way}")
 hotkeel_job_program(coll/engine_job.c "openshmem-memory-3;mpi-tcp-2"
