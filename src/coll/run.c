@@ -3,6 +3,8 @@
 #include "coll/board.h"
 #include "coll/transport.h"
 
+#include <stdatomic.h>
+
 enum { KIND_BITS = 4, LONG_COPY_BYTES = 32 << 10 };
 
 static const char *const names[] = {
@@ -142,6 +144,15 @@ static hk_status check_for_deserters(void) {
     }
 }
 
+/* A PE that gives up has its buffers back, lent or not. So it tells all first, and nobody who has heard succeeds. */
+static hk_status give_up_if_broken(void) {
+    atomic_thread_fence(memory_order_acquire);
+    uint64_t broken = hk_channels_broken(run.calls);
+    if (!broken) return HK_OK;
+    hk_channels_break(run.calls, broken);
+    return explain(broken);
+}
+
 hk_status hk_run_advance(bool wait, bool *finished) {
     hk_status status = HK_OK;
     for (hk_idle idle = {0}; status == HK_OK && run.next < run.schedule->count;) {
@@ -154,10 +165,11 @@ hk_status hk_run_advance(bool wait, bool *finished) {
             idle = (hk_idle){0};
             continue;
         }
-        status = broken ? explain(broken) : !wait || idle.ticket ? check_for_deserters() : HK_OK;
+        status = broken ? give_up_if_broken() : !wait || idle.ticket ? check_for_deserters() : HK_OK;
         if (!wait) break;
         if (status == HK_OK) hk_idle_step(&idle, hk_channels_alarm());
     }
+    if (status == HK_OK && run.next == run.schedule->count) status = give_up_if_broken();
     *finished = status != HK_OK || run.next == run.schedule->count;
     if (*finished) hk_schedule_release();
     return status;

@@ -47,6 +47,24 @@ static void fork_a_child(void) {
     if (sum != hk_cluster_size()) exit(8);
 }
 
+/* PE 2 spoils a broadcast, and the root uses its buffer again before PE 1 has read it. PE 1 must not get that. */
+static void reuse_a_buffer_after_failure(void) {
+    enum { BYTES = 4096 };
+    int rank = hk_cluster_rank();
+    char *data;
+    hk_request *request;
+    must(hk_cluster_alloc(BYTES, (void **)&data));
+    must(hk_cluster_set_transfer(HK_TRANSFER_CALLER));
+    if (rank == 0) usleep(50000);
+    must(hk_cluster_broadcast(data, rank == 2 ? BYTES / 2 : BYTES, 0, HK_HOST, &request));
+    if (rank == 1) usleep(200000);
+    hk_status status = hk_request_wait(request);
+    if (status == HK_OK && data[0]) exit(8);
+    data[0] = 1;
+    if (rank == 0 && status != HK_OK) puts("failed");
+    exit(0);
+}
+
 int main(int count, char **arguments) {
     way = count > 1 ? arguments[1] : "clean";
     if (is("mpi-first") || is("mpi-outlives")) MPI_Init(NULL, NULL);
@@ -58,6 +76,7 @@ int main(int count, char **arguments) {
     must(hk_cluster_describe(&info));
     bool first = hk_cluster_rank() == 0, with_mpi = strncmp(way, "mpi-", 4) == 0;
     if (is("fork")) fork_a_child();
+    if (is("reuses")) reuse_a_buffer_after_failure();
     if (is("killed") && first) (void)raise(SIGKILL);
     if (is("fails") && first) return 3;
     if (is("leaves") && first) return 0;

@@ -45,6 +45,7 @@ more)
         expect 3 "" "$@" fails
         expect 9 "exit from the job" "$@" leaves
     done
+    expect 0 failed "$launch" openshmem memory 3 "$life" reuses
     expect 0 mpi "$launch" openshmem memory 2 "$life" mpi-outlives
     expect 0 mpi "$launch" openshmem tcp 2 "$life" mpi-threads
     expect 9 MPI_THREAD_MULTIPLE "$launch" openshmem tcp 2 "$life" mpi-first
