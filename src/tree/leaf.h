@@ -16,8 +16,8 @@ HK_HD void hk_leaf_sync(void) {}
 #endif
 
 typedef struct {
-    uint64_t
-        edited; /* a bit for each new entry that is inserted; or, if it shrinks, for each old one that is dropped */
+    /* A bit for each new entry that is inserted; or, if it shrinks, for each old one that is dropped. */
+    uint64_t edited;
     uint32_t first_edit, old, target;
     uint8_t old_start, size;
     uint8_t from, end; /* the new entries to make; or, if it shrinks, the old ones to move */

@@ -134,6 +134,13 @@ static hk_status copy_records(const hk_tree_index *index, hk_queue queue, hk_tre
     return runtime->copy(queue, store->spare, index->arrays.store.spare, index->room.records * sizeof(uint64_t));
 }
 
+static hk_status pack_heap(const hk_tree_index *index, hk_queue queue, hk_tree_index *next, size_t keys) {
+    const hk_runtime *runtime = hk_runtime_of(index->device);
+    HK_TRY(runtime->alloc(entry_bytes(next), &next->arrays.store.entries));
+    HK_TRY(runtime->fill(queue, &index->state->heap_used, 0, sizeof index->state->heap_used));
+    return keys ? index->backend->pack_heap(index, queue, &next->arrays, keys) : HK_OK;
+}
+
 static hk_status build_beside(const hk_tree_index *index, hk_queue queue, hk_tree_index *next, bool packs) {
     const hk_runtime *runtime = hk_runtime_of(index->device);
     hk_tree_state state;
@@ -142,12 +149,15 @@ static hk_status build_beside(const hk_tree_index *index, hk_queue queue, hk_tre
     next->arrays = state.tree;
     if (packs || next->room.nodes != index->room.nodes) HK_TRY(copy_pool(index, queue, next, &state.pool));
     if (next->room.records != index->room.records) HK_TRY(copy_records(index, queue, next));
-    if (packs) {
-        HK_TRY(runtime->alloc(entry_bytes(next), &next->arrays.store.entries));
-        HK_TRY(runtime->fill(queue, &index->state->heap_used, 0, sizeof state.heap_used));
-        if (keys) HK_TRY(index->backend->pack_heap(index, queue, &next->arrays, keys));
+    hk_status status = packs ? pack_heap(index, queue, next, keys) : HK_OK;
+    if (status == HK_OK)
+        status = index->backend->steps->move_readers(queue, &(hk_move_job){index->state, next->arrays, state.pool}, 1);
+    if (status != HK_OK) {
+        /* A kernel's first launch can run out of memory. The old heap then stays, and needs its own count back. */
+        HK_TRY(runtime->copy(queue, &index->state->heap_used, &state.heap_used, sizeof state.heap_used));
+        HK_TRY(runtime->stream_wait(queue.stream));
+        return status;
     }
-    HK_TRY(index->backend->steps->move_readers(queue, &(hk_move_job){index->state, next->arrays, state.pool}, 1));
     HK_TRY(hk_tree_fetch_state(index, queue, &state, &keys));
     hk_tree_publish(index->report, index->demand, &state, keys);
     return HK_OK;

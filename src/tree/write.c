@@ -35,7 +35,7 @@ static hk_tree_usage with_write(const hk_tree_index *index, hk_write_op op, cons
     hk_tree_usage demand = index->demand;
     if (op == HK_DELETE) return demand;
     demand.keys += batch->n;
-    demand.weight += batch->n + HK_SPARSE_KEYS;
+    demand.weight += batch->n; /* A new root adds its shortfall, but there is only ever one, and spare nodes for it. */
     demand.nodes += 2 * batch->n + hk_tree_inner_need(index->room.nodes, 2 * batch->n);
     demand.heap_bytes += hk_heap_bound(&index->rows, batch->n, batch->rows.size);
     return demand;
