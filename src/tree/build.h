@@ -36,7 +36,7 @@ typedef struct {
 } hk_draft;
 
 typedef struct {
-    hk_draft piece, joined;
+    hk_draft piece, child;
     uint8_t child_sizes[HK_NODE_KEYS];
 } hk_workbench;
 
@@ -74,26 +74,45 @@ HK_HD uint64_t hk_draft_store(const hk_tree *tree, const hk_draft *draft, bool i
     return total;
 }
 
-/* Moves the entries of `right` to the end of `left`, whose fence was `fence`. */
-HK_HD void hk_join_nodes(const hk_tree *tree, const hk_tree_write *job, hk_draft *draft, bool inner, uint32_t left,
-                         unsigned left_size, hk_tree_key fence, uint32_t right, unsigned right_size) {
-    for (unsigned at = hk_crew_member(); at < left_size + right_size; at += HK_CREW) {
-        bool is_left = at < left_size;
-        uint32_t node = is_left ? left : right;
-        unsigned pos = is_left ? at : at - left_size;
-        hk_draft_set_key(tree, draft, at, inner && at + 1 == left_size ? fence : hk_node_key(tree, node, pos));
-        draft->payload[at] = hk_own_payload(tree, inner, node, is_left ? left_size : right_size, pos);
+/* Deals out anew the entries of two neighbours, children `left` and `right` of the drafted node: the first `cut` to the
+ * left one, and the rest to the right one, which is freed if that is none. */
+HK_HD void hk_recut_children(const hk_tree *tree, const hk_tree_write *job, hk_workbench *bench, bool inner,
+                             unsigned left, unsigned left_size, unsigned right, unsigned right_size, unsigned cut) {
+    hk_draft *parent = &bench->piece, *draft = &bench->child;
+    const uint32_t left_node = hk_link_child(parent->payload[left]), right_node = hk_link_child(parent->payload[right]);
+    const unsigned rest = left_size + right_size - cut;
+    /* The one that gains goes first, while the other still has what it gives. */
+    for (unsigned turn = 0; turn < (rest ? 2 : 1); turn++) {
+        bool to_left = (cut > left_size) == (turn == 0);
+        unsigned size = to_left ? cut : rest;
+        for (unsigned at = hk_crew_member(); at < size; at += HK_CREW) {
+            unsigned pos = to_left ? at : cut + at;
+            bool is_left = pos < left_size, fenced = inner && pos + 1 == left_size;
+            uint32_t node = is_left ? left_node : right_node;
+            pos -= is_left ? 0 : left_size;
+            hk_draft_set_key(tree, draft, at, fenced ? hk_draft_key(tree, parent, left) : hk_node_key(tree, node, pos));
+            draft->payload[at] = hk_own_payload(tree, inner, node, is_left ? left_size : right_size, pos);
+        }
+        hk_crew_sync();
+        uint32_t target = to_left ? left_node : right_node;
+        uint64_t keys = hk_draft_store(tree, draft, inner, size, target);
+        if (hk_crew_member() == 0) {
+            parent->payload[to_left ? left : right] = hk_link(target, inner ? keys : size);
+            if (to_left)
+                hk_draft_set_key(tree, parent, left,
+                                 rest ? hk_draft_key(tree, draft, cut - 1) : hk_draft_key(tree, parent, right));
+        }
+        hk_crew_sync();
     }
-    hk_crew_sync();
-    hk_draft_store(tree, draft, inner, left_size + right_size, left);
     if (hk_crew_member() != 0) return;
-    hk_retire_node(job, right);
-    hk_note_shortfall(job->state, left_size, left_size + right_size);
-    hk_note_shortfall(job->state, right_size, 0);
+    if (!rest) hk_retire_node(job, right_node);
+    hk_note_shortfall(job->state, left_size, cut);
+    hk_note_shortfall(job->state, right_size, rest);
 }
 
-/* Joins each sparse child of a drafted node to a neighbour where the two fit. Returns how many are left. */
-HK_HD unsigned hk_join_sparse_children(const hk_tree *tree, const hk_tree_write *job, hk_workbench *bench,
+/* Joins each sparse child of a drafted node to a neighbour, or evens the two out if they do not fit in one. Returns how
+ * many children are left. */
+HK_HD unsigned hk_mend_sparse_children(const hk_tree *tree, const hk_tree_write *job, hk_workbench *bench,
                                        unsigned level, unsigned size) {
     hk_draft *parent = &bench->piece;
     for (unsigned at = hk_crew_member(); at < size; at += HK_CREW)
@@ -101,21 +120,20 @@ HK_HD unsigned hk_join_sparse_children(const hk_tree *tree, const hk_tree_write 
     hk_crew_sync();
     unsigned kept = 0, kept_size = bench->child_sizes[0];
     for (unsigned at = 1; at < size; at++) {
-        unsigned next_size = bench->child_sizes[at];
-        uint64_t link = parent->payload[at];
-        if (hk_min(kept_size, next_size) < HK_SPARSE_KEYS && kept_size + next_size <= HK_NODE_KEYS) {
-            hk_join_nodes(tree, job, &bench->joined, level > 1, hk_link_child(parent->payload[kept]), kept_size,
-                          hk_draft_key(tree, parent, kept), hk_link_child(link), next_size);
-            link = parent->payload[kept] + hk_link(0, hk_link_keys(link));
-            kept_size += next_size;
-        } else {
+        unsigned next_size = bench->child_sizes[at], both = kept_size + next_size;
+        if (hk_min(kept_size, next_size) < HK_SPARSE_KEYS) {
+            unsigned cut = both <= HK_NODE_KEYS ? both : both / 2;
+            hk_recut_children(tree, job, bench, level > 1, kept, kept_size, at, next_size, cut);
+            kept_size = cut;
+            next_size = both - cut;
+        }
+        if (next_size) {
             kept++;
             kept_size = next_size;
         }
-        hk_crew_sync();
-        if (hk_crew_member() == 0) {
+        if (next_size && hk_crew_member() == 0) {
             hk_draft_set_key(tree, parent, kept, hk_draft_key(tree, parent, at));
-            parent->payload[kept] = link;
+            parent->payload[kept] = parent->payload[at];
         }
         hk_crew_sync();
     }
@@ -165,7 +183,7 @@ HK_HD hk_built_node hk_build_inner(const hk_tree *tree, const hk_tree_write *job
     }
     hk_crew_sync();
     if (job->op == HK_DELETE && (shrinks || hk_crew_or(sparse)))
-        size = hk_join_sparse_children(tree, job, bench, level, size);
+        size = hk_mend_sparse_children(tree, job, bench, level, size);
 
     hk_built_node piece = {group->pieces > 1 ? hk_draft_key(tree, draft, size - 1) : hk_greatest_key(tree), 0, size};
     piece.link = hk_link(target, hk_draft_store(tree, draft, true, size, target));

@@ -21,7 +21,7 @@ enum {
     HK_LINE_KEYS = 8,
     HK_NODE_KEYS = 64,
     HK_SPLIT_KEYS = 52,  /* A node that overflows is cut into equal pieces of at most so many. */
-    HK_SPARSE_KEYS = 21, /* A node with fewer joins a neighbour, if the two fit in one. */
+    HK_SPARSE_KEYS = 21, /* A node with fewer joins a neighbour, or takes entries from it. */
     HK_MAX_HEIGHT = 12,
     HK_CHILD_BITS = 29,
     HK_EMPTY_NODE = 0,

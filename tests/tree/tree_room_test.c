@@ -5,6 +5,49 @@
 
 #include "table/model.h"
 
+static void delete_from_every_other_leaf(model *m, size_t first_leaf, size_t kept) {
+    size_t removed = 0;
+    model_run(m, m->config.universe, 0);
+    for (size_t id = 0; id < m->config.universe; id++)
+        if (id / HK_SPLIT_KEYS % 2 == first_leaf && id % HK_SPLIT_KEYS >= kept) m->ids[removed++] = (uint32_t)id;
+    m->n = removed;
+    model_delete(m, ALL_DEVICE);
+}
+
+/* Each sparse leaf is too large to join a neighbour, and the neighbours then shrink as far as they can unnoticed. */
+static void sparse_leaves_beside_full_ones_leave_the_reserve_whole(void **state) {
+    size_t reserve = scaled(2000, 400) * HK_SPLIT_KEYS;
+    for (size_t way = 0; way < 4; way++) {
+        model *m = model_open(
+            (model_config){way < 2 ? HK_KEY_INT64 : HK_KEY_PAIR, HK_INT64, .universe = reserve, .ordered = true});
+        assert_ok(hk_table_reserve(m->table, reserve));
+        model_run(m, reserve, 0);
+        model_put(m, ALL_DEVICE);
+        delete_from_every_other_leaf(m, way % 2, HK_NODE_KEYS + 1 - HK_SPLIT_KEYS);
+        delete_from_every_other_leaf(m, 1 - way % 2, HK_SPARSE_KEYS);
+        assert_in_range(table_stats(m->table).capacity, reserve, SIZE_MAX);
+        model_close(m);
+    }
+}
+
+/* The same for the nodes above the leaves, which lose whole children. */
+static void sparse_inner_nodes_take_from_full_ones(void **state) {
+    enum { UNDER_A_NODE = HK_SPLIT_KEYS * HK_SPLIT_KEYS, NODES = 6, KEYS = NODES * UNDER_A_NODE };
+    for (size_t node = 0; node < 2; node++) {
+        model *m =
+            model_open((model_config){node ? HK_KEY_PAIR : HK_KEY_INT64, HK_INT64, .universe = KEYS, .ordered = true});
+        model_run(m, KEYS, 0);
+        model_put(m, ALL_DEVICE);
+        model_run(m, (size_t)35 * HK_SPLIT_KEYS, node * (NODES - 1) * UNDER_A_NODE);
+        model_delete(m, ALL_DEVICE);
+        hk_tree_usage used = hk_tree_usage_bound(&m->table->tree);
+        assert_int_equal(used.weight - used.keys, HK_SPARSE_KEYS - NODES); /* Only the root is sparse. */
+        model_run(m, KEYS, 0);
+        model_rank(m, ALL_DEVICE);
+        model_close(m);
+    }
+}
+
 static void unfinished_small_puts_stay_within_the_reserve(void **state) {
     enum { RESERVE = 40000, UNFINISHED = 300 };
     hk_table *table = ordered_open(HK_KEY_INT64, HK_INT64, 0);
@@ -53,6 +96,8 @@ static void a_failed_packing_of_the_heap_loses_no_row(void **state) {
 int main(void) {
     test_start();
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(sparse_leaves_beside_full_ones_leave_the_reserve_whole),
+        cmocka_unit_test(sparse_inner_nodes_take_from_full_ones),
         cmocka_unit_test(unfinished_small_puts_stay_within_the_reserve),
         cmocka_unit_test(a_failed_packing_of_the_heap_loses_no_row),
     };
