@@ -92,6 +92,10 @@ static hk_status call_whole(const hk_remote *remote, const hk_table_options *opt
         if (c.message.parts[i].length > HK_MAX_SENT_BYTES)
             return hk_fail(HK_ELIMIT, "an array has %zu bytes, and a server takes %zu in one call; split the batch",
                            c.message.parts[i].length, HK_MAX_SENT_BYTES);
+    enum { MOST_BYTES = 2 * HK_MAX_SENT_BYTES - 4096 }; /* The rest of a request is its framing. */
+    if (bytes_in(&c.message) > MOST_BYTES)
+        return hk_fail(HK_ELIMIT, "the arrays have %zu bytes, and a server takes %d in one call; split the batch",
+                       bytes_in(&c.message), MOST_BYTES);
     /* The server may be holding all that it can for other clients. */
     enum { PAUSE_MS = 20 };
     for (size_t waited_ms = 0;; waited_ms += PAUSE_MS) {

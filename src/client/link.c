@@ -39,13 +39,23 @@ static hk_status senseless(hk_client_link *link, const char *what) {
 
 /* ---- Sending ---- */
 
+/* A server that hangs up in the middle of a command may have said why, as its reply. */
+static hk_status explain(hk_client_link *link, hk_status status) {
+    int cause = errno;
+    ssize_t got = status == HK_EIO ? recv(link->fd, link->input, sizeof link->input, MSG_DONTWAIT) : 0;
+    const uint8_t *end = got > 0 && *link->input == '-' ? memchr(link->input, '\r', (size_t)got) : NULL;
+    errno = cause;
+    return end ? hk_wire_read_error(NULL, NULL, (hk_span){link->input + 1, (size_t)(end - link->input) - 1}) : status;
+}
+
 static hk_status send_pieces(hk_client_link *link, struct iovec *pieces, size_t count) {
     for (uint64_t since_ns = 0; count;) {
         ssize_t sent = count == 1
                            ? send(link->fd, pieces->iov_base, pieces->iov_len, MSG_NOSIGNAL)
                            : sendmsg(link->fd, &(struct msghdr){.msg_iov = pieces, .msg_iovlen = count}, MSG_NOSIGNAL);
         if (sent <= 0) {
-            HK_TRY(stalled(link, sent, &since_ns));
+            hk_status status = stalled(link, sent, &since_ns);
+            if (status != HK_OK) return explain(link, status);
             continue;
         }
         size_t left = (size_t)sent;

@@ -40,19 +40,17 @@ static uint64_t number_of(const char *name, hk_file_kind kind) {
 
 static hk_status cannot_use(const char *path) { return hk_fail(HK_EIO, "cannot use %s: %s", path, strerror(errno)); }
 
-/* So that a new directory survives a power cut. */
-static void sync_parent(const hk_directory *directory) {
-    int fd = open(path_of(directory, "..").text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (fd >= 0) (void)fsync(fd), close(fd);
+static hk_status sync_folder(const char *path) {
+    int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    hk_status status = folder >= 0 && (fsync(folder) == 0 || errno == EINVAL) ? HK_OK : cannot_use(path);
+    if (folder >= 0) close(folder);
+    return status;
 }
 
 hk_status hk_directory_open(hk_directory *directory, const char *path) {
     *directory = (hk_directory){.path = path, .lock_fd = -1};
     if (strlen(path) + LONGEST_NAME >= PATH_MAX) return errno = ENAMETOOLONG, cannot_use(path);
-    if (mkdir(path, 0700) == 0)
-        sync_parent(directory);
-    else if (errno != EEXIST)
-        return cannot_use(path);
+    if (mkdir(path, 0700) != 0 && errno != EEXIST) return cannot_use(path);
     directory->lock_fd = open(path_of(directory, "lock").text, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
     if (directory->lock_fd < 0) return cannot_use(path);
     if (flock(directory->lock_fd, LOCK_EX | LOCK_NB) == 0) return HK_OK;
@@ -145,6 +143,8 @@ static hk_status initialise(hk_directory *directory, uint64_t last_log, hk_manif
     if (directory->last_file || last_log > 1 ||
         (stat(first.text, &file) == 0 && (size_t)file.st_size != sizeof(hk_log_header)))
         return hk_fail(HK_EFORMAT, "%s has a server's files, but its manifest is missing", directory->path);
+    /* Whoever made the directory, it must survive a power cut. Its parent need not be readable. */
+    (void)sync_folder(path_of(directory, "..").text);
     hk_status status = hk_log_create(&directory->log, first.text, 1, 0);
     hk_log_close(&directory->log);
     manifest->first_log = 1;
@@ -212,11 +212,10 @@ static hk_status recover(hk_server *server, hk_manifest *manifest) {
     HK_TRY(load_snapshots(server, manifest));
     HK_TRY(replay_logs(server, manifest->first_log, last_log));
     /* A killed server may have renamed its manifest into place without syncing that. */
-    int folder = open(directory->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    hk_status status = folder >= 0 && (fsync(folder) == 0 || errno == EINVAL) ? HK_OK : cannot_use(directory->path);
-    if (folder >= 0) close(folder);
-    if (status == HK_OK) directory->snapshot_bytes = hk_directory_sweep(directory, manifest);
-    return status;
+    HK_TRY(sync_folder(directory->path));
+    hk_remove_drafts(directory->path);
+    directory->snapshot_bytes = hk_directory_sweep(directory, manifest);
+    return HK_OK;
 }
 
 hk_status hk_directory_recover(hk_server *server) {

@@ -49,7 +49,7 @@ static inline hk_status note(hk_draft *draft, const hk_peek *key, bool is_erased
     HK_TRY(hk_strings_add(keys, key->key.data, key->key.length));
     hk_draft_slot *slot = slot_for(draft, key);
     draft->used += !slot->item;
-    *slot = (hk_draft_slot){key->hash, (uint32_t)keys->count, is_erased};
+    *slot = (hk_draft_slot){key->hash, (uint32_t)keys->count, is_erased, slot->is_reprieved};
     return HK_OK;
 }
 
@@ -73,6 +73,14 @@ void hk_draft_put(hk_draft *draft, const hk_peek *key, hk_span value, hk_span tr
 
 void hk_draft_erase(hk_draft *draft, const hk_peek *key) {
     if (draft->failure == HK_OK) draft->failure = note(draft, key, true);
+}
+
+void hk_draft_reprieve(hk_draft *draft, const hk_peek *key) {
+    if (draft->failure == HK_OK) slot_for(draft, key)->is_reprieved = true;
+}
+
+bool hk_draft_has_reprieved(const hk_draft *draft, const hk_peek *key) {
+    return draft->used && slot_for(draft, key)->is_reprieved;
 }
 
 void hk_draft_flush(hk_draft *draft) {

@@ -10,6 +10,7 @@ typedef struct {
     uint64_t hash;
     uint32_t item; /* Its place in `keys` or `erased`, plus one; 0 in an empty slot. */
     bool is_erased;
+    bool is_reprieved; /* A write lifted the deadline of the key's row in the table before that had passed. */
 } hk_draft_slot;
 
 /* Starts as zero. */
@@ -39,6 +40,10 @@ bool hk_draft_find(const hk_draft *draft, const hk_peek *key, hk_span *row);
 void hk_draft_put(hk_draft *draft, const hk_peek *key, hk_span value, hk_span trailer);
 void hk_draft_erase(hk_draft *draft, const hk_peek *key);
 void hk_draft_flush(hk_draft *draft);
+
+/* The first is for a key that has just been put. */
+void hk_draft_reprieve(hk_draft *draft, const hk_peek *key);
+bool hk_draft_has_reprieved(const hk_draft *draft, const hk_peek *key);
 
 /* Visits the keys that the draft puts, whose hashes are from `first` to `last`. */
 hk_status hk_draft_walk(const hk_draft *draft, uint64_t first, uint64_t last, hk_entry_visitor *visit, void *context);

@@ -63,6 +63,7 @@ static hk_status reply_deadline(const hk_request *request, hk_time_form form) {
     hk_value value = hk_value_of(request, 0);
     if (!value.deadline_ms) return hk_reply_integer(request->reply, value.exists ? -1 : -2);
     int64_t ms = value.deadline_ms - (form < HK_AT_SECONDS ? request->server->keyspace.now_ms : 0);
+    if (ms < 0) ms = 0; /* A later deadline is being synced. */
     return hk_reply_integer(request->reply, form == HK_IN_MS || form == HK_AT_MS ? ms : ms / 1000 + (ms % 1000 >= 500));
 }
 

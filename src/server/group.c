@@ -99,7 +99,7 @@ static hk_status log_and_sync(hk_server *server) {
     hk_group *group = &server->group;
     hk_log *log = &server->directory.log;
     if (!hk_draft_is_empty(&server->keyspace.draft)) HK_TRY(hk_keyspace_log(&server->keyspace, log));
-    for (size_t i = group->first_command; i < group->command_count; i++) {
+    for (size_t i = group->first_command; i < group->end_command; i++) {
         hk_span record = record_of(group, &group->commands[i]);
         group->commands[i].log_offset = log->end;
         HK_TRY(hk_log_append(log, HK_RECORD_COMMAND, &record, 1));
@@ -170,18 +170,22 @@ static void release(hk_server *server, hk_role role, bool in_doubt) {
     }
 }
 
-/* Stops after one that fails, and cuts it from the log. Those after it are then logged again, as the next group. */
+/* Stops after one that fails, and cuts it from the log. Those after it are then logged again, as the next groups:
+ * few at first, since they may well fail too. */
 static void apply_commands(hk_server *server) {
     hk_group *group = &server->group;
-    while (group->first_command < group->command_count) {
+    while (group->first_command < group->end_command) {
         const hk_group_command *command = &group->commands[group->first_command++];
         hk_reply *reply = &command->peer->reply;
         server->evictions.offset = command->log_offset;
-        if (group->status != HK_OK)
+        if (group->status != HK_OK) {
             hk_reply_failure(reply, group->status, group->status_text);
-        else if (hk_group_apply_command(server, record_of(group, command), reply) != HK_OK)
+        } else if (hk_group_apply_command(server, record_of(group, command), reply) != HK_OK) {
+            group->stride = 1;
             return take_back(server, command->log_offset);
+        }
     }
+    group->stride *= 2;
 }
 
 /* Says when the disk begins or ceases to fail. */
@@ -240,6 +244,8 @@ static void set_off(hk_server *server) {
                          server->directory.log.path);
     group->status = HK_OK;
     group->log_offset = server->directory.log.end;
+    group->end_command =
+        group->first_command ? hk_min(group->first_command + group->stride, group->command_count) : group->command_count;
     if (status != HK_OK) note_failure(group, status);
     if (status != HK_OK || !needs_log) return finish(server, false);
     group->flying = should_fly(server);

@@ -23,7 +23,8 @@ typedef struct {
     size_t member_count;
     hk_buffer records, args;
     hk_group_command commands[HK_GROUP_COMMANDS];
-    size_t first_command, command_count;
+    size_t first_command, end_command, command_count; /* Those from the first to the end are logged together. */
+    size_t stride;                                    /* how many, once one has failed */
 
     /* While it is `flying`, the syncing thread owns the log and these, until it releases `has_landed`. */
     bool flying;

@@ -56,6 +56,8 @@ void hk_keyspace_set(hk_keyspace *keyspace, const hk_peek *key, hk_span bytes, i
     keyspace->draft_expiring += deadline_ms != 0;
     if (deadline_ms) note_deadline(keyspace, key->hash, deadline_ms);
     hk_draft_put(&keyspace->draft, key, bytes, (hk_span){trailer, needs_trailer ? sizeof trailer : 0});
+    int64_t old_ms = keyspace->expiring ? hk_row_value(key->row).deadline_ms : 0;
+    if (old_ms >= keyspace->now_ms && (!deadline_ms || deadline_ms > old_ms)) hk_draft_reprieve(&keyspace->draft, key);
 }
 
 void hk_keyspace_erase(hk_keyspace *keyspace, const hk_peek *key) {
@@ -77,7 +79,7 @@ size_t hk_keyspace_count(const hk_keyspace *keyspace, bool sees_draft) {
 
 typedef struct {
     const hk_keyspace *keyspace;
-    bool yields_to_draft;
+    bool sees_draft, yields_to_draft;
     hk_entry_visitor *visit;
     void *context;
 } sieve;
@@ -86,13 +88,13 @@ static hk_status visit_if_it_exists(void *context, const hk_peek *entry) {
     const sieve *walk = context;
     hk_span drafted;
     if (walk->yields_to_draft && hk_draft_find(&walk->keyspace->draft, entry, &drafted)) return HK_OK;
-    if (hk_keyspace_is_past(walk->keyspace, hk_row_value(entry->row).deadline_ms)) return HK_OK;
+    if (hk_keyspace_has_expired(walk->keyspace, entry, hk_row_value(entry->row).deadline_ms, walk->sees_draft)) return HK_OK;
     return walk->visit(walk->context, entry);
 }
 
 hk_status hk_keyspace_walk(const hk_keyspace *keyspace, bool sees_draft, uint64_t first, uint64_t last,
                            hk_entry_visitor *visit, void *context) {
-    sieve walk = {keyspace, sees_draft, visit, context};
+    sieve walk = {keyspace, sees_draft, sees_draft, visit, context};
     HK_TRY(hk_hash_walk(&keyspace->table->hash, first, last, visit_if_it_exists, &walk));
     walk.yields_to_draft = false;
     return sees_draft ? hk_draft_walk(&keyspace->draft, first, last, visit_if_it_exists, &walk) : HK_OK;

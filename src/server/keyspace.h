@@ -58,12 +58,18 @@ static inline bool hk_keyspace_is_past(const hk_keyspace *keyspace, int64_t dead
     return deadline_ms && deadline_ms < keyspace->now_ms;
 }
 
+/* To those who do not see the draft, a key whose deadline it has lifted in time must not vanish and then come back. */
+static inline bool hk_keyspace_has_expired(const hk_keyspace *keyspace, const hk_peek *key, int64_t deadline_ms,
+                                           bool sees_draft) {
+    return hk_keyspace_is_past(keyspace, deadline_ms) && (sees_draft || !hk_draft_has_reprieved(&keyspace->draft, key));
+}
+
 /* The value of a key that has been peeked at, until the next write. Only those who write to the draft see it. */
 static inline hk_value hk_keyspace_get(const hk_keyspace *keyspace, const hk_peek *key, bool sees_draft) {
     hk_span row = key->row;
     if (sees_draft) hk_draft_find(&keyspace->draft, key, &row);
     hk_value value = hk_row_value(row);
-    return hk_keyspace_is_past(keyspace, value.deadline_ms) ? (hk_value){0} : value;
+    return hk_keyspace_has_expired(keyspace, key, value.deadline_ms, sees_draft) ? (hk_value){0} : value;
 }
 
 /* These write to the draft. If one does not fit, the draft as a whole fails. */

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 enum { BACKLOG = 4096, SOCKET_FLAGS = SOCK_NONBLOCK | SOCK_CLOEXEC };
+static const char full[] = "-ERR max number of clients reached\r\n";
 
 static void set_option(int fd, int level, int name, int value) {
     (void)setsockopt(fd, level, name, &value, sizeof value);
@@ -22,10 +23,18 @@ static int spell_address(const struct sockaddr *address, socklen_t length, char 
     return (int)strtol(port, NULL, 10);
 }
 
+/* The oldest connection that has not given the password makes way, so that strangers cannot keep clients out. */
+static bool has_place(hk_server *server) {
+    if (server->peer_count < server->options.max_clients) return true;
+    hk_peer *peer = server->options.password ? TAILQ_FIRST(&server->peers) : NULL;
+    while (peer && peer->trusted) peer = TAILQ_NEXT(peer, in_all);
+    if (peer) hk_peer_evict(peer, full);
+    return peer;
+}
+
 static void admit(hk_server *server, int fd, const struct sockaddr *address, socklen_t length) {
     enum { PROBE_AFTER_SECONDS = 300 };
-    static const char full[] = "-ERR max number of clients reached\r\n";
-    if (server->peer_count >= server->options.max_clients) {
+    if (!has_place(server)) {
         (void)send(fd, full, sizeof full - 1, MSG_NOSIGNAL);
         close(fd);
         server->stats.rejected_connections++;

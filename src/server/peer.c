@@ -73,7 +73,9 @@ static void trim(hk_peer *peer) {
     account(peer);
 }
 
-static void evict(hk_peer *peer) {
+void hk_peer_evict(hk_peer *peer, const char *why) {
+    bool is_owed_replies = peer->role != HK_OUTSIDER || peer->resume_ns || hk_peer_unsent(peer);
+    if (!is_owed_replies) (void)send(peer->fd, why, strlen(why), MSG_NOSIGNAL);
     peer->server->stats.evicted_clients++;
     hk_peer_close(peer);
 }
@@ -92,7 +94,8 @@ static void keep_to_budget(hk_server *server) {
         hk_peer *largest = TAILQ_FIRST(&server->peers);
         TAILQ_FOREACH (peer, &server->peers, in_all)
             if (is_evicted_before(peer, largest)) largest = peer;
-        evict(largest);
+        hk_peer_evict(largest, "-LIMIT the clients' buffers are past the server's --buffer-mb, and this connection's "
+                               "are the largest\r\n");
     }
 }
 
@@ -134,7 +137,10 @@ static hk_status make_input_room(hk_peer *peer) {
 static void receive(hk_peer *peer) {
     hk_buffer *input = &peer->input;
     for (size_t total = 0, room = 0, got = 0; got == room && total < MOST_READ_BYTES; total += got) {
-        if (make_input_room(peer) != HK_OK) return evict(peer);
+        hk_status status = make_input_room(peer);
+        if (status != HK_OK)
+            return hk_peer_evict(peer, status == HK_ELIMIT ? "-LIMIT a connection has at most 1 GiB unanswered\r\n"
+                                                           : "-OOM out of host memory\r\n");
         room = hk_min(input->capacity - input->size, MOST_READ_BYTES);
         ssize_t result = recv(peer->fd, input->data + input->size, room, 0);
         if (result < 0 && (errno == EAGAIN || errno == EINTR)) return;

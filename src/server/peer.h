@@ -84,6 +84,9 @@ void hk_peer_open(hk_server *server, int fd, bool local, const char *address);
 /* Ends the connection now. The peer's memory stays until hk_peers_reap. */
 void hk_peer_close(hk_peer *peer);
 void hk_peers_reap(hk_server *server);
+/* Closes it for passing a limit. `why`, an error line, is sent if it can only be taken for the reply to a request that
+ * has not run. */
+void hk_peer_evict(hk_peer *peer, const char *why);
 
 /* Moves the peer to the end of a queue, or with NULL out of any. */
 void hk_peer_enqueue(hk_peer *peer, hk_peer_queue *queue);

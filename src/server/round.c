@@ -142,7 +142,8 @@ static inline bool is_allowed(const hk_request *request) {
     if (!hk_command_takes(command, request->count))
         return (void)hk_wrong_arity(command), hk_fail(false, "ERR %s", hk_last_error());
     if (peer->transaction.open && command->flags & HK_CMD_NO_MULTI)
-        return hk_fail(false, "ERR Command '%s' not allowed inside a transaction", command->name);
+        return hk_fail(false, "ERR Command '%s' not allowed inside a transaction%s", command->name,
+                       command->flags & HK_CMD_LOGGED ? "; with redis-py, use pipeline(transaction=False)" : "");
     return true;
 }
 

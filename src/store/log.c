@@ -92,8 +92,9 @@ hk_status hk_log_append(hk_log *log, hk_record_type type, const hk_span *parts, 
 
 hk_status hk_log_sync(hk_log *log) {
     if (log->end > log->file_bytes) {
+        size_t ahead = hk_min(sizeof zeros, log->end - log->cut_at); /* One cut is often followed by more. */
         ssize_t wrote =
-            log->end - log->synced <= SMALL_GROUP_BYTES ? pwrite(log->fd, zeros, sizeof zeros, (off_t)log->end) : 0;
+            log->end - log->synced <= SMALL_GROUP_BYTES ? pwrite(log->fd, zeros, ahead, (off_t)log->end) : 0;
         log->file_bytes = log->end + (wrote > 0 ? (size_t)wrote : 0);
     }
     if (fdatasync(log->fd) == 0) {
@@ -110,7 +111,7 @@ hk_status hk_log_cut(hk_log *log, uint64_t end) {
     end = hk_min(end, log->end);
     if (ftruncate(log->fd, (off_t)end) != 0 || fdatasync(log->fd) != 0) return hk_cannot_write(log->path);
     log->sealed = end == sizeof log->header || (log->sealed && end == log->end);
-    log->end = log->synced = log->file_bytes = end;
+    log->end = log->synced = log->file_bytes = log->cut_at = end;
     return HK_OK;
 }
 

@@ -45,6 +45,7 @@ typedef struct {
     hk_log_header header;
     uint64_t end, synced; /* of the records */
     uint64_t file_bytes;  /* with the zeros after them */
+    uint64_t cut_at;      /* the latest cut, or 0 */
     bool sealed;          /* The last record is a seal, or there is none. */
 } hk_log;
 
@@ -74,8 +75,8 @@ typedef struct {
 typedef hk_status hk_record_visitor(void *context, hk_record_type type, hk_span payload);
 
 /* Visits the records in order, up to a torn tail, which it describes and leaves in the file. HK_EFORMAT: damage, or
- * fewer than `promised_bytes` of records. A command that `visit` fails on counts as torn if nothing vouches for it,
- * since its writer was about to cut it off. */
+ * fewer than `promised_bytes` of records. A command that `visit` fails on, except for want of memory or a device,
+ * counts as torn if nothing vouches for it, since its writer was about to cut it off. */
 hk_status hk_log_replay(hk_log *log, uint64_t promised_bytes, hk_record_visitor *visit, void *context,
                         hk_torn_tail *tail);
 

@@ -111,7 +111,9 @@ static hk_status replay(reader *in, uint64_t promised_bytes, hk_record_visitor *
     }
     *tail = (hk_torn_tail){.offset = log->end};
     (void)snprintf(tail->cause, sizeof tail->cause, "%s", type ? hk_last_error() : "it was not written whole");
-    bool vouched = log->end < promised_bytes || type == HK_RECORD_KEYS;
+    /* Its writer may have had the memory or the device that is lacking now, and a power cut may have taken the seal. */
+    bool may_have_worked = type == HK_RECORD_KEYS || status == HK_ENOMEM || status == HK_EDEVICE;
+    bool vouched = log->end < promised_bytes || may_have_worked;
     HK_TRY(search_tail(in, &vouched, &tail->bytes));
     if (!vouched) return HK_OK;
     if (type)

@@ -1,6 +1,7 @@
 #include "store/replace.h"
 
 #include "base/mix.h"
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -10,6 +11,8 @@
 #include <sys/stat.h>
 #include <sys/xattr.h>
 #include <unistd.h>
+
+#define DRAFT_PREFIX ".hotkeel-"
 
 /* The functions that take this return false with errno set. */
 typedef struct {
@@ -61,7 +64,7 @@ static bool name_draft(replacement *file, mode_t mode) {
     char name[sizeof file->draft], open_file[32];
     (void)snprintf(open_file, sizeof open_file, "/proc/self/fd/%d", file->fd);
     for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
-        (void)snprintf(name, sizeof name, ".hotkeel-%016" PRIx64, hk_random_at(hk_now_ns(), (uint64_t)getpid()));
+        (void)snprintf(name, sizeof name, DRAFT_PREFIX "%016" PRIx64, hk_random_at(hk_now_ns(), (uint64_t)getpid()));
         int made = file->fd >= 0
                        ? linkat(AT_FDCWD, open_file, file->folder, name, AT_SYMLINK_FOLLOW)
                        : (file->fd = openat(file->folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
@@ -144,4 +147,16 @@ static hk_status write_content(void *context, int fd) {
 
 hk_status hk_replace_with_bytes(const char *path, const void *data, size_t size) {
     return hk_replace_file(path, write_content, &(content){path, data, size});
+}
+
+void hk_remove_drafts(const char *path) {
+    enum { LEAD = sizeof DRAFT_PREFIX - 1, DIGITS = 16 };
+    DIR *folder = opendir(path);
+    for (const struct dirent *entry; folder && (entry = readdir(folder));) {
+        const char *name = entry->d_name;
+        if (strlen(name) == LEAD + DIGITS && strncmp(name, DRAFT_PREFIX, LEAD) == 0 &&
+            strspn(name + LEAD, "0123456789abcdef") == DIGITS)
+            (void)unlinkat(dirfd(folder), name, 0);
+    }
+    if (folder) closedir(folder);
 }

@@ -16,4 +16,7 @@ HK_EXTERN hk_status hk_replace_with_bytes(const char *path, const void *data, si
 /* HK_EIO, with errno as the cause. */
 HK_EXTERN hk_status hk_cannot_write(const char *path);
 
+/* Removes the unfinished files that killed writers left in a folder, as they do on file systems without O_TMPFILE. */
+void hk_remove_drafts(const char *path);
+
 #endif

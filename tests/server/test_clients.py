@@ -65,6 +65,13 @@ def test_redis_py_with_its_defaults_on_both_sockets(serve):
         assert r.get("n") == b"50"
 
 
+def test_redis_py_is_told_how_to_pipeline_typed_writes(serve):
+    with redis.Redis("127.0.0.1", serve().port) as r:
+        with pytest.raises(redis.ResponseError, match=r"pipeline\(transaction=False\)"):
+            r.pipeline().set("a", 1).execute_command("HK.CREATE", "t").execute()
+        assert r.pipeline().dbsize().execute_command("HK.LIST").execute() == [0, []]
+
+
 def test_hiredis(server):
     lines = subprocess.check_output([BUILD / "hiredis_client", str(server.port)], text=True).splitlines()
     assert [line.strip() for line in lines] == [

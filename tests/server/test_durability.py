@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import BUILD, SANITIZED, Error, RefusedError, eventually, int64s
+from harness import BUILD, SANITIZED, Error, RefusedError, encode, eventually, int64s
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -43,6 +43,23 @@ def test_a_write_is_not_seen_or_answered_before_it_is_synced_typed_or_not(serve)
         assert link.read() in ("OK", [])
     assert watcher.pipeline([("MULTI",), ("SET", "b", 0), ("EXEC",)])[-1] is None
     assert (reader("GET", "b"), rows(reader, 1)) == (b"1", int64s(2))
+
+
+def test_a_key_renewed_in_time_does_not_vanish_during_the_sync(serve):
+    server = serve(faulty=True)
+    writer, reader = server.link(), server.link()
+    sets = [("SET", key, "old", "PX", 500) for key in ("renewed", "kept", "rewritten", "left")]
+    writer.pipeline([("MULTI",), *sets, ("SET", "late", "old", "PX", 1), ("EXEC",)])
+    eventually(lambda: reader("GET", "late") is None)
+    server.fault("stall-sync")
+    writes = [("EXPIRE", "renewed", 100), ("PERSIST", "kept"), ("SET", "rewritten", 1, "KEEPTTL"), ("SET", "late", 1)]
+    writer.send(("MULTI",), *writes, ("SET", "large", "x" * (2 << 20)), ("EXEC",))
+    server.await_stall()
+    eventually(lambda: reader("GET", "left") is None)
+    assert reader("MGET", "renewed", "kept", "rewritten", "late") == [b"old", b"old", None, None]
+    assert (sorted(reader("KEYS", "*")), reader("PTTL", "renewed")) == ([b"kept", b"renewed"], 0)
+    server.fault("stall-sync", on=False)
+    eventually(lambda: reader("TTL", "renewed") > 50)
 
 
 def test_writers_share_a_sync(serve):
@@ -120,20 +137,36 @@ def test_a_typed_write_that_fails_leaves_its_neighbours(serve):
 def test_a_typed_write_killed_while_it_fails_does_not_stop_the_start(serve):
     server = serve(faulty=True)
     link = server.link()
-    create(link)
-    server.fault("no-memory")
+    link("HK.CREATE", "t", "DTYPE", "int64", "CAPACITY", 1)
     server.fault("stall-cut")
-    link.send(("HK.PUT", "t", int64s(1), int64s(5)))
+    link.send(("HK.PUT", "t", int64s(1, 2), int64s(5, 5)))
     server.await_stall()
-    server.kill().fault("stall-cut", on=False)
-    link = server.start().link()
-    assert rows(link, 1) == int64s(0) and "torn tail" in server.said()
-    server.fault("no-memory", on=False)
+    assert rows(server.revive(), 1) == int64s(0) and "torn tail" in server.said()
+
+
+@pytest.mark.parametrize("loses_power", [False, True])
+def test_a_start_that_lacks_memory_drops_no_typed_write(serve, loses_power):
+    server = serve(faulty=True)
+    link = server.link()
+    create(link)
     assert link("HK.PUT", "t", int64s(1), int64s(6)) == []
     server.kill().fault("no-memory")
+    if loses_power:
+        os.truncate(server.log(), int((server.faults / "synced").read_text().split()[1]))
     with pytest.raises(RefusedError, match=r"cannot apply the record at byte \d+ of .*hklog: out of host memory"):
         server.start()
     assert rows(server.revive(), 1) == int64s(6)
+
+
+def test_typed_writes_that_keep_failing_cost_the_disk_little(serve):
+    server = serve()
+    link, keys = server.link(), int64s(*range(50))
+    link("HK.CREATE", "t", "DTYPE", "int64", "CAPACITY", 1)
+    commands = [("HK.PUT", "t", keys, keys), *[("HK.ADD", "t", int64s(1), int64s(1))] * 4] * 100
+    assert [isinstance(reply, Error) for reply in link.pipeline(commands)] == [True, *[False] * 4] * 100
+    written = int(Path(f"/proc/{server.process.pid}/io").read_text().split()[3])
+    assert written < 10 * sum(len(encode(*command)) for command in commands)
+    assert rows(link, 1) == rows(server.revive(), 1) == int64s(400)
 
 
 def test_a_write_that_cannot_be_taken_back_gets_no_answer(serve):
@@ -340,6 +373,15 @@ def test_damage_stops_the_start_and_changes_nothing(serve, harm, message):
     with pytest.raises(RefusedError, match=message):
         server.start()
     assert contents(server.data) == before
+
+
+def test_a_start_removes_the_snapshot_that_a_kill_left_unfinished(serve):
+    server = serve().kill()
+    unfinished, others = server.data / ".hotkeel-0123456789abcdef", server.data / ".hotkeel-notes"
+    unfinished.touch()
+    others.touch()
+    server.start()
+    assert (unfinished.exists(), others.exists()) == (False, True)
 
 
 def test_two_servers_cannot_share_a_directory(serve, tmp_path):

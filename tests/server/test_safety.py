@@ -92,6 +92,18 @@ def test_strangers_cannot_crowd_out_a_client(serve):
     assert link.read() == "OK"
 
 
+def test_strangers_cannot_take_every_place(serve):
+    server = serve("--max-clients", "3", environment={"HOTKEEL_PASSWORD": "sesame"})
+    known = [server.link()]
+    assert known[0]("AUTH", "sesame") == "OK"
+    strangers = [server.link() for _ in range(5)]
+    for _ in range(2):
+        known.append(server.link())
+        assert known[-1]("AUTH", "sesame") == "OK"
+    assert all(link.rest() == b"-ERR max number of clients reached\r\n" for link in [*strangers, server.link()])
+    assert all(link("PING") == "PONG" for link in known)
+
+
 def test_an_endless_stream_of_transactions_takes_little_memory(serve):
     link = serve("--buffer-mb", "8").link()
     replies = link.pipeline([("MULTI",), ("SET", "a", "v" * 10000), ("EXEC",)] * 4000)
@@ -142,8 +154,10 @@ def test_a_reply_or_request_past_the_limit_harms_only_its_client(serve):
     assert link("SET", "a", "v" * (1 << 20)) == "OK"
     assert link("MGET", *"a" * 5000).startswith("LIMIT")
     assert link.pipeline([("MULTI",), ("INCR", "n"), ("MGET", *"a" * 50), ("EXEC",)])[-1][1].startswith("LIMIT")
+    greedy = server.link()
     with pytest.raises(ConnectionError):
-        server.link()("SET", "b", "v" * (40 << 20))
+        greedy.send(("SET", "b", "v" * (40 << 20)))
+    assert "--buffer-mb" in greedy.read()
     claim = server.link()
     claim.send(b"*4000000\r\n$500000000\r\n")
     assert link("MGET", "n", "b") == [b"1", None] and link.info()["evicted_clients"] == "1"
