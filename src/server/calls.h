@@ -2,7 +2,7 @@
 #ifndef HK_SERVER_CALLS_H
 #define HK_SERVER_CALLS_H
 
-#include "wire/wire.h"
+#include "server/long_read.h"
 
 typedef struct hk_held hk_held;
 
@@ -12,6 +12,14 @@ typedef struct {
     size_t held_bytes;
     bool replaying; /* the log, at start */
 } hk_calls;
+
+/* Whether a request waits while its table is frozen. */
+bool hk_request_takes_lock(const hk_request *request);
+
+/* The steps before and after the run of a table call, or of HK.HOLD. With no `table` wanted, the first only checks.
+ * The second replies with the job's results, or holds them; and passes a failure on. */
+hk_status hk_call_parse_request(const hk_request *request, hk_job *job, hk_table **table);
+hk_status hk_call_answer(const hk_request *request, hk_job *job, hk_allowance allowance, hk_status status);
 
 /* Frees what is held for the peer of that id, which may be 0, and whatever is overdue. */
 void hk_calls_release(hk_calls *calls, uint64_t peer);

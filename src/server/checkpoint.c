@@ -188,7 +188,8 @@ void hk_checkpoint_tend(hk_server *server) {
     bool had_failed = checkpoint->has_failed;
     if (checkpoint->is_running) thaw(server, checkpoint->released);
     if (checkpoint->is_running && checkpoint->is_done) (void)join(server);
-    if (!checkpoint->is_running && !server->group.member_count && (checkpoint->is_wanted || is_due(server))) {
+    bool is_at_rest = !server->group.member_count && !server->long_read.is_running;
+    if (!checkpoint->is_running && is_at_rest && (checkpoint->is_wanted || is_due(server))) {
         hk_status status = start(server);
         if (status != HK_OK) (void)end(server, status);
     }

@@ -17,6 +17,7 @@ typedef struct {
     const hk_span *args; /* The name, then its arguments. They last for the call, and need not be aligned. */
     size_t count;
     const hk_peek *keys; /* What the keyspace's table holds for the command's keys, in order. */
+    bool is_queued;      /* It is part of an EXEC, so it must reply at once. */
 } hk_request;
 
 /* Runs on the server's one thread, and writes one reply. If it fails, what it wrote is replaced by an error made from

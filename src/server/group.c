@@ -53,7 +53,8 @@ static hk_status run_logged(hk_request request) {
 hk_status hk_group_apply_command(hk_server *server, hk_span record, hk_reply *reply) {
     hk_buffer *args = &server->group.args;
     hk_status status = decode(record, args);
-    hk_request request = {server, NULL, reply, NULL, (const hk_span *)args->data, args->size / sizeof(hk_span), NULL};
+    hk_request request = {
+        .server = server, .reply = reply, .args = (const hk_span *)args->data, .count = args->size / sizeof(hk_span)};
     if (status == HK_OK) request.command = hk_server_command_find(request.args, request.count);
     if (request.command && request.command->flags & HK_CMD_LOGGED && hk_command_takes(request.command, request.count))
         return run_logged(request);

@@ -134,7 +134,7 @@ static void put_keyspace(hk_server *server, hk_reply *text) {
     if (keys) hk_text_print(text, "db0:keys=%zu,expires=%zu,avg_ttl=0\r\n", keys, server->keyspace.expiring);
 }
 
-/* Measuring a frozen table would wait for its snapshot. */
+/* Measuring a frozen table would wait for its snapshot, or its long read. */
 static void put_tables(hk_server *server, hk_reply *text) {
     put_count(text, "tables", server->catalog.count);
     for (size_t i = 0; i < server->catalog.count; i++) {
@@ -143,7 +143,8 @@ static void put_tables(hk_server *server, hk_reply *text) {
         hk_text_print(text, "table%zu:name=", i);
         hk_text_escape(text, named->name);
         hk_text_print(text, ",device=%s,saving=%d", hk_table_describe(named->table)->device, named->frozen);
-        if (!named->frozen && hk_table_measure(named->table, &stats) == HK_OK)
+        bool is_free = !named->frozen && !hk_long_read_is_of(&server->long_read, hk_span_of(named->name));
+        if (is_free && hk_table_measure(named->table, &stats) == HK_OK)
             hk_text_print(text, ",keys=%zu,memory_bytes=%zu", stats.keys, stats.memory_bytes);
         hk_text_print(text, "\r\n");
     }

@@ -75,15 +75,14 @@ static void look_up(hk_server *server, hk_round_batch *batch) {
 static inline hk_request request_of(const hk_round_batch *batch, const hk_round_item *item) {
     hk_peer *peer = item->peer;
     const hk_peek *keys = batch->keys.data ? (const hk_peek *)batch->keys.data + item->first_key : NULL;
-    return (hk_request){peer->server, peer, &peer->reply, item->command, args_of(batch, item), item->count, keys};
+    return (hk_request){peer->server, peer, &peer->reply, item->command, args_of(batch, item), item->count, keys, batch != peer->server->batches};
 }
 
-hk_status hk_request_run(const hk_request *request) {
+hk_status hk_request_answer(const hk_request *request, hk_handler *handler) {
     hk_reply *reply = request->reply;
     size_t start = reply->bytes.size;
     bool had_overflowed = reply->overflowed;
-    hk_status status = request->command->run(request);
-    request->server->stats.calls[request->command - hk_server_commands]++;
+    hk_status status = handler(request);
     if (status == HK_OK && !reply->overflowed) return HK_OK;
     if (had_overflowed) return status;
     reply->bytes.size = start;
@@ -93,6 +92,12 @@ hk_status hk_request_run(const hk_request *request) {
     else
         hk_reply_error(reply, "LIMIT the command ran, but its reply is over the limit of %zu bytes, or the memory",
                        reply->limit);
+    return status;
+}
+
+hk_status hk_request_run(const hk_request *request) {
+    hk_status status = hk_request_answer(request, request->command->run);
+    request->server->stats.calls[request->command - hk_server_commands]++;
     return status;
 }
 
@@ -176,10 +181,12 @@ static void enqueue(const hk_request *request, size_t bytes) {
 
 static bool table_is_frozen(const hk_request *request) {
     const hk_checkpoint *checkpoint = &request->server->checkpoint;
-    if (request->command->run == hk_run_drop) return checkpoint->is_running && checkpoint->count;
-    if (!checkpoint->frozen) return false;
+    const hk_long_read *long_read = &request->server->long_read;
+    if (request->command->run == hk_run_drop && checkpoint->is_running && checkpoint->count) return true;
+    if (!checkpoint->frozen && !long_read->is_wanted) return false;
     if (request->command->run == hk_run_exec) return request->peer->transaction.locks_tables;
-    if (!(request->command->flags & HK_CMD_TABLE) || request->count < 2) return false;
+    if (!hk_request_takes_lock(request)) return false;
+    if (hk_long_read_is_of(long_read, request->args[1])) return true;
     const hk_named_table *named = hk_catalog_find(&request->server->catalog, request->args[1]);
     return named && named->frozen;
 }

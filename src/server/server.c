@@ -172,7 +172,9 @@ static hk_status loop(hk_server *server) {
             return hk_fail(HK_EIO, "the event loop failed: %s", strerror(errno));
         hk_round_run(server);
         hk_group_commit(server);
+        hk_long_read_finish(server);
         if (server->options.dir) hk_checkpoint_tend(server);
+        hk_long_read_start(server);
         has_upkeep = keep_up(server);
         hk_peers_reap(server);
     }
@@ -186,6 +188,7 @@ static hk_status loop(hk_server *server) {
 static void end(hk_server *server) {
     hk_listeners_close(&server->listeners);
     hk_checkpoint_cancel(server);
+    hk_long_read_close(&server->long_read);
     hk_group_close(&server->group);
     while (!TAILQ_EMPTY(&server->peers)) hk_peer_close(TAILQ_FIRST(&server->peers));
     hk_peers_reap(server);

@@ -4,7 +4,7 @@
  *                                                                                     | writes
  *                                            reply <- apply <- sync <- log <- the group
  *
- * A second thread syncs a group while others read, and a third writes snapshots. */
+ * A second thread syncs a group while others read, a third writes snapshots, and a fourth makes long reads. */
 #ifndef HK_SERVER_SERVER_H
 #define HK_SERVER_SERVER_H
 
@@ -51,6 +51,7 @@ struct hk_server {
     hk_catalog catalog;
     hk_rings rings;
     hk_calls calls;
+    hk_long_read long_read;
     hk_group group;
     hk_evictions evictions;
     hk_directory directory;

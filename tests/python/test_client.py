@@ -216,6 +216,17 @@ def test_held_results_share_a_budget():
             table.pool(np.int64([]), offsets=np.zeros(10**5, np.int64))
 
 
+def test_a_call_too_large_for_the_server_says_so():
+    with Server("--no-persist", "--buffer-mb", "8") as small:
+        for address in (small.tcp, small.socket):
+            with hk.connect(address) as db:
+                t = db.create("t", dtype="int64", exist_ok=True)
+                for n, words in [(2 << 20, "--buffer-mb"), (64 << 20, "split the batch")]:
+                    with pytest.raises(hk.Error, match=words):
+                        t.put(np.zeros(n, np.int64), np.zeros(n, np.int64))
+                assert len(t) == 0
+
+
 def test_every_write_survives_a_kill(server, db):
     def write(table):
         table.put(hk.pairs(["a", "b", "c"], [1, 2, 3]), [1, 2, 3])

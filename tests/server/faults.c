@@ -17,6 +17,7 @@ int __real_ftruncate(int fd, off_t length);
 ssize_t __real_pwrite(int fd, const void *data, size_t bytes, off_t offset);
 ssize_t __real_pwritev(int fd, const struct iovec *parts, int count, off_t offset);
 hk_status __real_hk_table_put(hk_table *table, const void *keys, size_t n, const void *rows, hk_stream stream);
+hk_status __real_hk_table_items(hk_table *table, void *keys, void *rows, size_t *n, hk_stream stream);
 
 static _Atomic off_t written;
 
@@ -87,4 +88,11 @@ int __wrap_fsync(int fd) {
 hk_status __wrap_hk_table_put(hk_table *table, const void *keys, size_t n, const void *rows, hk_stream stream) {
     if (is_on("no-memory") || take("no-memory-once")) return hk_fail(HK_ENOMEM, "out of host memory");
     return __real_hk_table_put(table, keys, n, rows, stream);
+}
+
+/* The call that only learns how many there are goes through. */
+hk_status __wrap_hk_table_items(hk_table *table, void *keys, void *rows, size_t *n, hk_stream stream) {
+    hk_status status = __real_hk_table_items(table, keys, rows, n, stream);
+    if (status == HK_OK) stall("stall-items");
+    return status;
 }

@@ -245,7 +245,7 @@ def test_serving_goes_on_during_a_typed_snapshot(serve):
     adder.send(("HK.ADD", "t", int64s(1), int64s(1)))
     create(link, "other")
     assert (link("INCR", "a"), rows(link, 1), link.info()["rdb_bgsave_in_progress"]) == (2, int64s(1), "1")
-    assert adder.is_silent()
+    assert link("HK.HOLD", "t", "GET", int64s(*range(300_000))) == [2_400_000, 300_000] and adder.is_silent()
     server.fault("stall-copy", on=False)
     assert adder.read() == [] and saver.is_silent()
     adder.send(("HK.DROP", "other"))

@@ -6,7 +6,8 @@ add_executable(hotkeel_faulty ${PROJECT_SOURCE_DIR}/src/cli/main.c server/faults
 set_target_properties(hotkeel_faulty PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} LINKER_LANGUAGE C)
 target_link_libraries(hotkeel_faulty PRIVATE hotkeel_cli)
 target_link_options(hotkeel_faulty PRIVATE
-                    LINKER:--wrap=fdatasync,--wrap=fsync,--wrap=ftruncate,--wrap=pwrite,--wrap=pwritev,--wrap=hk_table_put)
+                    LINKER:--wrap=fdatasync,--wrap=fsync,--wrap=ftruncate,--wrap=pwrite,--wrap=pwritev
+                    LINKER:--wrap=hk_table_put,--wrap=hk_table_items)
 
 hotkeel_require_header(HIREDIS_INCLUDE_DIR hiredis/hiredis.h libhiredis-dev)
 add_executable(hiredis_client server/clients/hiredis_client.c)
