@@ -24,6 +24,8 @@ hk_status hk_run_select(const hk_request *request) {
     return number ? hk_fail(HK_EINVAL, "DB index is out of range") : hk_reply_ok(request->reply);
 }
 
+hk_status hk_run_ok(const hk_request *request) { return hk_reply_ok(request->reply); }
+
 hk_status hk_run_quit(const hk_request *request) {
     request->peer->leaving = true;
     return hk_reply_ok(request->reply);

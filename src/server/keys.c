@@ -20,6 +20,19 @@ hk_status hk_run_type(const hk_request *request) {
     return HK_OK;
 }
 
+hk_status hk_run_memory_usage(const hk_request *request) {
+    for (size_t i = 3; i < request->count; i += 2) {
+        int64_t samples;
+        if (!hk_arg_is(request->args[i], "samples") || i + 1 == request->count) return hk_wrong_syntax();
+        HK_TRY(hk_arg_integer(request->args[i + 1], &samples));
+        if (samples < 0) return hk_wrong_syntax();
+    }
+    hk_value value = hk_value_of(request, 0);
+    size_t row_bytes = value.bytes.length + (value.deadline_ms ? HK_TRAILER_BYTES : 0);
+    if (!value.exists) return hk_reply_null(request->reply), HK_OK;
+    return hk_reply_integer(request->reply, (int64_t)hk_heap_entry_bytes(request->args[2].length, row_bytes));
+}
+
 hk_status hk_run_dbsize(const hk_request *request) {
     return hk_reply_integer(request->reply,
                             (int64_t)hk_keyspace_count(&request->server->keyspace, hk_sees_draft(request)));

@@ -3,11 +3,12 @@
 import asyncio
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 import redis
 import redis.asyncio
-from harness import BUILD, encode
+from harness import BUILD, VALKEY, encode
 
 
 def run(program, server, *args, text=None):
@@ -80,20 +81,28 @@ def test_hiredis(server):
     ]
 
 
-def test_redis_cli(serve):
+def newest(name):
+    """Valkey's build of a program is much newer than most systems' own, and sends other commands."""
+    return str(Path(VALKEY).with_name(f"valkey-{name}")) if VALKEY else f"valkey-{name}"
+
+
+@pytest.mark.parametrize("cli", ["redis-cli", newest("cli")], ids=["redis", "valkey"])
+def test_redis_cli(serve, cli):
     server = serve()
     load = b"".join(encode("SET", f"key{i}", i) for i in range(20000))
-    assert "errors: 0, replies: 20000" in run("redis-cli", server, "--pipe", text=load)
-    assert run("redis-cli", server, text=b"get key7\nincr key7\n").split() == ["7", "8"]
-    assert run("redis-cli", server, "-3", "mget", "key1", "none").split() == ["1"]
-    assert len(set(run("redis-cli", server, "--scan", "--pattern", "key1*").split())) == 11111
-    assert "20000 strings" in run("redis-cli", server, "--bigkeys")
-    assert "key [key ...]" in run("redis-cli", server, text=b"help mget\n")
-    run("redis-cli", server, "shutdown")
+    assert "errors: 0, replies: 20000" in run(cli, server, "--pipe", text=load)
+    assert run(cli, server, text=b"get key7\nincr key7\n").split() == ["7", "8"]
+    assert run(cli, server, "-3", "mget", "key1", "none").split() == ["1"]
+    assert len(set(run(cli, server, "--scan", "--pattern", "key1*").split())) == 11111
+    assert "20000 strings" in run(cli, server, "--bigkeys")
+    assert "20000 strings with 480000 bytes" in run(cli, server, "--memkeys")
+    assert "key [key ...]" in run(cli, server, text=b"help mget\n")
+    run(cli, server, "shutdown")
     assert server.process.wait(30) == 0
 
 
-def test_redis_benchmark(server):
-    output = run("redis-benchmark", server, "-t", "ping,set,get,incr,mset", "-n", "2000", "-P", "8", "--csv")
+@pytest.mark.parametrize("benchmark_program", ["redis-benchmark", newest("benchmark")], ids=["redis", "valkey"])
+def test_redis_benchmark(server, benchmark_program):
+    output = run(benchmark_program, server, "-t", "ping,set,get,incr,mset", "-n", "2000", "-P", "8", "--csv")
     assert len(output.splitlines()) == 7
     assert int(server.link()("GET", "counter:__rand_int__")) >= 2000
