@@ -21,7 +21,7 @@ hk_status hk_run_time(const hk_request *request) {
 /* The name as the client spelled it; empty if it is not asked for. */
 static hk_span as_asked(const hk_request *request, const char *name) {
     for (const hk_span *arg = request->args + 2; arg < request->args + request->count; arg++) {
-        if (hk_arg_is(*arg, name)) return *arg;
+        if (hk_wire_is_word(*arg, name)) return *arg;
         if (hk_glob_matches(*arg, hk_span_of(name))) return hk_span_of(name);
     }
     return (hk_span){0};
@@ -77,7 +77,7 @@ hk_status hk_run_save(const hk_request *request) {
 }
 
 hk_status hk_run_bgsave(const hk_request *request) {
-    if (request->count > 2 || (request->count == 2 && !hk_arg_is(request->args[1], "schedule")))
+    if (request->count > 2 || (request->count == 2 && !hk_wire_is_word(request->args[1], "schedule")))
         return hk_wrong_syntax();
     HK_TRY(want_checkpoint(request->server));
     hk_reply_status(request->reply, "Background saving started");
@@ -91,8 +91,8 @@ hk_status hk_run_lastsave(const hk_request *request) {
 /* Whatever the options say about saving, every write is on the disk already. */
 hk_status hk_run_shutdown(const hk_request *request) {
     for (const hk_span *arg = request->args + 1; arg < request->args + request->count; arg++)
-        if (!hk_arg_is(*arg, "save") && !hk_arg_is(*arg, "nosave") && !hk_arg_is(*arg, "now") &&
-            !hk_arg_is(*arg, "force"))
+        if (!hk_wire_is_word(*arg, "save") && !hk_wire_is_word(*arg, "nosave") && !hk_wire_is_word(*arg, "now") &&
+            !hk_wire_is_word(*arg, "force"))
             return hk_wrong_syntax();
     hk_server_drain(request->server);
     request->peer->leaving = true;

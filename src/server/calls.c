@@ -18,7 +18,7 @@ struct hk_held {
 
 static hk_status find_verb(hk_span name, hk_verb *verb) {
     for (*verb = 0; *verb < HK_VERBS; ++*verb)
-        if (hk_arg_is(name, hk_operations[*verb].name)) return HK_OK;
+        if (hk_wire_is_word(name, hk_operations[*verb].name)) return HK_OK;
     return hk_fail(HK_EINVAL, "there is no table call \"%.*s\"", HK_SHOWN(name));
 }
 

@@ -14,8 +14,6 @@ enum { SLOTS = 4 * HK_MAX_COMMANDS, LONGEST_NAME = 32 };
 static_assert(HK_COUNT(hk_server_commands) <= HK_MAX_COMMANDS, "each has a count, and names rarely share a slot");
 static const hk_server_command *slots[SLOTS];
 
-static inline uint8_t lower(uint8_t byte) { return (unsigned)(byte - 'A') < 26 ? byte | 0x20 : byte; }
-
 static inline size_t slot_of(hk_span name) {
     size_t hash = 0;
     for (size_t i = 0; i < name.length; i++) hash = hash * 33 + (name.data[i] | 0x20);
@@ -30,16 +28,10 @@ __attribute__((constructor)) static void index_names(void) {
     }
 }
 
-bool hk_arg_is(hk_span arg, const char *word) {
-    for (size_t i = 0; i < arg.length; i++)
-        if (!word[i] || lower(arg.data[i]) != (uint8_t)word[i]) return false;
-    return !word[arg.length];
-}
-
 const hk_server_command *hk_server_command_named(hk_span name) {
     if (name.length > LONGEST_NAME) return NULL;
     size_t slot = slot_of(name);
-    while (slots[slot] && !hk_arg_is(name, slots[slot]->name)) slot = (slot + 1) % SLOTS;
+    while (slots[slot] && !hk_wire_is_word(name, slots[slot]->name)) slot = (slot + 1) % SLOTS;
     return slots[slot];
 }
 

@@ -65,8 +65,6 @@ static inline size_t hk_command_key_count(const hk_server_command *command, size
     return command->last_key < 0 ? (count - 1 - (size_t)command->first_key) / (size_t)command->key_step + 1 : 1;
 }
 
-/* Whether an argument is `word`, which is in lower case, in any case. */
-bool hk_arg_is(hk_span arg, const char *word);
 /* HK_EINVAL unless the argument is an int64 in its shortest form. */
 hk_status hk_arg_integer(hk_span arg, int64_t *number);
 hk_status hk_wrong_arity(const hk_server_command *command);

@@ -116,9 +116,9 @@ hk_status hk_run_hello(const hk_request *request) {
     const hk_span *credentials = NULL, *name = NULL;
     for (size_t i = 2; i < request->count; i++) {
         const hk_span *arg = &request->args[i];
-        if (hk_arg_is(*arg, "auth") && (i += 2) < request->count)
+        if (hk_wire_is_word(*arg, "auth") && (i += 2) < request->count)
             credentials = arg + 1;
-        else if (hk_arg_is(*arg, "setname") && ++i < request->count)
+        else if (hk_wire_is_word(*arg, "setname") && ++i < request->count)
             HK_TRY(check_name(*(name = arg + 1), "Client names"));
         else
             return hk_fail(HK_EINVAL, "Syntax error in HELLO option '%.*s'", HK_SHOWN(*arg));
@@ -153,8 +153,8 @@ hk_status hk_run_client_setname(const hk_request *request) {
 
 hk_status hk_run_client_setinfo(const hk_request *request) {
     hk_span given = request->args[2];
-    bool is_name = hk_arg_is(given, "lib-name");
-    if (!is_name && !hk_arg_is(given, "lib-ver"))
+    bool is_name = hk_wire_is_word(given, "lib-name");
+    if (!is_name && !hk_wire_is_word(given, "lib-ver"))
         return hk_fail(HK_EINVAL, "Unrecognized option '%.*s'", HK_SHOWN(given));
     char what[sizeof "lib-name"] = "";
     memcpy(what, given.data, given.length);

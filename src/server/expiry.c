@@ -24,7 +24,7 @@ static hk_status read_conditions(const hk_request *request, unsigned *conditions
     static const char *const names[] = {"nx", "xx", "gt", "lt"};
     for (size_t i = 3; i < request->count; i++) {
         size_t bit = 0;
-        while (bit < HK_COUNT(names) && !hk_arg_is(request->args[i], names[bit])) bit++;
+        while (bit < HK_COUNT(names) && !hk_wire_is_word(request->args[i], names[bit])) bit++;
         if (bit == HK_COUNT(names)) return hk_fail(HK_EINVAL, "Unsupported option %.*s", HK_SHOWN(request->args[i]));
         *conditions |= 1u << bit;
     }

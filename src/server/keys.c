@@ -23,7 +23,7 @@ hk_status hk_run_type(const hk_request *request) {
 hk_status hk_run_memory_usage(const hk_request *request) {
     for (size_t i = 3; i < request->count; i += 2) {
         int64_t samples;
-        if (!hk_arg_is(request->args[i], "samples") || i + 1 == request->count) return hk_wrong_syntax();
+        if (!hk_wire_is_word(request->args[i], "samples") || i + 1 == request->count) return hk_wrong_syntax();
         HK_TRY(hk_arg_integer(request->args[i + 1], &samples));
         if (samples < 0) return hk_wrong_syntax();
     }
@@ -40,7 +40,7 @@ hk_status hk_run_dbsize(const hk_request *request) {
 
 hk_status hk_run_flushdb(const hk_request *request) {
     if (request->count > 2 ||
-        (request->count == 2 && !hk_arg_is(request->args[1], "sync") && !hk_arg_is(request->args[1], "async")))
+        (request->count == 2 && !hk_wire_is_word(request->args[1], "sync") && !hk_wire_is_word(request->args[1], "async")))
         return hk_wrong_syntax();
     hk_keyspace_flush(&request->server->keyspace);
     return hk_reply_ok(request->reply);
@@ -82,31 +82,23 @@ typedef struct {
 static hk_status read_type(hk_span type, scan_options *options) {
     static const char *const others[] = {"list", "set", "zset", "hash", "stream"};
     options->wants_other_type = false;
-    for (size_t i = 0; i < HK_COUNT(others); i++) options->wants_other_type |= hk_arg_is(type, others[i]);
-    if (options->wants_other_type || hk_arg_is(type, "string")) return HK_OK;
+    for (size_t i = 0; i < HK_COUNT(others); i++) options->wants_other_type |= hk_wire_is_word(type, others[i]);
+    if (options->wants_other_type || hk_wire_is_word(type, "string")) return HK_OK;
     return hk_fail(HK_EINVAL, "unknown type name '%.*s'", HK_SHOWN(type));
 }
 
 static hk_status read_scan_options(const hk_request *request, scan_options *options) {
     for (const hk_span *arg = request->args + 2, *end = request->args + request->count; arg < end; arg += 2) {
         if (arg + 1 == end) return hk_wrong_syntax();
-        if (hk_arg_is(*arg, "match"))
+        if (hk_wire_is_word(*arg, "match"))
             options->pattern = arg[1];
-        else if (hk_arg_is(*arg, "count"))
+        else if (hk_wire_is_word(*arg, "count"))
             HK_TRY(hk_arg_integer(arg[1], &options->count));
         else
-            HK_TRY(hk_arg_is(*arg, "type") ? read_type(arg[1], options) : hk_wrong_syntax());
+            HK_TRY(hk_wire_is_word(*arg, "type") ? read_type(arg[1], options) : hk_wrong_syntax());
         if (options->count < 1) return hk_wrong_syntax();
     }
     return HK_OK;
-}
-
-static bool read_cursor(hk_span text, uint64_t *cursor) {
-    for (size_t i = *cursor = 0; i < text.length; i++)
-        if (text.data[i] - (unsigned)'0' > 9 || __builtin_mul_overflow(*cursor, 10, cursor) ||
-            __builtin_add_overflow(*cursor, text.data[i] - (unsigned)'0', cursor))
-            return false;
-    return text.length;
 }
 
 /* A cursor is the top half of the next hash to list. Hashes stay as the table grows, so no key is missed or repeated.
@@ -115,7 +107,7 @@ hk_status hk_run_scan(const hk_request *request) {
     const uint64_t cursors = 1ull << 32;
     scan_options options = {.count = 10};
     uint64_t cursor;
-    if (!read_cursor(request->args[1], &cursor)) return hk_fail(HK_EINVAL, "invalid cursor");
+    if (hk_wire_parse_number(request->args[1], "", &cursor) != HK_OK) return hk_fail(HK_EINVAL, "invalid cursor");
     HK_TRY(read_scan_options(request, &options));
     cursor %= cursors;
     size_t keys = hk_keyspace_count(&request->server->keyspace, hk_sees_draft(request));

@@ -1,7 +1,5 @@
 #include "server/reply.h"
 
-#include "wire/wire.h"
-
 #include <stdarg.h>
 #include <stdio.h>
 

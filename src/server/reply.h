@@ -3,7 +3,7 @@
 #ifndef HK_SERVER_REPLY_H
 #define HK_SERVER_REPLY_H
 
-#include "base/buffer.h"
+#include "wire/wire.h"
 
 typedef struct {
     hk_buffer bytes;
@@ -32,12 +32,7 @@ static inline void hk_reply_raw(hk_reply *reply, const void *bytes, size_t count
 #define hk_reply_literal(reply, text) hk_reply_raw(reply, "" text, sizeof(text) - 1)
 
 /* Writes a number in decimal, and returns its end. */
-static inline char *hk_spell_decimal(char *at, uint64_t number) {
-    size_t digits = 1;
-    for (uint64_t rest = number; rest >= 10; rest /= 10) digits++;
-    for (size_t i = digits; i--; number /= 10) at[i] = (char)('0' + number % 10);
-    return at + digits;
-}
+static inline char *hk_spell_decimal(char *at, uint64_t number) { return at + hk_wire_print_number(number, at); }
 
 static inline char *hk_spell_integer(char *at, int64_t number) {
     if (number < 0) *at++ = '-';

@@ -57,7 +57,7 @@ static hk_status read_options(const hk_request *request, bool for_set, options *
     *given = (options){.chosen = {NONE, NONE, NONE}};
     for (size_t i = for_set ? 3 : 2; i < request->count; i++) {
         size_t word = 0;
-        while (word < HK_COUNT(words) && !hk_arg_is(request->args[i], words[word].name)) word++;
+        while (word < HK_COUNT(words) && !hk_wire_is_word(request->args[i], words[word].name)) word++;
         if (word == HK_COUNT(words) || !(for_set ? words[word].for_set : words[word].for_getex))
             return hk_wrong_syntax();
         int *chosen = &given->chosen[words[word].kind];

@@ -24,7 +24,7 @@ typedef struct {
 
 static hk_status plan_creation(const hk_request *request, creation *plan) {
     const hk_catalog *catalog = &request->server->catalog;
-    bool exist_ok = request->count > 2 && hk_arg_is(request->args[2], "existok");
+    bool exist_ok = request->count > 2 && hk_wire_is_word(request->args[2], "existok");
     size_t first = 2 + exist_ok;
     HK_TRY(hk_wire_parse_options(request->args + first, request->count - first, &plan->options, &plan->names));
     HK_TRY(hk_table_check_options(&plan->options));
@@ -87,7 +87,7 @@ hk_status hk_run_list(const hk_request *request) {
 hk_status hk_check_drop(const hk_request *request) {
     if (request->count == 2)
         return hk_catalog_need(&request->server->catalog, request->args[1], &(hk_named_table *){0});
-    return request->count == 3 && hk_arg_is(request->args[2], "missingok") ? HK_OK : hk_wrong_syntax();
+    return request->count == 3 && hk_wire_is_word(request->args[2], "missingok") ? HK_OK : hk_wrong_syntax();
 }
 
 hk_status hk_run_drop(const hk_request *request) {

@@ -8,7 +8,7 @@ static const char *dtype_name(uint64_t dtype) { return hk_dtype_name((hk_dtype)d
 static const char *eviction_name(uint64_t evict) { return hk_eviction_name((hk_eviction)evict); }
 
 static const char *index_name(uint64_t index) {
-    return index == HK_INDEX_HASH ? "hash" : index == HK_INDEX_ORDERED ? "ordered" : NULL;
+    return index <= HK_INDEX_ORDERED ? hk_index_name((hk_index_kind)index) : NULL;
 }
 
 static const char *kind_name(uint64_t kind) {

@@ -123,6 +123,11 @@ static inline hk_span hk_span_of(const char *text) { return (hk_span){(uint8_t *
 HK_EXTERN bool hk_wire_is_word(hk_span span, const char *word);
 HK_EXTERN hk_status hk_wire_parse_number(hk_span span, const char *name, uint64_t *number);
 /* Writes at most HK_DECIMAL_BYTES, and no NUL. */
-HK_EXTERN size_t hk_wire_print_number(uint64_t number, char *text);
+static inline size_t hk_wire_print_number(uint64_t number, char *text) {
+    size_t length = 1;
+    for (uint64_t rest = number; rest >= 10; rest /= 10) length++;
+    for (size_t i = length; i--; number /= 10) text[i] = (char)('0' + number % 10);
+    return length;
+}
 
 #endif

@@ -26,13 +26,6 @@ hk_status hk_wire_parse_number(hk_span span, const char *name, uint64_t *number)
     return valid ? HK_OK : hk_fail(HK_EINVAL, "%s is \"%s\"; expected a whole number", name, hk_quote(span).text);
 }
 
-size_t hk_wire_print_number(uint64_t number, char *text) {
-    size_t length = 1;
-    for (uint64_t rest = number; rest >= 10; rest /= 10) length++;
-    for (size_t i = length; i--; number /= 10) text[i] = (char)('0' + number % 10);
-    return length;
-}
-
 static const char *op_name(uint64_t op) { return op <= HK_OP_COUNT ? hk_op_name((hk_op)op) : NULL; }
 
 static const char *regrouping_name(uint64_t mode) {
