@@ -4,7 +4,7 @@
 enum {
     HELD_SECONDS = 30, /* to fetch held results, and one more for each SLOWEST_RATE bytes */
     SLOWEST_RATE = 8 << 20,
-    KEPT_BYTES = 32 << 20, /* of a job's memory, for the next */
+    KEPT_BYTES = 32 << 20,  /* of a job's memory, for the next */
     QUICK_BYTES = 16 << 20, /* With more results, a read that takes the table's lock is long. */
     QUICK_KEYS = 1 << 20,   /* So is one that goes through more keys. */
 };
@@ -144,7 +144,8 @@ static hk_status run_read(const hk_request *request, hk_allowance allowance) {
     HK_TRY(hk_call_parse_request(request, job, &table));
     bool can_be_long = !request->is_queued && !request->server->long_read.is_wanted;
     if (can_be_long && goes_through_many_keys(&job->request, table)) return hk_long_read_want(request, allowance);
-    size_t quick = can_be_long && hk_request_takes_lock(request) ? hk_min(QUICK_BYTES, allowance.bytes) : allowance.bytes;
+    size_t quick =
+        can_be_long && hk_request_takes_lock(request) ? hk_min(QUICK_BYTES, allowance.bytes) : allowance.bytes;
     hk_status status = hk_job_run(job, table, quick);
     if (status == HK_ELIMIT && (quick < allowance.bytes || allowance.is_alone) && result_bytes(request, job) > quick)
         return hk_long_read_want(request, allowance);

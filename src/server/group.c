@@ -245,8 +245,8 @@ static void set_off(hk_server *server) {
                          server->directory.log.path);
     group->status = HK_OK;
     group->log_offset = server->directory.log.end;
-    group->end_command =
-        group->first_command ? hk_min(group->first_command + group->stride, group->command_count) : group->command_count;
+    group->end_command = group->first_command ? hk_min(group->first_command + group->stride, group->command_count)
+                                              : group->command_count;
     if (status != HK_OK) note_failure(group, status);
     if (status != HK_OK || !needs_log) return finish(server, false);
     group->flying = should_fly(server);

@@ -173,8 +173,8 @@ hk_status hk_run_info(const hk_request *request) {
         const char *name = sections[i].name;
         bool is_wanted = request->count == 1;
         for (const hk_span *arg = request->args + 1; arg < request->args + request->count; arg++)
-            is_wanted |= hk_wire_is_word(*arg, name) || hk_wire_is_word(*arg, "all") || hk_wire_is_word(*arg, "default") ||
-                         hk_wire_is_word(*arg, "everything");
+            is_wanted |= hk_wire_is_word(*arg, name) || hk_wire_is_word(*arg, "all") ||
+                         hk_wire_is_word(*arg, "default") || hk_wire_is_word(*arg, "everything");
         if (!is_wanted) continue;
         hk_text_print(&text, "%s# %c%s\r\n", text.bytes.size ? "\r\n" : "", *name & ~0x20, name + 1);
         sections[i].put(request->server, &text);

@@ -39,8 +39,8 @@ hk_status hk_run_dbsize(const hk_request *request) {
 }
 
 hk_status hk_run_flushdb(const hk_request *request) {
-    if (request->count > 2 ||
-        (request->count == 2 && !hk_wire_is_word(request->args[1], "sync") && !hk_wire_is_word(request->args[1], "async")))
+    if (request->count > 2 || (request->count == 2 && !hk_wire_is_word(request->args[1], "sync") &&
+                               !hk_wire_is_word(request->args[1], "async")))
         return hk_wrong_syntax();
     hk_keyspace_flush(&request->server->keyspace);
     return hk_reply_ok(request->reply);

@@ -88,7 +88,8 @@ static hk_status visit_if_it_exists(void *context, const hk_peek *entry) {
     const sieve *walk = context;
     hk_span drafted;
     if (walk->yields_to_draft && hk_draft_find(&walk->keyspace->draft, entry, &drafted)) return HK_OK;
-    if (hk_keyspace_has_expired(walk->keyspace, entry, hk_row_value(entry->row).deadline_ms, walk->sees_draft)) return HK_OK;
+    if (hk_keyspace_has_expired(walk->keyspace, entry, hk_row_value(entry->row).deadline_ms, walk->sees_draft))
+        return HK_OK;
     return walk->visit(walk->context, entry);
 }
 

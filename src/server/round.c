@@ -75,7 +75,8 @@ static void look_up(hk_server *server, hk_round_batch *batch) {
 static inline hk_request request_of(const hk_round_batch *batch, const hk_round_item *item) {
     hk_peer *peer = item->peer;
     const hk_peek *keys = batch->keys.data ? (const hk_peek *)batch->keys.data + item->first_key : NULL;
-    return (hk_request){peer->server, peer, &peer->reply, item->command, args_of(batch, item), item->count, keys, batch != peer->server->batches};
+    return (hk_request){peer->server,         peer,        &peer->reply, item->command,
+                        args_of(batch, item), item->count, keys,         batch != peer->server->batches};
 }
 
 hk_status hk_request_answer(const hk_request *request, hk_handler *handler) {
