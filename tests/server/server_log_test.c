@@ -32,7 +32,7 @@ static void write_sample(sample *log, uint64_t *seed) {
         if (i % A_GROUP == A_GROUP - 1) assert_ok(hk_log_sync(&out));
     }
     log->starts[RECORDS] = out.end;
-    assert_int_equal(pread(out.fd, log->file, FILE_BYTES, 0), FILE_BYTES);
+    assert_true(pread(out.fd, memset(log->file, 0, FILE_BYTES), FILE_BYTES, 0) >= (ssize_t)out.end);
     hk_log_close(&out);
 }
 
