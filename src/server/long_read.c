@@ -54,6 +54,7 @@ static hk_status answer(const hk_request *request) {
 void hk_long_read_finish(hk_server *server) {
     hk_long_read *read = &server->long_read;
     if (!read->is_done) return;
+    hk_peers_wake(server); /* Those who waited go before the reader's next request. */
     hk_peer *peer = TAILQ_FIRST(&server->peers);
     while (peer && peer->id != read->peer) peer = TAILQ_NEXT(peer, in_all);
     if (peer) {
@@ -64,7 +65,6 @@ void hk_long_read_finish(hk_server *server) {
         hk_peer_enqueue(peer, &server->ready);
     }
     hk_long_read_close(read);
-    hk_peers_wake(server);
 }
 
 void hk_long_read_close(hk_long_read *read) {

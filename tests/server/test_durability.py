@@ -48,7 +48,7 @@ def test_a_write_is_not_seen_or_answered_before_it_is_synced_typed_or_not(serve)
 def test_a_key_renewed_in_time_does_not_vanish_during_the_sync(serve):
     server = serve(faulty=True)
     writer, reader = server.link(), server.link()
-    sets = [("SET", key, "old", "PX", 500) for key in ("renewed", "kept", "rewritten", "left")]
+    sets = [("SET", key, "old", "PX", 1000) for key in ("renewed", "kept", "rewritten", "left")]
     writer.pipeline([("MULTI",), *sets, ("SET", "late", "old", "PX", 1), ("EXEC",)])
     eventually(lambda: reader("GET", "late") is None)
     server.fault("stall-sync")

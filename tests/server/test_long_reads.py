@@ -62,3 +62,11 @@ def test_a_long_typed_read_outlives_its_client_and_keeps_its_place_in_a_transact
     commands = [("MULTI",), ("HK.ITEMS", "t"), ("HK.RESERVE", "other", 1_100_000), ("INCR", "n"), ("EXEC",)]
     assert link.pipeline(commands)[-1] == [[KEYS, ROWS, int64s(COUNT)], [], 1]
     assert link.pipeline([("HK.RESERVE", "other", 1_200_000), ("PING",)]) == [[], "PONG"]
+
+
+def test_long_typed_reads_in_a_row_let_a_waiting_write_in(server):
+    reader, writer = stalled_reader(server, *[("HK.HOLD", "t", "ITEMS")] * 2), server.link()
+    writer.send(("HK.DELETE", "t", int64s(0)))
+    assert server.link()("PING") == "PONG" and writer.is_silent()
+    server.fault("stall-items", on=False)
+    assert [reader.read()[0], reader.read()[0]] == [8 * COUNT, 8 * COUNT - 8]
