@@ -133,13 +133,17 @@ static hk_status stream_create(hk_stream *stream) {
     return hk_cuda_status(cudaStreamCreateWithPriority((cudaStream_t *)stream, cudaStreamNonBlocking, highest));
 }
 
+static __global__ void empty_kernel(void) {}
+
 static hk_status set_up(int gpu) {
     gpu_state *state = &gpus[gpu];
     if (state->pool) return HK_OK;
     cudaDeviceProp chip;
     HK_TRY(hk_cuda_status(cudaGetDeviceProperties(&chip, gpu)));
-    state->limits = {chip.multiProcessorCount, chip.major * 10 + chip.minor, chip.sharedMemPerBlockOptin,
-                     (size_t)chip.l2CacheSize};
+    cudaFuncAttributes code;
+    HK_TRY(hk_cuda_status(cudaFuncGetAttributes(&code, empty_kernel)));
+    state->limits = {chip.multiProcessorCount, chip.major * 10 + chip.minor, code.ptxVersion,
+                     chip.sharedMemPerBlockOptin, (size_t)chip.l2CacheSize};
     if (!state->zeroing) HK_TRY(stream_create((hk_stream *)&state->zeroing));
     cudaMemPoolProps properties = {};
     properties.allocType = cudaMemAllocationTypePinned;

@@ -25,6 +25,7 @@ static inline cudaStream_t hk_cuda_stream(hk_queue queue) { return (cudaStream_t
 typedef struct {
     int multiprocessors;
     int architecture;          /* 80, 90, ...: of the chip, which may be running PTX built for an earlier one */
+    int built_for;             /* the same, of the code that runs there */
     size_t block_shared_bytes; /* the most that a kernel can opt in to */
     size_t l2_bytes;
 } hk_cuda_limits;

@@ -1,6 +1,7 @@
 /* A write on the GPU: one kernel probes the sorted keys, one edits each level that has many nodes, and a last one of a
  * single block edits the rest and finishes. The host knows only bounds; the numbers of edits stay on the device. */
 #include "device/chain.cuh"
+#include "device/relay.cuh"
 #include "rows/copy.cuh"
 #include "tree/backends.h"
 #include "tree/build.h"
@@ -66,6 +67,7 @@ static __global__ void __launch_bounds__(HK_BLOCK, 4)
     enum { ROUNDS = STORE ? 1 : MOST_PROBE_ROUNDS };
     __shared__ probed results[ROUNDS][HK_BLOCK];
     __shared__ uint32_t edits_before[HK_BLOCK]; /* for each warp of each round */
+    hk_take_baton();
     const hk_tree tree = hk_tree_of(job.state, WORDS);
     size_t first = (size_t)blockIdx.x * tile;
     unsigned count = (unsigned)hk_min(tile, job.batch.n - first), warp = threadIdx.x / HK_WARP;
@@ -246,6 +248,7 @@ static __global__ void __launch_bounds__(HK_BLOCK, WORDS == 1 && Shop::of_leaves
     level_kernel(const __grid_constant__ hk_tree_write job, unsigned level, uint64_t *links) {
     __shared__ Shop shop;
     __shared__ size_t ticket;
+    hk_take_baton();
     const hk_tree tree = hk_tree_of(job.state, WORDS);
     uint32_t edits = hk_level_edits(&tree, &job, level);
     uint32_t each = min(max(edits / gridDim.x + 1, SHORTEST_TILE), HK_BLOCK);
@@ -269,6 +272,7 @@ static __global__ void __launch_bounds__(HK_BLOCK)
         leaf_shop leaves;
         inner_shop inner;
     } shop;
+    hk_take_baton();
     const hk_tree tree = hk_tree_of(job.state, WORDS);
     for (uint32_t edits; (edits = hk_level_edits(&tree, &job, level)); level++) {
         uint64_t carried = 0;
@@ -330,17 +334,13 @@ hk_status hk_tree_cuda_write(const hk_tree_index *index, hk_queue queue, hk_tree
     size_t bytes = sizeof *job->tally + (probe_tiles + levels * level_links) * sizeof(uint64_t);
     HK_TRY(runtime->alloc_scratch(queue, bytes, &job->tally));
     uint64_t *links = (uint64_t *)(job->tally + 1);
-    cudaStream_t stream = hk_cuda_stream(queue);
     const auto &kernels = kernels_by_words[index->words - 1];
     hk_status status = runtime->fill(queue, job->tally, 0, bytes);
-    if (status == HK_OK) {
-        kernels.probe[in_store]<<<(unsigned)probe_tiles, HK_BLOCK, 0, stream>>>(*job, tile, links);
-        for (unsigned level = 0; level < levels; level++)
-            kernels.level[level > 0]<<<blocks, HK_BLOCK, 0, stream>>>(*job, level,
-                                                                      links + probe_tiles + level * level_links);
-        if (!job->trial) kernels.finish<<<1, HK_BLOCK, 0, stream>>>(*job, levels);
-        status = hk_cuda_launched();
-    }
+    if (status == HK_OK) status = hk_relay(kernels.probe[in_store], probe_tiles, HK_BLOCK, queue, *job, tile, links);
+    for (unsigned level = 0; level < levels && status == HK_OK; level++)
+        status = hk_relay(kernels.level[level > 0], blocks, HK_BLOCK, queue, *job, level,
+                          links + probe_tiles + level * level_links);
+    if (status == HK_OK && !job->trial) status = hk_relay(kernels.finish, 1, HK_BLOCK, queue, *job, levels);
     if (status == HK_OK && job->trial) status = runtime->copy(queue, tally, job->tally, sizeof *tally);
     runtime->free_scratch(queue, job->tally);
     return status == HK_OK && job->trial ? runtime->stream_wait(queue.stream) : status;
