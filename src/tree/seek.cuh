@@ -34,7 +34,7 @@ HK_DEVICE unsigned hk_compare_together(const hk_tree *tree, const hk_team_keys *
     for (int k = 0; k < HK_TEAM; k++) {
         const uint64_t *words =
             array + __shfl_sync(HK_ALL_LANES, place, k, HK_TEAM) * (guide ? hk_guide_words(tree) : hk_line_words(tree));
-        highs[k] = hk_load_two(words, tree->words == 2 || (!guide && visit != HK_LEAF_KEYS));
+        highs[k] = hk_load_two(words, tree->words == 1 && !guide && visit != HK_LEAF_KEYS);
         if (tree->words == 2) lows[k] = hk_load_two(words + HK_LINE_KEYS, false);
     }
 #pragma unroll
