@@ -14,8 +14,14 @@ if(HOTKEEL_SANITIZE MATCHES "address")
   set(selection -m "not slow")
 endif()
 
+set(HOTKEEL_TORCH_PYTHON "" CACHE FILEPATH "Another Python, for the tests that need PyTorch")
+
 function(hotkeel_pytest name label device)
-  add_test(NAME ${name} COMMAND Python::Interpreter -m pytest -q -p no:cacheprovider ${ARGN}
+  set(python Python::Interpreter)
+  if(HOTKEEL_TORCH_PYTHON AND name MATCHES "torch")
+    set(python ${HOTKEEL_TORCH_PYTHON})
+  endif()
+  add_test(NAME ${name} COMMAND ${python} -m pytest -q -p no:cacheprovider ${ARGN}
            WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "${python_environment};HOTKEEL_DEVICE=${device}" LABELS ${label}
                                           SKIP_RETURN_CODE 77 TIMEOUT 600)
@@ -44,4 +50,7 @@ endforeach()
 
 if(NOT HOTKEEL_SANITIZE)
   hotkeel_pytest(package/cpu cpu cpu tests/package -m "not slow")
+  if(HOTKEEL_TORCH_PYTHON)
+    hotkeel_pytest(docs-torch/cpu cpu cpu tests/package/test_docs.py -k "test_python and (embeddings or python.md)")
+  endif()
 endif()
