@@ -179,7 +179,9 @@ HK_API hk_status hk_table_measure(hk_table *table, hk_table_stats *stats);
 HK_API int64_t hk_entity_id(const char *text, size_t length);
 
 /* Gives the ids of n texts, and keeps the texts with the table and its snapshots. Host arrays.
- * HK_EINVAL: two different texts have one id; nothing is kept. */
+ * HK_EINVAL: two different texts have one id; nothing is kept.
+ * A table with a capacity forgets a text that no key has, but not before that many new ones have come, or 16,384 if
+ * that is more. Where other threads may give so many before your write, give yours again after it. */
 HK_API hk_status hk_table_name_entities(hk_table *table, const hk_bytes *texts, size_t n, int64_t *ids);
 
 /* The texts kept for n ids, as hk_table_get gives bytes rows. Host arrays. */

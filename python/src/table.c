@@ -160,6 +160,9 @@ static bool make_write(write_call *function, hkpy_table *table, const write_arra
         if (!HKPY_BEGIN(&call, table, a->keys, a->rows, a->stored, a->evicted_keys, a->evicted_rows)) return false;
         hk_status status = hkpy_name_entities(table->table, a->texts);
         if (status == HK_OK) status = function(table->table, a->keys->data, n, a->rows->data, &options, call.stream);
+        /* Other writers may have made a bounded table forget them meanwhile. The write stands, whatever this gives. */
+        if (status == HK_OK && a->texts && hk_table_describe(table->table)->capacity)
+            (void)hkpy_name_entities(table->table, a->texts);
         if (!a->evicted_keys) return hkpy_end(&call, status);
         if (!hkpy_end(&call, status == HK_ESPACE ? HK_OK : status)) return false;
         if (status == HK_OK) {

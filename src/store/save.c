@@ -142,7 +142,7 @@ static hk_status write_snapshot(void *context, int fd) {
     if (header.version > HK_SNAPSHOT_FIRST_VERSION) HK_TRY(write_block(out, &limits, sizeof limits));
     HK_TRY(write_names(out, options));
     HK_TRY(write_section(out, out->give, out->source, write_items, &header.keys));
-    /* After the keys: names are only ever added, so every key saved has its name. */
+    /* After the keys: names are held, so every key saved has its name. */
     HK_TRY(write_section(out, give_table, hk_table_entities(out->table), write_entities, &header.entities));
     header.file_bytes = out->offset;
     header.last_checksum = out->checksum;
@@ -153,7 +153,9 @@ static hk_status write_snapshot(void *context, int fd) {
 
 hk_status hk_save_items(hk_table *table, hk_item_source *give, void *source, const char *path) {
     writer out = {.table = table, .give = give, .source = source, .path = path};
+    hk_table_hold_names(table);
     hk_status status = hk_replace_file(path, write_snapshot, &out);
+    hk_table_release_names(table);
     hk_buffer_free(&out.lengths);
     return status;
 }

@@ -66,6 +66,7 @@ hk_status hk_table_create(const hk_table_options *options, hk_table **created) {
 void hk_table_close(hk_table *table) {
     if (!table) return;
     hk_table_close(table->entities);
+    hk_table_close(table->idle_entities);
     if (hk_table_is_elsewhere(table)) return hk_table_close_elsewhere(table);
     hk_table_delist(table);
     hk_owners_forget(&table->readable);

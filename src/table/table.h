@@ -30,8 +30,10 @@ struct hk_table {
     hk_queue queue;        /* for work that has no caller's stream; used under the write lock */
     hk_resident *resident; /* NULL on the CPU */
     bool orphaned;         /* a GPU table, after fork */
-    _Atomic(hk_table *) entities;
-    hk_table *older, *newer; /* among all open tables */
+    _Atomic(hk_table *) entities, idle_entities;
+    _Atomic size_t name_holds;
+    size_t names_after_round; /* for the first holder */
+    hk_table *older, *newer;  /* among all open tables */
     hk_shape shape;
     const hk_index_methods *index;
     union {
@@ -109,5 +111,9 @@ HK_EXTERN hk_status hk_table_check(hk_table *table);
 
 /* The CPU table, from int64 to bytes, behind hk_table_name_entities; NULL or empty while no text is kept. */
 HK_EXTERN hk_table *hk_table_entities(hk_table *table);
+/* While anybody holds them, a table with a capacity forgets no name that a key has had meanwhile. True for the first.
+ */
+HK_EXTERN bool hk_table_hold_names(hk_table *table);
+HK_EXTERN void hk_table_release_names(hk_table *table);
 
 #endif

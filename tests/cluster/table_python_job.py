@@ -113,6 +113,17 @@ def test_snapshots(path):
             assert loaded.floor([(f"site {LAST}", 99)])[1].tolist() == [4 + LAST]
 
 
+def test_a_bounded_table_keeps_the_names_of_every_owners_keys():
+    with cluster.Table(key_columns={"user": "text"}, capacity=1000, evict="lru") as table:
+        if RANK == LAST:
+            regulars = [f"regular {i}" for i in range(20)]
+            table.put(regulars, np.zeros(20))
+            for batch in range(3):  # An add skips keys that a cache lacks, but names them.
+                table.add([f"user {batch} {i}" for i in range(17_000)], np.zeros(17_000))
+            assert sorted(table.entity_names(table.items()[0])) == sorted(regulars)
+        cluster.barrier()
+
+
 def test_one_pes_error_reaches_all(path):
     def odd(wrong, right):
         return wrong if RANK == LAST else right

@@ -113,6 +113,27 @@ def test_a_get_of_long_strings_counts_once():
     assert (table.stats()["hits"], table.stats()["misses"]) == (2, 1)
 
 
+@pytest.mark.parametrize("key", ["int64", "pair"])
+def test_a_cache_forgets_only_the_names_of_keys_long_gone(key):
+    columns = {"user": "text"} | ({"at": "time"} if key == "pair" else {})
+    table, step = hk.Table(key=key, key_columns=columns, capacity=3000, evict="lru"), 2000
+
+    def names(keys):
+        return table.entity_names(keys[:, 0] if key == "pair" else keys)
+
+    def keys_of(texts):
+        return hk.pairs(texts, 5) if key == "pair" else texts
+
+    table.put(keys_of(["regular"]), [0])
+    texts = [f"user {i}" for i in range(50 * step)]
+    for first in range(0, len(texts), step):
+        assert table.get(keys_of(["regular"]))[1].all()
+        evicted, _ = table.put(keys_of(texts[first : first + step]), np.zeros(step), return_evicted=True)
+        assert None not in names(evicted) + names(table.items()[0])
+    kept = table.entity_names(hk.pairs(texts, 0)[:, 0])
+    assert len(texts) - kept.count(None) < 45_000
+
+
 def test_put_without_overwrite(lib):
     table = hk.Table()
     table.put([1], [10])
