@@ -4,6 +4,7 @@
 by a number, which is good in this process for as long as the table is open. A table's rows have no gradient.
 """
 
+import secrets
 from typing import Any, Self
 
 import numpy as np
@@ -16,16 +17,22 @@ from hotkeel._table import Table
 
 __all__ = ["EmbeddingBag", "get", "pool", "scan", "topk"]
 
+# An exported graph may be loaded by another process, where its table's number would mean another table, so it has this
+# added. Other graphs do not, so that PyTorch's cache of compiled code serves the next run too.
+_SERIALS = 1 << 32
+_PROCESS_MARK = (1 + secrets.randbits(30)) * _SERIALS
+
 
 def _describe(table: Table) -> tuple[int, int, bool, torch.dtype]:
     """All that decides a result's shape is among an operator's arguments, since compiled graphs are cached by those."""
     if table.dtype == "bytes" or table.key == "bytes":
         raise TypeError("the table has bytes keys or rows; expected numbers, which a tensor can hold")
-    return table._serial, table.dim or 0, table.key == "pair", getattr(torch, table.dtype)
+    mark = _PROCESS_MARK if torch.compiler.is_exporting() or torch.jit.is_tracing() else 0
+    return table._serial + mark, table.dim or 0, table.key == "pair", getattr(torch, table.dtype)
 
 
 def _find(serial: int, *description: object) -> Table:
-    table = _table.by_serial.get(serial)
+    table = _table.by_serial.get(serial if serial < _SERIALS else serial - _PROCESS_MARK)
     if table is None or _describe(table)[1:] != description:
         raise hotkeel.Error("the table is closed, or belongs to another process")
     return table
@@ -61,8 +68,11 @@ def _pool(
     padding: int | None,
     with_found: bool,
 ) -> tuple[Tensor, Tensor]:
+    source = _find(table, dim, pairs, dtype)
     weights = None if weights is None else weights.detach()
-    result = _find(table, dim, pairs, dtype).pool(keys, offsets, op, weights, None, with_found, padding=padding)
+    if padding is not None and source.key == "uint64":
+        padding %= 1 << 64
+    result = source.pool(keys, offsets, op, weights, None, with_found, padding=padding)
     return result if with_found else (result, keys.new_empty(0, dtype=torch.bool))
 
 
@@ -122,9 +132,8 @@ def _scan_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     if ctx.op != "sum":
         raise NotImplementedError(f"a scan by {ctx.op} has no gradient; only a sum has")
     offsets, heads = ctx.saved_tensors
-    return _scan_op(gradient, "sum", ctx.exclusive, not ctx.reverse, offsets, heads, None, ctx.axis).to(ctx.dtype), *[
-        None
-    ] * 7
+    sums = _scan_op(gradient, "sum", ctx.exclusive, not ctx.reverse, offsets, heads, None, ctx.axis)
+    return sums.to(ctx.dtype), *[None] * 7
 
 
 _scan_op.register_autograd(_scan_backward, setup_context=_keep_scan)
@@ -180,6 +189,10 @@ def pool(
     padding: int | None = None,
 ) -> Any:
     """`Table.pool` as an operator."""
+    if padding is not None and table.key == "uint64":
+        if not 0 <= padding < 1 << 64:
+            raise ValueError(f"padding is {padding}; expected a uint64 key")
+        padding -= padding >> 63 << 64  # An operator's integers are signed.
     pooled, found = _pool(keys, *_describe(table), offsets, op, weights, padding, return_found)
     return (pooled, found) if return_found else pooled
 
@@ -247,11 +260,14 @@ class EmbeddingBag(torch.nn.Module):
             self.table = num_embeddings
         else:
             self.table = _new_table(num_embeddings, embedding_dim, _weight, device, dtype)
-            if _weight is not None and padding_idx is not None and padding_idx < 0:
+            if _weight is not None and padding_idx is not None and -num_embeddings <= padding_idx < 0:
                 padding_idx += num_embeddings
         if self.table.key not in ("int64", "uint64") or self.table.dtype not in _dtypes.FLOATS or not self.table.dim:
             raise TypeError(f"the table is {self.table!r}; expected integer keys, and float rows with a dim")
+        self.num_embeddings = None if isinstance(num_embeddings, Table) else num_embeddings
         self.embedding_dim, self.mode = self.table.dim, mode
+        self.max_norm, self.norm_type = max_norm, norm_type
+        self.scale_grad_by_freq, self.sparse = scale_grad_by_freq, sparse
         self.include_last_offset, self.padding_idx = include_last_offset, padding_idx
 
     @classmethod
@@ -296,12 +312,20 @@ class EmbeddingBag(torch.nn.Module):
         return module
 
     def forward(self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None) -> Tensor:
-        """One row for each bag: for each row of a 2-D `input`, or for each start in `offsets` of a 1-D one."""
+        """One row for each bag: each row of a 2-D or jagged `input`, or each start in `offsets` of a 1-D one."""
         if input.dim() != (2 if offsets is None else 1):
             raise ValueError(f"input has {input.dim()} axes; expected two with no offsets, or one with them")
         if per_sample_weights is not None and self.mode != "sum":
             raise NotImplementedError(f"per_sample_weights is given, but mode is {self.mode!r}; expected sum")
-        if offsets is not None and not self.include_last_offset:
+        if input.is_nested:
+            if input.layout != torch.jagged or input.lengths() is not None:
+                raise ValueError("input is nested; expected the jagged layout, and contiguous")
+            if per_sample_weights is not None:
+                if not per_sample_weights.is_nested or per_sample_weights.shape != input.shape:
+                    raise ValueError("input is nested; expected per_sample_weights to be, with the same offsets")
+                per_sample_weights = per_sample_weights.values()
+            input, offsets = input.values(), input.offsets()
+        elif offsets is not None and not self.include_last_offset:
             offsets = torch.nn.functional.pad(offsets, (0, 1), value=input.shape[0])
         return pool(self.table, input, offsets, self.mode, per_sample_weights, padding=self.padding_idx)
 
@@ -310,14 +334,26 @@ class EmbeddingBag(torch.nn.Module):
         return {"ids": ids, "rows": rows}
 
     def set_extra_state(self, state: dict[str, Tensor]) -> None:
-        if state["rows"].shape[1:] != (self.embedding_dim,):
+        """Whatever can be wrong with the state is found before a row changes."""
+        ids, rows = state["ids"].cpu(), state["rows"].detach().to("cpu", getattr(torch, self.table.dtype))
+        if ids.dim() != 1 or rows.shape != (len(ids), self.embedding_dim):
             raise ValueError(
-                f"the state's rows have shape {tuple(state['rows'].shape)}; expected {self.embedding_dim} columns"
+                f"the state has ids of shape {tuple(ids.shape)} and rows of shape {tuple(rows.shape)}; "
+                f"expected a row of {self.embedding_dim} for each id"
             )
-        stored, _ = self.table.items()
-        self.table.delete(stored[~np.isin(stored, state["ids"].cpu().numpy())])
-        self.table.put(state["ids"], state["rows"])
-        self.table.sync()
+        if len(ids) > (self.table.capacity or len(ids)):
+            raise ValueError(f"the state has {len(ids)} rows; expected at most the capacity, {self.table.capacity}")
+        kept = ids.numpy()[self.table.contains(ids.numpy())].astype(self.table.key)
+        self.table.reserve(len(ids))
+        self.table.delete(np.setdiff1d(self.table.items()[0], kept))
+        self.table.put(ids, rows)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        """Also takes the state of a `torch.nn.EmbeddingBag`, as the rows of ids 0, 1, ..."""
+        if f"{prefix}weight" in state and f"{prefix}_extra_state" not in state:
+            rows = state.pop(f"{prefix}weight")
+            state[f"{prefix}_extra_state"] = {"ids": torch.arange(len(rows), device="cpu"), "rows": rows}
+        super()._load_from_state_dict(state, prefix, *rest)
 
     def extra_repr(self) -> str:
         return f"{self.table!r}, mode={self.mode!r}"

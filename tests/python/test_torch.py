@@ -1,6 +1,7 @@
 """hotkeel.torch: its operators pass PyTorch's checks, compile and replay, and its module acts as PyTorch's does."""
 
 import copy
+import inspect
 import io
 import pathlib
 import runpy
@@ -117,9 +118,25 @@ def test_a_graph_replays_after_growth(torch, hkt, table):
 
 
 def test_an_operator_outlives_its_table(torch, hkt):
-    known = hkt._describe(hk.Table(8))
-    with pytest.raises(hk.Error, match="closed"):
-        torch.ops.hotkeel.get(torch.arange(3), *known, 0)
+    closed = hk.Table(8)
+    closed.close()
+    for known in (hkt._describe(hk.Table(8)), hkt._describe(closed)):
+        with pytest.raises(hk.Error, match="closed"):
+            torch.ops.hotkeel.get(torch.arange(3), *known, 0)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("way", ["export", "trace"])
+def test_an_exported_graph_reads_no_table_of_another_process(torch, hkt, table, way, monkeypatch):
+    bag, ids = hkt.EmbeddingBag(table), torch.arange(6).view(2, 3) << 40
+    if way == "export":
+        graph = torch.export.export(bag, (ids,)).module()
+    else:
+        graph = torch.jit.trace(lambda ids: hkt.pool(table, ids, op="mean"), ids)
+    assert torch.equal(graph(ids), bag(ids))
+    monkeypatch.setattr(hkt, "_PROCESS_MARK", hkt._PROCESS_MARK + hkt._SERIALS)
+    with pytest.raises((hk.Error, RuntimeError), match="another process"):
+        graph(ids)
 
 
 @pytest.mark.parametrize(
@@ -130,8 +147,12 @@ def test_the_module_matches_pytorchs(torch, hkt, options):
     offsets = torch.tensor([0, 0, 7, 8, 30, 60][: 6 if "include_last_offset" in options else 5])
     ours, theirs = (kind.EmbeddingBag.from_pretrained(weight, **options) for kind in (hkt, torch.nn))
     calls = [(ids.view(12, 5),), (ids, offsets), (ids.int(), offsets.int())]
+    jagged = torch.nested.nested_tensor_from_jagged(ids, torch.tensor([0, 0, 7, 60]))
+    calls.append((jagged,))
     if ours.mode == "sum":
-        calls.append((ids, offsets, torch.randn(60)))
+        calls += [(ids, offsets, torch.randn(60)), (jagged, None, jagged.float())]
+    for name in torch.nn.EmbeddingBag.__constants__:
+        assert getattr(ours, name) == getattr(theirs, name)
     for call in calls:
         torch.testing.assert_close(ours(*call), theirs(*call))
 
@@ -148,6 +169,42 @@ def test_the_module_takes_raw_ids_and_keeps_its_rows(torch, hkt):
     loaded.load_state_dict(torch.load(io.BytesIO(file.getvalue())))
     for module in (bag, loaded, copy.deepcopy(bag)):
         assert torch.equal(module(torch.stack((ids, torch.full((3,), 5)), 1)), weight)
+
+
+def test_the_module_has_pytorchs_arguments_and_defaults(torch, hkt):
+    def arguments(function):
+        given = inspect.signature(function).parameters.values()
+        return [(argument.name, argument.default) for argument in given if argument.kind != argument.KEYWORD_ONLY]
+
+    for method in ("from_pretrained", "forward"):
+        assert arguments(getattr(hkt.EmbeddingBag, method)) == arguments(getattr(torch.nn.EmbeddingBag, method))
+    assert arguments(hkt.EmbeddingBag)[2:] == arguments(torch.nn.EmbeddingBag)[2:]
+
+
+def test_the_module_loads_pytorchs_state(torch, hkt):
+    ours, theirs = (torch.nn.Sequential(kind.EmbeddingBag(20, 6)) for kind in (hkt, torch.nn))
+    ours.load_state_dict(theirs.state_dict())
+    ids = torch.randint(20, (5, 4))
+    torch.testing.assert_close(ours(ids), theirs(ids))
+
+
+@pytest.mark.parametrize("evict", [None, "lru"])
+def test_a_state_that_does_not_fit_changes_nothing(torch, hkt, evict):
+    bag = hkt.EmbeddingBag(hk.Table(2, key="uint64", capacity=3, evict=evict))
+    bag.table.put([2**63 + 1], [[1, 2]])
+    for ids, rows in [([1, 2], (3, 2)), ([1, 2], (2, 3)), ([1, 2, 3, 4], (4, 2)), ([0.5], (1, 2)), ([-1], (1, 2))]:
+        with pytest.raises((ValueError, TypeError)):
+            bag.load_state_dict({"_extra_state": {"ids": torch.tensor(ids), "rows": torch.ones(rows)}})
+        assert [part.tolist() for part in bag.table.items()] == [[2**63 + 1], [[1, 2]]]
+
+
+def test_padding_may_be_any_uint64(torch, hkt):
+    table, ids = hk.Table(1, key="uint64"), [2**64 - 1, 7]
+    table.put(ids, [[1], [2]])
+    for padding, expected in zip(ids, [2, 1], strict=True):
+        assert hkt.EmbeddingBag(table, padding_idx=padding)(torch.tensor([ids], dtype=torch.uint64)).item() == expected
+    with pytest.raises(ValueError, match="padding is -1"):
+        hkt.pool(table, torch.tensor([7]), padding=-1)
 
 
 def test_the_module_refuses_what_it_cannot_do(torch, hkt, table):
