@@ -14,8 +14,8 @@ from hotkeel import cluster
 
 try:
     hk.Table().close()
-except hk.Error as why:
-    pytest.exit(f"skipped: {why}", returncode=77)
+except hk.Error:
+    os._exit(77)  # A skip. While it collects, pytest takes its own exit for an error.
 
 RANK, SIZE = cluster.rank(), cluster.size()
 LAST = SIZE - 1
