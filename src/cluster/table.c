@@ -15,7 +15,7 @@ static bool is_auto(const char *name) { return !name || !*name || strcmp(name, "
 
 const char *hk_spread_device(const char *name, int host_rank, int gpus, char spread[HK_DEVICE_NAME_BYTES]) {
     if (is_auto(name)) name = getenv("HOTKEEL_DEVICE");
-    if (!gpus || !(is_auto(name) || strcmp(name, "cuda") == 0)) return NULL;
+    if (!gpus || (name && !is_auto(name) && strcmp(name, "cuda") != 0)) return NULL;
     (void)snprintf(spread, HK_DEVICE_NAME_BYTES, "cuda:%d", host_rank % gpus);
     return spread;
 }
