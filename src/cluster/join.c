@@ -237,20 +237,13 @@ void hk_join_facts(const hk_split *split, const hk_table_request *request) {
     }
 }
 
-/* Unlike a row's, an owner's NaN is a sum of opposite infinities, and counts. */
-static void fold_answer(const hk_fold_job *job, const hk_part *part, size_t cell, bool first, hk_fold_state *state) {
+/* It is taken as a plain word: unlike a row's, an owner's NaN is a sum of opposite infinities, and counts. */
+static hk_fold_state state_of_answer(const hk_fold_job *job, const hk_part *part, size_t cell) {
     hk_dtype dtype;
     (void)hk_aggregate_dtype(job->ranges.rows.dtype, (hk_op)part->request.choice, &dtype);
-    uint64_t number = hk_load_wide(dtype, part->request.out_rows, cell), count = state->count;
-    if (job->op == HK_OP_COUNT)
-        count += number;
-    else if (first && (job->op == HK_OP_MIN || job->op == HK_OP_MAX))
-        state->value = number;
-    else if (hk_dtype_is_float(dtype) && part->request.choice == HK_OP_SUM)
-        state->value = hk_add_wide(dtype, state->value, number);
-    else
-        hk_fold_in(job, state, number);
-    state->count = count + (part->counts ? (uint64_t)part->counts[cell] : 0);
+    hk_fold_state state = hk_fold_one(job, HK_FOLD_INTEGERS, true, hk_load_wide(dtype, part->request.out_rows, cell));
+    state.count = job->op == HK_OP_COUNT ? state.value : part->counts ? (uint64_t)part->counts[cell] : 0;
+    return state;
 }
 
 hk_status hk_join_aggregates(const hk_split *split, const hk_table_request *request) {
@@ -259,14 +252,20 @@ hk_status hk_join_aggregates(const hk_split *split, const hk_table_request *requ
                        .op = (hk_op)request->choice,
                        .values = request->out_rows};
     HK_TRY(hk_aggregate_dtype(split->options->dtype, job.op, &job.out_dtype));
+    hk_fold_kind kind = hk_dtype_is_float(split->options->dtype) ? HK_FOLD_FLOATS : HK_FOLD_INTEGERS;
+    if (job.op == HK_OP_MIN || job.op == HK_OP_MAX) kind = HK_FOLD_EXTREME;
     size_t next[HK_MAX_PES] = {0}, columns = hk_column_count(split->options);
     for (size_t i = 0, first; i < request->n; i++) {
         size_t end = hk_split_parts_of(split, i, &first);
         for (size_t column = 0; column < columns; column++) {
             hk_fold_state state = {0};
-            for (size_t part = first; part < end; part++)
-                fold_answer(&job, &split->parts[part], next[part] * columns + column, part == first, &state);
-            hk_fold_give(&job, &state, i * columns + column);
+            size_t entries = 0;
+            for (size_t part = first; part < end; part++) {
+                hk_fold_state answer = state_of_answer(&job, &split->parts[part], next[part] * columns + column);
+                state = part == first ? answer : hk_fold_join(&job, kind, state, answer);
+                entries += answer.count;
+            }
+            hk_fold_give(&job, kind, state, entries, i * columns + column);
         }
         for (size_t part = first; part < end; part++) next[part]++;
     }
