@@ -3,6 +3,7 @@
 #include "cluster/convoy.h"
 #include "cluster/mail.h"
 #include "cluster/memory.h"
+#include "coll/engine.h"
 #include "coll/transport.h"
 #include "device/lock.h"
 #include "hotkeel_cluster.h"
@@ -139,15 +140,10 @@ void hk_service_list_numbers(uint8_t used[HK_MAX_SHARDED_TABLES]) {
     pthread_mutex_unlock(&service.lock);
 }
 
-static void leave_before_cuda(int status, void *unused) {
-    (void)unused;
-    if (status == 0) (void)hk_cluster_stop();
-}
-
-/* A PE that exits serves until the others do. Handlers run latest first, and CUDA's came after the job's. */
+/* A PE that exits serves until the others do. Its GPU, and the thread of its rings, must last as long. */
 static void outlast_other_pes(void) {
     static bool arranged;
-    if (!arranged) arranged = on_exit(leave_before_cuda, NULL) == 0;
+    if (!arranged) arranged = hk_leave_first_at_exit();
 }
 
 hk_status hk_service_hold(unsigned number, hk_table *table, hk_door *door) {
