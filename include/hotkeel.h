@@ -151,7 +151,8 @@ HK_API hk_status hk_table_delete(hk_table *table, const void *keys, size_t n, ui
 HK_API hk_status hk_table_items(hk_table *table, void *keys, void *rows, size_t *n, hk_stream stream);
 
 /* Makes room for n keys in all. While the keys stored, plus those named by unfinished puts and adds, stay within n, no
- * write waits or grows the table, except to make room for strings. Waits; never shrinks. */
+ * write waits or grows the table, except to make room for strings, or in an ordered table whose deletes have left
+ * much of it as lone, nearly empty leaves. Waits; never shrinks. */
 HK_API hk_status hk_table_reserve(hk_table *table, size_t n);
 
 /* Waits for every write queued on the table, and reports a fault that the GPU has met in any finished call on it. */

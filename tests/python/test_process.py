@@ -215,6 +215,7 @@ def test_a_million_calls_leak_nothing(mutable_lib):
         table.sync()
         return resident_bytes(), -free_gpu_bytes()[0], sys.getrefcount(keys) + sys.getrefcount(rows)
 
-    before, after = usage(500), usage(rounds)
-    assert after[0] - before[0] < 2**21
+    before, halfway, after = usage(500), usage(rounds // 2), usage(rounds // 2 + 1)
+    # A leak shows in both halves. The kernel may at any time fill out 16 MiB of sparse huge pages.
+    assert min(halfway[0] - before[0], after[0] - halfway[0]) < 2**20
     assert after[1:] == before[1:]
