@@ -176,7 +176,7 @@ static hk_status start(const hk_table *table, task call, hk_status status, hk_st
     if (status == HK_OK)
         status = hk_mark_set(&call.mark, device_of_arrays(call.table->options, &call.request, stream), stream);
     if (status == HK_OK && call.request.fill)
-        memcpy(&call.fill, call.request.fill, hk_dtype_bytes(table->options.dtype));
+        memcpy(&call.fill, call.request.fill, hk_dtype_bytes(call.table->options->dtype));
     return queue_task(&call, status, request);
 }
 

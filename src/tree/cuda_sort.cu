@@ -5,6 +5,10 @@
 #include "device/block.cuh"
 #include "tree/backends.h"
 
+/* CUB includes <iostream>, whose static constructor would make C programs link the C++ library. */
+#define _GLIBCXX_IOSTREAM 1
+#include <ostream>
+
 #include <cub/device/device_radix_sort.cuh>
 
 enum { MOST_COUNTED = 4096, MOST_DEALT = 1 << 19, KEYS_A_SAMPLE = 16, SAMPLES_A_BUCKET = 3 };
