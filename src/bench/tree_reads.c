@@ -9,9 +9,9 @@ typedef struct {
     hk_rig *rig;
     hk_probe probe;
     size_t bytes;
-} session;
+} query_run;
 
-static hk_status visit(const session *s, uint32_t *wrong) {
+static hk_status visit(const query_run *s, uint32_t *wrong) {
     const hk_bench *bench = s->rig->bench;
     HK_TRY(HK_BACKEND(bench->queue.device, hk_probe_backend)->visit(bench->queue, &s->probe, wrong));
     HK_TRY(bench->runtime->stream_wait(bench->queue.stream));
@@ -20,13 +20,13 @@ static hk_status visit(const session *s, uint32_t *wrong) {
 }
 
 static hk_status next_queries(void *context) {
-    session *s = context;
+    query_run *s = context;
     s->probe.sample.seed++;
     return visit(s, NULL);
 }
 
 static hk_status ask(void *context) {
-    const session *s = context;
+    const query_run *s = context;
     const hk_probe *p = &s->probe;
     hk_table *table = s->rig->table;
     hk_stream stream = s->rig->bench->queue.stream;
@@ -45,8 +45,8 @@ static hk_status ask(void *context) {
     }
 }
 
-static hk_status copy_table(const session *s) {
-    session items = *s;
+static hk_status copy_table(const query_run *s) {
+    query_run items = *s;
     hk_probe *p = &items.probe;
     hk_stream stream = s->rig->bench->queue.stream;
     size_t keys = s->rig->current->shape->keys;
@@ -58,9 +58,9 @@ static hk_status copy_table(const session *s) {
                    &(hk_scan_options){sizeof(hk_scan_options), .exclusive = true}, stream);
 }
 
-static hk_status run_session(hk_rig *rig, hk_probe_kind kind, hk_status (*measure)(session *s)) {
+static hk_status run_queries(hk_rig *rig, hk_probe_kind kind, hk_status (*measure)(query_run *s)) {
     const hk_runtime *runtime = rig->bench->runtime;
-    session s = {.rig = rig, .probe = {kind, rig->batch.sample, .span = rig->current->span}};
+    query_run s = {.rig = rig, .probe = {kind, rig->batch.sample, .span = rig->current->span}};
     hk_probe *p = &s.probe;
     size_t keys = rig->current->shape->keys, n = p->sample.n, words = hk_sample_key_words(&p->sample);
     size_t others_at = keys * words, values_at = hk_round_up(others_at + n * words, 2);
@@ -79,7 +79,7 @@ static hk_status run_session(hk_rig *rig, hk_probe_kind kind, hk_status (*measur
     return status;
 }
 
-static hk_status check_and_time(session *s, hk_timing *timing) {
+static hk_status check_and_time(query_run *s, hk_timing *timing) {
     hk_rig *rig = s->rig;
     size_t work = s->probe.sample.n * (s->probe.kind == HK_PROBE_COUNT ? 1 : hk_max(s->probe.span, 1));
     size_t repeats = work <= SMALL_WORK ? SMALL_REPEATS : work <= MEDIUM_WORK ? MEDIUM_REPEATS : LARGE_REPEATS;
@@ -90,25 +90,25 @@ static hk_status check_and_time(session *s, hk_timing *timing) {
     return visit(s, rig->wrong);
 }
 
-static hk_status time_queries(session *s) { return check_and_time(s, &s->rig->result.timing); }
+static hk_status time_queries(query_run *s) { return check_and_time(s, &s->rig->result.timing); }
 
 hk_status hk_time_tree_gets(hk_rig *rig) {
-    HK_TRY(run_session(rig, HK_PROBE_GET, time_queries));
+    HK_TRY(run_queries(rig, HK_PROBE_GET, time_queries));
     HK_TRY(hk_rig_next_keys(&rig->batch));
     return rig->batch.sample.key == HK_KEY_PAIR
                ? HK_OK
                : hk_rig_raise_floor(rig, rig->current->fresh ? hk_rig_next_keys : NULL, hk_rig_gather);
 }
 
-hk_status hk_time_floors(hk_rig *rig) { return run_session(rig, HK_PROBE_FLOOR, time_queries); }
-hk_status hk_time_ranks(hk_rig *rig) { return run_session(rig, HK_PROBE_RANK, time_queries); }
-hk_status hk_time_counts(hk_rig *rig) { return run_session(rig, HK_PROBE_COUNT, time_queries); }
-hk_status hk_time_ranges(hk_rig *rig) { return run_session(rig, HK_PROBE_RANGE, time_queries); }
-hk_status hk_time_aggregates(hk_rig *rig) { return run_session(rig, HK_PROBE_AGGREGATE, time_queries); }
-hk_status hk_time_running(hk_rig *rig) { return run_session(rig, HK_PROBE_RUNNING, time_queries); }
+hk_status hk_time_floors(hk_rig *rig) { return run_queries(rig, HK_PROBE_FLOOR, time_queries); }
+hk_status hk_time_ranks(hk_rig *rig) { return run_queries(rig, HK_PROBE_RANK, time_queries); }
+hk_status hk_time_counts(hk_rig *rig) { return run_queries(rig, HK_PROBE_COUNT, time_queries); }
+hk_status hk_time_ranges(hk_rig *rig) { return run_queries(rig, HK_PROBE_RANGE, time_queries); }
+hk_status hk_time_aggregates(hk_rig *rig) { return run_queries(rig, HK_PROBE_AGGREGATE, time_queries); }
+hk_status hk_time_running(hk_rig *rig) { return run_queries(rig, HK_PROBE_RUNNING, time_queries); }
 
 /* Ends with the default, which later cases expect. */
-static hk_status compare_regrouping(session *s) {
+static hk_status compare_regrouping(query_run *s) {
     static const hk_regrouping settings[] = {HK_REGROUP_OFF, HK_REGROUP_ON, HK_REGROUP_AUTO};
     hk_rig *rig = s->rig;
     hk_timing timings[HK_COUNT(settings)];
@@ -124,16 +124,16 @@ static hk_status compare_regrouping(session *s) {
     return HK_OK;
 }
 
-hk_status hk_time_regrouping(hk_rig *rig) { return run_session(rig, HK_PROBE_GET, compare_regrouping); }
+hk_status hk_time_regrouping(hk_rig *rig) { return run_queries(rig, HK_PROBE_GET, compare_regrouping); }
 
-static hk_status regroup(const session *s, const void *keys, hk_regroup_plan *plan) {
+static hk_status regroup(const query_run *s, const void *keys, hk_regroup_plan *plan) {
     *plan = (hk_regroup_plan){.size = sizeof *plan};
     return hk_table_regroup(s->rig->table, keys, s->probe.sample.n, s->probe.offsets, plan,
                             s->rig->bench->queue.stream);
 }
 
 /* The plan for the sorted queries gives the cost of a full sort, and must have the same bound. */
-static hk_status compare_assignments(session *s) {
+static hk_status compare_assignments(query_run *s) {
     const hk_sample *sample = &s->probe.sample;
     hk_regroup_plan plan, sorted;
     HK_TRY(visit(s, NULL));
@@ -154,4 +154,4 @@ static hk_status compare_assignments(session *s) {
     return HK_OK;
 }
 
-hk_status hk_time_assignment(hk_rig *rig) { return run_session(rig, HK_PROBE_GET, compare_assignments); }
+hk_status hk_time_assignment(hk_rig *rig) { return run_queries(rig, HK_PROBE_GET, compare_assignments); }

@@ -167,7 +167,8 @@ static void take_part(void *context, size_t nth) {
 }
 
 hk_status hk_tree_cpu_sort(hk_queue queue, hk_key_type key, const void *keys, size_t n, const hk_sorted *sorted) {
-    sorter s = {{*sorted}, key == HK_KEY_PAIR, NULL};
+    sorter s = {.pairs = key == HK_KEY_PAIR};
+    s.arrays[0] = *sorted;
     intake job = {key, keys, n, parts_of(n), sorted, 0};
     size_t words = 1 + s.pairs;
     hk_parallel(job.part_count, take_part, &job);
