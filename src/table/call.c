@@ -45,12 +45,12 @@ hk_status hk_call_ask(hk_call *call, hk_lookup lookup, void *nearest) {
     return place(call, HK_NEAREST, "nearest", call->batch.nearest = nearest, sizeof(uint64_t));
 }
 
-hk_status hk_call_add(hk_call *call, const char *name, const void *data, size_t alignment, bool *on_host) {
+hk_status hk_call_add(hk_call *call, hk_extra *array, const char *name, const void *data, size_t alignment) {
     hk_call alone = {.table = call->table, .stream = call->stream};
     HK_TRY(place(&alone, HK_OTHERS, name, data, alignment));
     call->on_host |= alone.on_host;
     call->on_gpu |= alone.on_gpu;
-    *on_host = alone.on_host;
+    *array = (hk_extra){.given = (void *)data, .there = (void *)data, .on_host = alone.on_host};
     return HK_OK;
 }
 

@@ -22,8 +22,15 @@ HK_EXTERN hk_status hk_call_parse(hk_call *call, hk_table *table, const void *ke
 /* Makes the call a floor or a ceil. */
 HK_EXTERN hk_status hk_call_ask(hk_call *call, hk_lookup lookup, void *nearest);
 
-/* Checks an array that is no part of the batch, and may be NULL. */
-HK_EXTERN hk_status hk_call_add(hk_call *call, const char *name, const void *data, size_t alignment, bool *on_host);
+/* One of HK_OTHERS. */
+typedef struct {
+    void *given, *there; /* the caller's, and where the table's device has it */
+    bool on_host;
+    size_t bytes; /* set by hk_transfer_add */
+} hk_extra;
+
+/* Checks such an array, which may be NULL. */
+HK_EXTERN hk_status hk_call_add(hk_call *call, hk_extra *array, const char *name, const void *data, size_t alignment);
 
 /* A batch's fill, from the caller's one element or NULL. */
 HK_EXTERN uint64_t hk_fill_word(hk_dtype dtype, const void *fill);
@@ -53,8 +60,9 @@ typedef struct {
 HK_EXTERN hk_status hk_transfer_begin(hk_transfer *transfer, const hk_call *call, unsigned inputs, size_t rows);
 /* Brings the host arrays in `outputs` back, as far as transfer->batch says that they are filled. */
 HK_EXTERN hk_status hk_transfer_download(hk_transfer *transfer, unsigned outputs);
-/* The same for one of HK_OTHERS: `array` is the address of a host pointer, which becomes its stand-in. */
-HK_EXTERN hk_status hk_transfer_add(hk_transfer *transfer, void *array, size_t bytes, bool upload);
+/* The same two for one of HK_OTHERS. They do nothing if the table's device has the array already. */
+HK_EXTERN hk_status hk_transfer_add(hk_transfer *transfer, hk_extra *array, size_t bytes, bool upload);
+HK_EXTERN hk_status hk_transfer_download_extra(hk_transfer *transfer, const hk_extra *array);
 /* And for a second batch, of keys and rows that the call writes. `there` is as transfer->batch is for the first. */
 HK_EXTERN hk_status hk_transfer_add_outputs(hk_transfer *transfer, const hk_call *outputs, hk_batch *there);
 HK_EXTERN hk_status hk_transfer_download_outputs(hk_transfer *transfer, const hk_call *outputs, const hk_batch *there);

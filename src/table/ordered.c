@@ -5,19 +5,12 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* An array beside the batch. */
-typedef struct {
-    void *given, *there; /* the caller's, and where the device has it */
-    bool on_host;
-    size_t bytes;
-} extra;
-
 typedef struct {
     hk_call call; /* Its keys are the queries, or the ranges' low ends. */
     hk_call out;  /* the keys and rows that it gives */
     hk_transfer transfer;
-    extra hi, numbers, values;
-    size_t limit, *total;
+    hk_extra hi, numbers, values;
+    size_t value_bytes, limit, *total;
     hk_op op;
     hk_tree_paths *paths;
 } query;
@@ -34,67 +27,52 @@ static hk_status parse_keys(query *q, const char *call, hk_table *table, const v
     return hk_call_parse(&q->call, table, keys, NULL, NULL, n, HK_KEYS, stream);
 }
 
-static hk_status parse_extra(query *q, extra *array, const char *name, const void *data, size_t alignment) {
-    array->given = array->there = (void *)data;
-    return hk_call_add(&q->call, name, data, alignment, &array->on_host);
-}
-
 static hk_status parse_ranges(query *q, const char *call, hk_table *table, const void *lo, const void *hi, size_t n,
                               hk_stream stream) {
     if (n && (!lo || !hi)) return hk_fail(HK_EINVAL, "%s is NULL", lo ? "hi" : "lo");
     HK_TRY(parse_keys(q, call, table, lo, n, stream));
-    HK_TRY(parse_extra(q, &q->hi, "hi", n ? hi : NULL, sizeof(uint64_t)));
+    HK_TRY(hk_call_add(&q->call, &q->hi, "hi", n ? hi : NULL, sizeof(uint64_t)));
     return q->hi.on_host ? hk_batch_check(&table->shape, &(hk_batch){.keys.data = q->hi.given, .n = n}, true, false)
                          : HK_OK;
 }
 
-static bool is_on_gpu(const query *q) { return q->call.table->queue.device != HK_CPU; }
-
-static hk_status bring(query *q, extra *array, size_t bytes, bool upload) {
-    array->bytes = bytes;
-    return array->on_host && is_on_gpu(q) ? hk_transfer_add(&q->transfer, &array->there, bytes, upload) : HK_OK;
-}
-
-static hk_status give_back(query *q, const extra *array) {
-    if (array->there == array->given) return HK_OK;
-    return hk_stage_download(q->transfer.stage, q->transfer.queue, array->given, array->there, array->bytes);
-}
+/* What a query needs to know before it returns, beside whatever goes to host arrays. */
+typedef enum { NEEDS_NOTHING, NEEDS_SIZES } query_need;
 
 typedef hk_status query_body(query *q, const hk_tree_index *tree, hk_queue queue);
 
-static hk_status run_locked(query *q, query_body *body, bool waits) {
+static hk_status run_locked(query *q, query_body *body, query_need need) {
     hk_call *call = &q->call;
     hk_table *table = call->table;
     HK_TRY(hk_call_refuse_capture(call));
     call->on_gpu |= q->out.on_gpu ? HK_OTHERS : 0;
     call->on_host |= q->out.on_host || !call->on_gpu ? HK_OTHERS : 0;
-    waits |= call->on_host != 0;
-    if (!is_on_gpu(q)) call->on_host = q->out.on_host = 0, call->stream = HK_HOST;
-    if (waits) HK_TRY(hk_table_settle(table));
-    /* A range waits only for its size. */
-    waits = call->on_host || !is_on_gpu(q) || (waits && (q->values.given || q->out.batch.rows.offsets));
+    if (call->on_host || need == NEEDS_SIZES) HK_TRY(hk_table_settle(table));
+    /* A range of fixed-size rows on the GPU waits for its size, but not for its end. */
+    bool waits = call->on_host || (need == NEEDS_SIZES && (q->values.given || q->out.batch.rows.offsets));
+    if (table->queue.device == HK_CPU) call->on_host = q->out.on_host = 0, call->stream = HK_HOST;
     if (!waits) HK_TRY(hk_table_follow_writes(table, call->stream));
     hk_status status = hk_transfer_begin(&q->transfer, call, HK_KEYS, 0);
-    if (status == HK_OK) status = bring(q, &q->hi, call->batch.n * table->shape.key_bytes, true);
+    if (status == HK_OK) status = hk_transfer_add(&q->transfer, &q->hi, call->batch.n * table->shape.key_bytes, true);
     if (status == HK_OK) status = body(q, &table->tree, q->transfer.queue);
-    if (status == HK_OK) status = give_back(q, &q->numbers);
-    if (status == HK_OK) status = give_back(q, &q->values);
+    if (status == HK_OK) status = hk_transfer_download_extra(&q->transfer, &q->numbers);
+    if (status == HK_OK) status = hk_transfer_download_extra(&q->transfer, &q->values);
     status = hk_transfer_end(&q->transfer, waits, status);
     HK_TRY(waits ? hk_table_take_fault(table) : hk_table_note_write(table, call->stream));
     return status;
 }
 
-static hk_status run(query *q, query_body *body, bool waits) {
+static hk_status run(query *q, query_body *body, query_need need) {
     hk_scope scope;
     HK_TRY(hk_table_lock(q->call.table, &scope));
-    return hk_table_unlock(q->call.table, &scope, run_locked(q, body, waits));
+    return hk_table_unlock(q->call.table, &scope, run_locked(q, body, need));
 }
 
 /* ---- Rank and count ---- */
 
 static hk_status rank_or_count(query *q, const hk_tree_index *tree, hk_queue queue) {
     hk_batch batch = q->transfer.batch;
-    HK_TRY(bring(q, &q->numbers, batch.n * sizeof(int64_t), false));
+    HK_TRY(hk_transfer_add(&q->transfer, &q->numbers, batch.n * sizeof(int64_t), false));
     if (q->hi.given) return hk_tree_count(tree, queue, batch.keys.data, q->hi.there, batch.n, q->numbers.there);
     batch.lookup = HK_RANK;
     batch.rows.data = q->numbers.there;
@@ -102,8 +80,8 @@ static hk_status rank_or_count(query *q, const hk_tree_index *tree, hk_queue que
 }
 
 static hk_status give_numbers(query *q, const char *name, int64_t *numbers) {
-    HK_TRY(parse_extra(q, &q->numbers, name, numbers, sizeof *numbers));
-    return numbers && q->call.batch.n ? run(q, rank_or_count, false) : hk_call_refuse_capture(&q->call);
+    HK_TRY(hk_call_add(&q->call, &q->numbers, name, numbers, sizeof *numbers));
+    return numbers && q->call.batch.n ? run(q, rank_or_count, NEEDS_NOTHING) : hk_call_refuse_capture(&q->call);
 }
 
 hk_status hk_table_rank(hk_table *table, const void *keys, size_t n, int64_t *ranks, hk_stream stream) {
@@ -152,14 +130,14 @@ static hk_status use_ranges(query *q, const hk_tree_index *tree, hk_queue queue,
     if (copies) HK_TRY(copy_entries(q, tree, queue, ranges));
     if (!q->values.given) return HK_OK;
     size_t rows = q->total ? ranges->total : ranges->n;
-    HK_TRY(bring(q, &q->values, hk_size_mul(rows, columns * q->values.bytes), false));
+    HK_TRY(hk_transfer_add(&q->transfer, &q->values, hk_size_mul(rows, columns * q->value_bytes), false));
     return hk_ranges_fold(tree, queue, ranges, q->op, q->total, q->values.there);
 }
 
 static hk_status answer_ranges(query *q, const hk_tree_index *tree, hk_queue queue) {
     const hk_batch *lo = &q->transfer.batch;
     hk_ranges ranges;
-    HK_TRY(bring(q, &q->numbers, (lo->n + 1) * sizeof(int64_t), false));
+    HK_TRY(hk_transfer_add(&q->transfer, &q->numbers, (lo->n + 1) * sizeof(int64_t), false));
     hk_status status =
         hk_ranges_find(tree, queue, lo->keys.data, q->hi.there, lo->n, q->limit, q->numbers.there, &ranges);
     if (status == HK_OK) status = hk_table_take_fault(q->call.table);
@@ -171,15 +149,15 @@ static hk_status answer_ranges(query *q, const hk_tree_index *tree, hk_queue que
 static hk_status parse_values(query *q, hk_op op, void *values) {
     hk_dtype dtype;
     HK_TRY(hk_aggregate_dtype(q->call.table->options.dtype, q->op = op, &dtype));
-    q->values.bytes = hk_dtype_bytes(dtype); /* of one, until they are counted */
-    return parse_extra(q, &q->values, "values", values, q->values.bytes);
+    q->value_bytes = hk_dtype_bytes(dtype);
+    return hk_call_add(&q->call, &q->values, "values", values, q->value_bytes);
 }
 
 static hk_status give_entries(query *q, void *keys, void *rows, int64_t *offsets, size_t *total) {
     if (!(q->total = total)) return hk_fail(HK_EINVAL, "total is NULL");
-    HK_TRY(parse_extra(q, &q->numbers, "offsets", offsets, sizeof *offsets));
+    HK_TRY(hk_call_add(&q->call, &q->numbers, "offsets", offsets, sizeof *offsets));
     HK_TRY(hk_call_parse(&q->out, q->call.table, keys, rows, NULL, 0, 0, q->call.stream));
-    hk_status status = run(q, answer_ranges, true);
+    hk_status status = run(q, answer_ranges, NEEDS_SIZES);
     return hk_call_report_size("rows", rows, &q->out.batch.rows, status);
 }
 
@@ -204,7 +182,7 @@ hk_status hk_table_aggregate(hk_table *table, const void *lo, const void *hi, si
     query q;
     HK_TRY(parse_ranges(&q, "aggregate", table, lo, hi, n, stream));
     HK_TRY(parse_values(&q, op, values));
-    return n && values ? run(&q, answer_ranges, true) : hk_call_refuse_capture(&q.call);
+    return n && values ? run(&q, answer_ranges, NEEDS_SIZES) : hk_call_refuse_capture(&q.call);
 }
 
 hk_status hk_table_running(hk_table *table, const void *lo, const void *hi, size_t n, hk_op op, void *keys,
@@ -262,8 +240,8 @@ static hk_status trace(query *q, const hk_tree_index *tree, hk_queue queue) {
     HK_TRY(hk_tree_fetch_state(tree, queue, &state, &keys));
     q->paths->levels = 2 * (size_t)state.tree.height;
     HK_TRY(hk_malloc(n, q->paths->levels * sizeof(uint64_t), &q->paths->nodes));
-    q->values = (extra){q->paths->nodes, q->paths->nodes, .on_host = true};
-    HK_TRY(bring(q, &q->values, n * q->paths->levels * sizeof(uint64_t), false));
+    q->values = (hk_extra){q->paths->nodes, q->paths->nodes, .on_host = true};
+    HK_TRY(hk_transfer_add(&q->transfer, &q->values, n * q->paths->levels * sizeof(uint64_t), false));
     hk_trace_job job = {tree->state, tree->report, tree->key, q->transfer.batch.keys.data, q->values.there};
     return n ? tree->backend->steps->trace_path(queue, &job, n) : HK_OK;
 }
@@ -274,7 +252,7 @@ hk_status hk_table_paths(hk_table *table, const void *keys, size_t n, hk_stream 
     HK_TRY(parse_keys(&q, "regroup", table, keys, n, stream));
     q.paths = paths;
     q.call.on_host |= HK_OTHERS;
-    hk_status status = run(&q, trace, true);
+    hk_status status = run(&q, trace, NEEDS_SIZES);
     if (status != HK_OK) free(paths->nodes);
     return status;
 }

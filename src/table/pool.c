@@ -24,40 +24,36 @@ static hk_status pool(const hk_table *table, hk_queue queue, hk_pool_job *job) {
     return HK_BACKEND(queue.device, hk_pool)->run(queue, job);
 }
 
-/* The arrays that are no part of the batch. */
-enum { OFFSETS, WEIGHTS, POOLED, EXTRAS };
-
 typedef struct {
-    const char *name;
-    const void **data; /* in the job */
-    size_t count, each;
-    bool on_host;
-} extra;
+    hk_extra offsets, weights, pooled;
+} pool_arrays;
 
-static hk_status pool_through_stand_ins(const hk_call *call, hk_pool_job *job, const extra *extras, bool waits) {
-    void *pooled = job->pooled;
-    hk_transfer transfer;
-    hk_status status = hk_transfer_begin(&transfer, call, HK_KEYS, 0);
-    for (const extra *array = extras; array < extras + EXTRAS && status == HK_OK; array++)
-        if (array->on_host)
-            status =
-                hk_transfer_add(&transfer, (void *)array->data, array->count * array->each, array != &extras[POOLED]);
-    job->batch = transfer.batch;
-    if (status == HK_OK) status = pool(call->table, transfer.queue, job);
-    if (status == HK_OK && extras[POOLED].on_host)
-        status =
-            hk_stage_download(transfer.stage, transfer.queue, pooled, job->pooled, job->bags * job->shape.row_bytes);
-    if (status == HK_OK) status = hk_transfer_download(&transfer, HK_MASK);
-    return hk_transfer_end(&transfer, waits, status);
+static size_t offset_bytes(const hk_pool_job *job) { return job->int32_offsets ? sizeof(int32_t) : sizeof(int64_t); }
+static size_t weight_bytes(const hk_pool_job *job) { return hk_max(hk_dtype_bytes(job->shape.dtype), sizeof(float)); }
+
+static hk_status pool_through_stand_ins(hk_transfer *transfer, hk_pool_job *job, pool_arrays *arrays) {
+    HK_TRY(hk_transfer_add(transfer, &arrays->offsets, (job->bags + 1) * offset_bytes(job), true));
+    HK_TRY(hk_transfer_add(transfer, &arrays->weights, job->batch.n * weight_bytes(job), true));
+    HK_TRY(hk_transfer_add(transfer, &arrays->pooled, job->bags * job->shape.row_bytes, false));
+    job->batch = transfer->batch;
+    job->offsets = arrays->offsets.there;
+    job->weights = arrays->weights.there;
+    job->pooled = arrays->pooled.there;
+    HK_TRY(pool(transfer->call->table, transfer->queue, job));
+    HK_TRY(hk_transfer_download_extra(transfer, &arrays->pooled));
+    return hk_transfer_download(transfer, HK_MASK);
 }
 
-static hk_status pool_gpu_table(const hk_call *call, hk_pool_job *job, const extra *extras) {
+static hk_status pool_gpu_table(const hk_call *call, hk_pool_job *job, pool_arrays *arrays) {
     hk_table *table = call->table;
-    bool waits = extras[POOLED].on_host || call->on_host & HK_MASK;
+    bool waits = arrays->pooled.on_host || call->on_host & HK_MASK;
     hk_scope scope;
+    hk_transfer transfer;
     HK_TRY(hk_call_begin_read(call, waits));
     HK_TRY(hk_device_enter(table->queue.device, &scope));
-    hk_status status = pool_through_stand_ins(call, job, extras, waits);
+    hk_status status = hk_transfer_begin(&transfer, call, HK_KEYS, 0);
+    if (status == HK_OK) status = pool_through_stand_ins(&transfer, job, arrays);
+    status = hk_transfer_end(&transfer, waits, status);
     hk_device_leave(&scope);
     return status == HK_OK && waits && call->on_gpu ? hk_table_take_fault(table) : status;
 }
@@ -109,16 +105,11 @@ hk_status hk_table_pool(hk_table *table, const void *keys, size_t n, void *poole
                        .padding = options.padding ? (uint64_t)*options.padding : 0,
                        .pooled = pooled,
                        .fault = table->read_fault};
-    size_t number_bytes = hk_dtype_bytes(job.shape.dtype);
-    extra extras[EXTRAS] = {
-        [OFFSETS] = {"offsets", &job.offsets, job.bags + 1, job.int32_offsets ? sizeof(int32_t) : sizeof(int64_t),
-                     false},
-        [WEIGHTS] = {"weights", &job.weights, n, hk_max(number_bytes, sizeof(float)), false},
-        [POOLED] = {"pooled", (const void **)&job.pooled, job.bags * job.shape.numbers, number_bytes, false},
-    };
-    for (extra *array = extras; array < extras + EXTRAS; array++)
-        HK_TRY(hk_call_add(&call, array->name, *array->data, array->each, &array->on_host));
-    if (extras[OFFSETS].on_host) HK_TRY(hk_pool_check_offsets(&job));
+    pool_arrays arrays;
+    HK_TRY(hk_call_add(&call, &arrays.offsets, "offsets", job.offsets, offset_bytes(&job)));
+    HK_TRY(hk_call_add(&call, &arrays.weights, "weights", job.weights, weight_bytes(&job)));
+    HK_TRY(hk_call_add(&call, &arrays.pooled, "pooled", pooled, hk_dtype_bytes(job.shape.dtype)));
+    if (arrays.offsets.on_host) HK_TRY(hk_pool_check_offsets(&job));
     if (!job.bags) return HK_OK;
-    return table->queue.device == HK_CPU ? pool(table, table->queue, &job) : pool_gpu_table(&call, &job, extras);
+    return table->queue.device == HK_CPU ? pool(table, table->queue, &job) : pool_gpu_table(&call, &job, &arrays);
 }

@@ -41,9 +41,16 @@ hk_status hk_transfer_begin(hk_transfer *transfer, const hk_call *call, unsigned
     return batch_stand_ins(transfer, call->on_host, &transfer->batch, inputs, rows);
 }
 
-hk_status hk_transfer_add(hk_transfer *transfer, void *array, size_t bytes, bool upload) {
-    HK_TRY(stand_in(transfer, array, bytes, upload));
+hk_status hk_transfer_add(hk_transfer *transfer, hk_extra *array, size_t bytes, bool upload) {
+    array->bytes = bytes;
+    if (!array->on_host || transfer->queue.device == HK_CPU) return HK_OK;
+    HK_TRY(stand_in(transfer, &array->there, bytes, upload));
     return hand_over(transfer);
+}
+
+hk_status hk_transfer_download_extra(hk_transfer *transfer, const hk_extra *array) {
+    if (array->there == array->given) return HK_OK;
+    return hk_stage_download(transfer->stage, transfer->queue, array->given, array->there, array->bytes);
 }
 
 hk_status hk_transfer_add_outputs(hk_transfer *transfer, const hk_call *outputs, hk_batch *there) {
