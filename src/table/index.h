@@ -24,9 +24,8 @@ typedef struct {
 
     /* Whether a write surely fits. Never waits. */
     bool (*has_room)(const hk_table *table, hk_write_op op, const hk_batch *batch);
-    /* For a write that may not, once every earlier one has finished. Of the batch, only keys are read. Waits. */
-    hk_status (*make_room)(hk_table *table, hk_queue queue, const hk_batch *batch);
-    /* Queues a write. `checked`: the input is known to be good. */
+    /* Queues a write. One that may not fit needs every earlier one to have finished, and waits while it makes room.
+     * `checked`: the input is known to be good. */
     hk_status (*write)(hk_table *table, hk_queue queue, hk_write_op op, const hk_batch *batch, bool checked);
     /* After a write that needed room, on its queue: gives back what it turned out not to need. Waits. */
     hk_status (*trim)(hk_table *table, hk_queue queue);

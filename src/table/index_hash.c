@@ -19,11 +19,8 @@ static bool has_room(const hk_table *table, hk_write_op op, const hk_batch *batc
     return hk_hash_has_room(&table->hash, op, batch);
 }
 
-static hk_status make_room(hk_table *table, hk_queue queue, const hk_batch *batch) {
-    return hk_hash_make_room(&table->hash, queue, batch);
-}
-
 static hk_status write_keys(hk_table *table, hk_queue queue, hk_write_op op, const hk_batch *batch, bool checked) {
+    if (!has_room(table, op, batch)) HK_TRY(hk_hash_make_room(&table->hash, queue, batch));
     return hk_hash_write(&table->hash, queue, op, batch, checked);
 }
 
@@ -33,7 +30,7 @@ static hk_status reserve(hk_table *table, size_t keys) { return hk_hash_reserve(
 
 static hk_status expect_load(hk_table *table, size_t keys, size_t coming, size_t string_bytes) {
     hk_batch strings = {.keys.size = hk_heap_bound(&table->shape, coming, string_bytes)};
-    if (strings.keys.size) HK_TRY(make_room(table, table->queue, &strings));
+    if (strings.keys.size) HK_TRY(hk_hash_make_room(&table->hash, table->queue, &strings));
     return reserve(table, keys);
 }
 
@@ -66,7 +63,6 @@ const hk_index_methods hk_hashed_index = {
     .destroy = destroy,
     .read = read_keys,
     .has_room = has_room,
-    .make_room = make_room,
     .write = write_keys,
     .trim = trim,
     .reserve = reserve,

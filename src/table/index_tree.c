@@ -20,12 +20,6 @@ static bool has_room(const hk_table *table, hk_write_op op, const hk_batch *batc
     return hk_tree_has_room(&table->tree, op, batch);
 }
 
-/* The write makes its own, once it has sorted the keys. */
-static hk_status make_room(hk_table *table, hk_queue queue, const hk_batch *batch) {
-    (void)table, (void)queue, (void)batch;
-    return HK_OK;
-}
-
 static hk_status write_keys(hk_table *table, hk_queue queue, hk_write_op op, const hk_batch *batch, bool checked) {
     return hk_tree_write_batch(&table->tree, queue, op, batch, checked);
 }
@@ -65,7 +59,6 @@ const hk_index_methods hk_ordered_index = {
     .destroy = destroy,
     .read = read_keys,
     .has_room = has_room,
-    .make_room = make_room,
     .write = write_keys,
     .trim = trim,
     .reserve = reserve,

@@ -17,7 +17,6 @@ static hk_status write_cpu_table(hk_call *call, hk_write_op op, hk_call *evicted
     hk_table *table = call->table;
     call->batch.evicted = evicted ? &evicted->batch : NULL;
     bool needs_room = !table->index->has_room(table, op, &call->batch);
-    if (needs_room) HK_TRY(table->index->make_room(table, table->queue, &call->batch));
     HK_TRY(write_index(table, table->queue, op, call->batch, true));
     if (needs_room) HK_TRY(table->index->trim(table, table->queue));
     return hk_table_take_fault(table);
@@ -33,15 +32,17 @@ static size_t rows_a_slice(const hk_call *call, hk_write_op op) {
     return can_slice ? hk_min(ROW_SLICE_BYTES / shape->row_bytes, call->batch.n) : call->batch.n;
 }
 
-static hk_status put_in_slices(hk_transfer *transfer, size_t step) {
+/* Room for all the slices comes first, so that a put which fails changes nothing. */
+static hk_status put_in_slices(hk_transfer *transfer, size_t step, bool needs_room) {
     hk_table *table = transfer->call->table;
     const hk_shape *shape = &table->shape;
+    if (needs_room) HK_TRY(hk_hash_make_room(&table->hash, transfer->queue, &transfer->batch));
     for (size_t first = 0; first < transfer->batch.n; first += step) {
         hk_batch slice = hk_batch_slice(shape, &transfer->batch, first, hk_min(step, transfer->batch.n - first));
         const uint8_t *rows = (const uint8_t *)transfer->call->batch.rows.data + first * shape->row_bytes;
         slice.rows.data = transfer->batch.rows.data;
         HK_TRY(hk_stage_upload(transfer->stage, transfer->queue, slice.rows.data, rows, slice.n * shape->row_bytes));
-        HK_TRY(table->index->write(table, transfer->queue, HK_PUT, &slice, true));
+        HK_TRY(hk_hash_write(&table->hash, transfer->queue, HK_PUT, &slice, true));
     }
     return HK_OK;
 }
@@ -50,11 +51,8 @@ static hk_status launch(hk_transfer *transfer, hk_write_op op, size_t step) {
     const hk_call *call = transfer->call;
     hk_table *table = call->table;
     bool needs_room = !table->index->has_room(table, op, &transfer->batch);
-    if (needs_room) {
-        HK_TRY(hk_table_settle(table));
-        HK_TRY(table->index->make_room(table, transfer->queue, &transfer->batch));
-    }
-    if (step < call->batch.n) return put_in_slices(transfer, step);
+    if (needs_room) HK_TRY(hk_table_settle(table));
+    if (step < call->batch.n) return put_in_slices(transfer, step, needs_room);
     if (!call->on_host) HK_TRY(hk_table_follow_writes(table, call->stream));
     hk_status status = write_index(table, transfer->queue, op, transfer->batch, !(call->on_gpu & (HK_KEYS | HK_ROWS)));
     /* A write that failed may still have queued a sweep, which the next must follow. */
