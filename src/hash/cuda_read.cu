@@ -2,8 +2,7 @@
  * only what never changes, and read the layout inside the gate. */
 #include "hash/backends.h"
 #include "hash/reader.cuh"
-#include "rows/copy.cuh"
-#include "rows/cuda.h"
+#include "rows/pile.cuh"
 
 struct read_job {
     hk_hash_state *state;
@@ -13,10 +12,7 @@ struct read_job {
     uint32_t *fault;
     unsigned tile;
     bool notes_uses;
-    /* Bytes rows are copied here in any order, within the gate, and gathered once their offsets are known. */
-    uint8_t *pile;
-    uint64_t *pile_used;
-    const uint8_t **sources;
+    hk_pile pile;
 };
 
 enum { WORD_KEYS_A_THREAD = 4 };
@@ -81,10 +77,7 @@ static __global__ void __launch_bounds__(HK_BLOCK, 4) read_store_kernel(const __
     hk_span row = spot.outcome == HK_STORED ? hk_spot_row(&table, &spot) : hk_span{};
     if (mine && batch->mask) batch->mask[i] = row.data != NULL;
     if (STORAGE == HK_HEAP && batch->rows.offsets) {
-        uint64_t start = hk_block_claim(job.pile_used, row.length);
-        if (mine) batch->rows.offsets[i + 1] = (int64_t)row.length, job.sources[i] = job.pile + start;
-        bool fits = row.length && start + row.length <= batch->rows.size;
-        hk_move_strings(&moves, count, fits ? job.pile + start : NULL, row.data, (uint32_t)row.length);
+        hk_pile_rows(&job.pile, batch, &moves, count, i, row);
     } else if (batch->rows.data) {
         /* Rows that stayed in the cache would push out the buckets before their scores are written. */
         hk_move_rows(&moves, count, (uint8_t *)batch->rows.data + i * table.shape.row_bytes, row.data,
@@ -118,15 +111,7 @@ static hk_status launch(read_job *job, hk_queue queue) {
 
 hk_status hk_hash_cuda_read(const hk_hash_index *index, hk_queue queue, hk_batch *batch) {
     read_job job = {index->state, index->table.shape, index->table.seed, *batch, &index->report->read_fault};
-    if (!batch->rows.offsets) return launch(&job, queue);
-
-    size_t lead = (1 + batch->n) * sizeof(uint64_t);
-    HK_TRY(hk_runtime_cuda.alloc_scratch(queue, hk_size_add(lead, batch->rows.size), &job.pile_used));
-    job.sources = (const uint8_t **)(job.pile_used + 1);
-    job.pile = (uint8_t *)job.pile_used + lead;
-    hk_status status = hk_runtime_cuda.fill(queue, job.pile_used, 0, sizeof *job.pile_used);
+    hk_status status = hk_pile_begin(queue, batch, &job.pile);
     if (status == HK_OK) status = launch(&job, queue);
-    if (status == HK_OK) status = hk_strings_gather_on_gpu(queue, job.sources, batch->n, &batch->rows);
-    hk_runtime_cuda.free_scratch(queue, job.pile_used);
-    return status;
+    return hk_pile_end(queue, batch, &job.pile, status);
 }

@@ -5,6 +5,10 @@
 #include "device/atomics.h"
 #include "hash/layout.h"
 
+#ifdef __CUDA_ARCH__
+#include "device/wide.cuh"
+#endif
+
 typedef enum {
     HK_TO_READ,   /* no writer is running */
     HK_TO_PEEK,   /* inline rows, beside any writer */
@@ -51,14 +55,9 @@ HK_HD bool hk_any(bool mine) { return __any_sync(0xffffffffu, mine); }
 /* Beside writers, word and payload must come in one atomic load, and not from the L1 cache. */
 HK_DEVICE hk_slot hk_slot_load(const hk_hash_layout *layout, uint32_t bucket, unsigned j, hk_purpose purpose) {
     const hk_slot *slot = layout->slots + (size_t)bucket * HK_BUCKET_SLOTS + j;
+    if (purpose != HK_TO_READ) return hk_atomic_load_wide(slot);
     hk_slot value;
-    if (purpose == HK_TO_READ)
-        asm volatile("ld.global.v2.u64 {%0, %1}, [%2];" : "=l"(value.word), "=l"(value.payload) : "l"(slot) : "memory");
-    else
-        asm volatile("{.reg .b128 both; ld.relaxed.gpu.global.b128 both, [%2]; mov.b128 {%0, %1}, both;}"
-                     : "=l"(value.word), "=l"(value.payload)
-                     : "l"(slot)
-                     : "memory");
+    asm volatile("ld.global.v2.u64 {%0, %1}, [%2];" : "=l"(value.word), "=l"(value.payload) : "l"(slot) : "memory");
     return value;
 }
 

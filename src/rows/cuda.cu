@@ -1,6 +1,6 @@
 #include "rows/cuda.h"
 
-#include "rows/copy.cuh"
+#include "rows/pile.cuh"
 
 static __global__ void check_kernel(hk_shape shape, hk_batch batch, bool with_rows, uint64_t serial, uint64_t *rejected,
                                     uint32_t *fault) {
@@ -44,4 +44,21 @@ hk_status hk_strings_gather_on_gpu(hk_queue queue, const uint8_t *const *sources
     unsigned tile = hk_keys_a_block(queue, n, column->size / n, HK_BLOCK);
     gather_kernel<<<(unsigned)hk_ceil_div(n, tile), HK_BLOCK, 0, hk_cuda_stream(queue)>>>(sources, n, tile, *column);
     return hk_cuda_launched();
+}
+
+hk_status hk_pile_begin(hk_queue queue, const hk_batch *batch, hk_pile *pile) {
+    *pile = {};
+    if (!batch->rows.offsets) return HK_OK;
+    size_t lead = (1 + batch->n) * sizeof(uint64_t);
+    HK_TRY(hk_runtime_cuda.alloc_scratch(queue, hk_size_add(lead, batch->rows.size), &pile->used));
+    pile->sources = (const uint8_t **)(pile->used + 1);
+    pile->bytes = (uint8_t *)pile->used + lead;
+    return hk_runtime_cuda.fill(queue, pile->used, 0, sizeof *pile->used);
+}
+
+hk_status hk_pile_end(hk_queue queue, hk_batch *batch, const hk_pile *pile, hk_status status) {
+    if (!pile->used) return status;
+    if (status == HK_OK) status = hk_strings_gather_on_gpu(queue, pile->sources, batch->n, &batch->rows);
+    hk_runtime_cuda.free_scratch(queue, pile->used);
+    return status;
 }

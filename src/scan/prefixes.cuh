@@ -10,6 +10,7 @@
 #ifndef HK_SCAN_PREFIXES_CUH
 #define HK_SCAN_PREFIXES_CUH
 
+#include "device/wide.cuh"
 #include "scan/tile.cuh"
 #include "scan/tree.cuh"
 
@@ -43,19 +44,6 @@ HK_DEVICE partial<A> fold_lanes(partial<A> prefix, A total, unsigned closed_lane
 
 /* ---- Among tiles ---- */
 
-HK_DEVICE void store_node(tree_node *node, uint64_t total, uint64_t tag) {
-    asm volatile("{.reg .b128 n; mov.b128 n, {%1, %2}; st.relaxed.gpu.global.b128 [%0], n;}" ::"l"(node), "l"(total),
-                 "l"(tag));
-}
-
-HK_DEVICE tree_node load_node(const tree_node *node) {
-    tree_node seen;
-    asm volatile("{.reg .b128 n; ld.relaxed.gpu.global.b128 n, [%2]; mov.b128 {%0, %1}, n;}"
-                 : "=l"(seen.total), "=l"(seen.tag)
-                 : "l"(node));
-    return seen;
-}
-
 /* Fetches the nodes that this tile and one of the next wave will use. A poll that went to DRAM would stall every
  * later tile for as long as a tile's load takes. */
 HK_DEVICE void warm_tree(const total_tree &tree) {
@@ -78,7 +66,7 @@ HK_DEVICE partial<A> fold_nodes(const total_tree &tree, unsigned level, unsigned
         unsigned closed, missing, polls = 0;
 #pragma unroll 1
         do {
-            if ((node.tag ^ tree.tag) > 1) node = load_node(sibling);
+            if ((node.tag ^ tree.tag) > 1) node = hk_atomic_load_wide(sibling);
             closed = __ballot_sync(HK_ALL_LANES, (node.tag ^ tree.tag) == 1);
             missing = __ballot_sync(HK_ALL_LANES, (node.tag ^ tree.tag) > 1);
         } while (missing > closed &&
@@ -108,7 +96,8 @@ template <hk_combiner C, typename A> HK_DEVICE partial<A> fold_windows(const par
 
 template <typename A> HK_DEVICE void publish(const total_tree &tree, unsigned level, partial<A> own) {
     if (lane_index() == 0)
-        store_node(tree.levels[level] + ancestor(blockIdx.x, level), to_wide(own.total), tree.tag + own.closed);
+        hk_atomic_store_wide(tree.levels[level] + ancestor(blockIdx.x, level),
+                             {to_wide(own.total), tree.tag + own.closed});
 }
 
 /* By a whole warp of a group's last tile: publishes the total of each node under which it is the last. */

@@ -1,7 +1,6 @@
 /* Keyed reads by a launch. These kernels may be replayed from a graph long after the tree has moved, so they are given
  * only what never changes, and read the descriptor inside the gate. */
-#include "rows/copy.cuh"
-#include "rows/cuda.h"
+#include "rows/pile.cuh"
 #include "tree/backends.h"
 #include "tree/cuda_regroup.cuh"
 #include "tree/seek.cuh"
@@ -14,10 +13,7 @@ struct read_job {
     hk_grouping grouping;
     uint32_t *fault;
     unsigned tile, rounds, wave;
-    /* Bytes rows are copied here in any order, within the gate, and gathered once their offsets are known. */
-    uint8_t *pile;
-    uint64_t *pile_used;
-    const uint8_t **sources;
+    hk_pile pile;
 };
 
 static constexpr unsigned blocks_a_multiprocessor(unsigned words) { return words == 1 ? 5 : 4; }
@@ -81,10 +77,7 @@ static __global__ void __launch_bounds__(HK_BLOCK, 4) read_store_kernel(const __
     if (mine && batch->mask) batch->mask[i] = answer.found;
     if (mine && batch->nearest) hk_tree_key_store(WORDS, job.type, batch->nearest, i, answer.key);
     if (batch->rows.offsets) {
-        uint64_t start = hk_block_claim(job.pile_used, row.length);
-        if (mine) batch->rows.offsets[i + 1] = (int64_t)row.length, job.sources[i] = job.pile + start;
-        bool fits = row.length && start + row.length <= batch->rows.size;
-        hk_move_strings(&moves, count, fits ? job.pile + start : NULL, row.data, (uint32_t)row.length);
+        hk_pile_rows(&job.pile, batch, &moves, count, i, row);
     } else {
         hk_move_rows(&moves, count, (uint8_t *)batch->rows.data + i * job.rows.row_bytes, row.data, job.rows.row_bytes,
                      hk_move_unit(&job.rows, batch->rows.data), batch->fill, false);
@@ -141,15 +134,7 @@ static hk_status launch(const hk_tree_index *index, read_job *job, hk_queue queu
 hk_status hk_tree_cuda_read(const hk_tree_index *index, hk_queue queue, hk_batch *batch, double worthwhile) {
     read_job job = {index->state, index->key, index->rows, *batch, {}, &index->report->read_fault};
     if (batch->lookup == HK_RANK) job.rows.storage = HK_INLINE, job.rows.row_bytes = sizeof(int64_t);
-    if (!batch->rows.offsets) return launch(index, &job, queue, worthwhile);
-
-    size_t lead = (1 + batch->n) * sizeof(uint64_t);
-    HK_TRY(hk_runtime_cuda.alloc_scratch(queue, hk_size_add(lead, batch->rows.size), &job.pile_used));
-    job.sources = (const uint8_t **)(job.pile_used + 1);
-    job.pile = (uint8_t *)job.pile_used + lead;
-    hk_status status = hk_runtime_cuda.fill(queue, job.pile_used, 0, sizeof *job.pile_used);
+    hk_status status = hk_pile_begin(queue, batch, &job.pile);
     if (status == HK_OK) status = launch(index, &job, queue, worthwhile);
-    if (status == HK_OK) status = hk_strings_gather_on_gpu(queue, job.sources, batch->n, &batch->rows);
-    hk_runtime_cuda.free_scratch(queue, job.pile_used);
-    return status;
+    return hk_pile_end(queue, batch, &job.pile, status);
 }
