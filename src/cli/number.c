@@ -203,8 +203,11 @@ static size_t format_float(hk_dtype dtype, double real, char *out) {
     if (dtype == HK_FLOAT64 && size < 0x1p64 && size == floor(size))
         return format_fixed(real < 0, (uint64_t)size, 0, out);
     for (int digits = dtype == HK_FLOAT64 && isnormal(real) ? DBL_DIG : 1;; digits++) {
-        int length = snprintf(out, HK_NUMBER_TEXT_BYTES, "%.*g", digits, real);
-        if (digits == DBL_DECIMAL_DIG || rounds_to(dtype, strtod(out, NULL), real)) return (size_t)length;
+        char text[HK_NUMBER_TEXT_BYTES];
+        size_t length = (size_t)snprintf(text, sizeof text, "%.*g", digits, real);
+        if (digits < DBL_DECIMAL_DIG && !rounds_to(dtype, strtod(text, NULL), real)) continue;
+        memcpy(out, text, length);
+        return length;
     }
 }
 
