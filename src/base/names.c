@@ -1,3 +1,4 @@
+/* The names of the public enums, and the sizes of dtypes. */
 #include "base/dtype.h"
 
 static const struct {
