@@ -1,36 +1,50 @@
 #include "table/call.h"
 
-static hk_status place(hk_call *call, unsigned array, const char *name, const void *data, size_t alignment) {
-    if (!data) return HK_OK;
+hk_status hk_locate_array(const char *name, const void *data, size_t alignment, hk_stream stream, int *device) {
     if ((uintptr_t)data & (alignment - 1)) return hk_fail(HK_EINVAL, "%s is not aligned to %zu bytes", name, alignment);
-    int device = hk_locate(data, call->stream);
-    if (device != HK_CPU && device != call->table->queue.device)
-        return hk_fail(HK_EINVAL, "%s is on cuda:%d, but the table is on %s", name, device, call->table->device_name);
-    *(device == HK_CPU ? &call->on_host : &call->on_gpu) |= array;
-    if (call->on_host & call->on_gpu) return hk_fail(HK_EINVAL, "%s has data and offsets in different memories", name);
+    *device = hk_locate(data, stream);
     return HK_OK;
 }
 
-/* `alignment` is 0 for strings. */
+hk_status hk_locate_strings(const char *name, const hk_bytes *strings, hk_stream stream, int *device) {
+    if (!strings->offsets || (strings->size && !strings->data))
+        return hk_fail(HK_EINVAL, "%s has NULL for its %s", name, strings->offsets ? "data" : "offsets");
+    HK_TRY(hk_locate_array(name, strings->offsets, sizeof *strings->offsets, stream, device));
+    if (!strings->size || hk_locate(strings->data, stream) == *device) return HK_OK;
+    return hk_fail(HK_EINVAL, "%s has data and offsets in different memories", name);
+}
+
+hk_status hk_check_batch_length(size_t n) {
+    return n <= HK_MAX_BATCH ? HK_OK
+                             : hk_fail(HK_ELIMIT, "%zu keys are more than a call's limit of %zu", n, HK_MAX_BATCH);
+}
+
+/* `alignment` is 0 for an hk_bytes. */
+static hk_status place(hk_call *call, unsigned array, const char *name, const void *data, size_t alignment) {
+    if (!data) return HK_OK;
+    int device;
+    HK_TRY(alignment ? hk_locate_array(name, data, alignment, call->stream, &device)
+                     : hk_locate_strings(name, data, call->stream, &device));
+    if (device != HK_CPU && device != call->table->queue.device)
+        return hk_fail(HK_EINVAL, "%s is on cuda:%d, but the table is on %s", name, device, call->table->device_name);
+    *(device == HK_CPU ? &call->on_host : &call->on_gpu) |= array;
+    return HK_OK;
+}
+
 static hk_status parse_column(hk_call *call, unsigned array, const void *given, size_t alignment, bool is_input) {
     const char *name = array == HK_KEYS ? "keys" : "rows";
-    hk_bytes *column = array == HK_KEYS ? &call->batch.keys : &call->batch.rows;
     if (is_input && !call->batch.n) return HK_OK;
     if (!given) return is_input ? hk_fail(HK_EINVAL, "%s is NULL", name) : HK_OK;
-    if (alignment) return place(call, array, name, column->data = (void *)given, alignment);
-    *column = *(const hk_bytes *)given;
-    if (!column->offsets || (column->size && !column->data))
-        return hk_fail(HK_EINVAL, "%s has NULL for its %s", name, column->offsets ? "data" : "offsets");
-    if (column->size) HK_TRY(place(call, array, name, column->data, 1));
-    return place(call, array, name, column->offsets, sizeof *column->offsets);
+    *(array == HK_KEYS ? &call->batch.keys : &call->batch.rows) =
+        alignment ? (hk_bytes){.data = (void *)given} : *(const hk_bytes *)given;
+    return place(call, array, name, given, alignment);
 }
 
 hk_status hk_call_parse(hk_call *call, hk_table *table, const void *keys, const void *rows, uint8_t *mask, size_t n,
                         unsigned inputs, hk_stream stream) {
     if (!table) return hk_fail(HK_EINVAL, "table is NULL");
     if (table->orphaned) return hk_fail(HK_EDEVICE, "a GPU table cannot be used after fork");
-    if (inputs && n > HK_MAX_BATCH)
-        return hk_fail(HK_ELIMIT, "%zu keys are more than a call's limit of %zu", n, HK_MAX_BATCH);
+    if (inputs) HK_TRY(hk_check_batch_length(n));
     const hk_shape *shape = &table->shape;
     *call = (hk_call){.table = table, .batch = {.n = n, .mask = mask}, .stream = stream};
     HK_TRY(parse_column(call, HK_KEYS, keys, shape->key_bytes ? sizeof(uint64_t) : 0, inputs & HK_KEYS));

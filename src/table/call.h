@@ -15,6 +15,13 @@ typedef struct {
     unsigned on_host, on_gpu; /* An array that is not given is in neither. */
 } hk_call;
 
+/* These check an array's pointers, and find its device. */
+HK_EXTERN hk_status hk_locate_array(const char *name, const void *data, size_t alignment, hk_stream stream,
+                                    int *device);
+HK_EXTERN hk_status hk_locate_strings(const char *name, const hk_bytes *strings, hk_stream stream, int *device);
+
+HK_EXTERN hk_status hk_check_batch_length(size_t n);
+
 /* Those of the arrays that are in `inputs` must be given, and are checked if they are on the host. */
 HK_EXTERN hk_status hk_call_parse(hk_call *call, hk_table *table, const void *keys, const void *rows, uint8_t *mask,
                                   size_t n, unsigned inputs, hk_stream stream);

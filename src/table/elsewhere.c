@@ -1,8 +1,8 @@
-#include "base/buffer.h"
 #include "base/shape.h"
-#include "table/table.h"
+#include "table/call.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 /* Host stand-ins for the GPU arrays of a request. */
 typedef struct {
@@ -19,19 +19,11 @@ static hk_status place(const hk_table_options *options, const hk_table_request *
     *device = HK_CPU;
     hk_array_layout layout = hk_field_layout(options, request, field);
     if (field->role != HK_RESULT && !layout.items) return HK_OK;
-    if (!*hk_field_array(request, field))
-        return field->role == HK_REQUIRED ? hk_fail(HK_EINVAL, "%s is NULL", field->name) : HK_OK;
-    hk_span spans[2];
-    hk_field_spans(request, field, layout, spans);
-    if (!spans[0].data || (spans[1].length && !spans[1].data))
-        return hk_fail(HK_EINVAL, "%s has NULL for its %s", field->name, spans[0].data ? "data" : "offsets");
+    const void *array = *hk_field_array(request, field);
+    if (!array) return field->role == HK_REQUIRED ? hk_fail(HK_EINVAL, "%s is NULL", field->name) : HK_OK;
     if (field->extent <= HK_EACH_FACT) return HK_OK;
-    if ((uintptr_t)spans[0].data & (layout.alignment - 1))
-        return hk_fail(HK_EINVAL, "%s is not aligned to %zu bytes", field->name, layout.alignment);
-    *device = hk_locate(spans[0].data, stream);
-    if (spans[1].length && hk_locate(spans[1].data, stream) != *device)
-        return hk_fail(HK_EINVAL, "%s has data and offsets in different memories", field->name);
-    return HK_OK;
+    return layout.item_bytes ? hk_locate_array(field->name, array, layout.alignment, stream, device)
+                             : hk_locate_strings(field->name, array, stream, device);
 }
 
 static hk_status perform(const hk_table *table, const hk_table_request *request) {
@@ -125,49 +117,13 @@ hk_status hk_table_delegate_facts(hk_table *table, hk_table_request request, voi
                                   hk_stream stream) {
     size_t *size = facts;
     uint64_t all[HK_FACTS];
-    if (size && *size < sizeof *size) return hk_fail(HK_EINVAL, "a struct's size is not set to that of the struct");
     request.facts = size ? all : NULL;
     HK_TRY(hk_table_delegate(table, request, stream));
     if (size) memcpy(size + 1, all, hk_min(*size, known_size) - sizeof *size);
     return HK_OK;
 }
 
-/* ---- Snapshots ---- */
-
-/* Keys or rows that are fetched whole. */
-typedef struct {
-    size_t item_bytes;
-    hk_buffer data, offsets;
-    hk_bytes strings;
-} column;
-
-/* With a margin, so that a second try succeeds while others write. */
-static size_t with_margin(size_t needed) { return hk_size_add(needed, needed / 8 + 64); }
-
-static hk_status make_room(column *c, size_t n) {
-    HK_TRY(hk_buffer_resize(&c->data, c->item_bytes ? hk_size_mul(n, c->item_bytes) : with_margin(c->strings.size)));
-    if (!c->item_bytes) HK_TRY(hk_buffer_resize(&c->offsets, hk_size_mul(hk_size_add(n, 1), sizeof(int64_t))));
-    c->strings = (hk_bytes){c->data.data, (int64_t *)c->offsets.data, c->data.size};
-    return HK_OK;
-}
-
-static void *as_argument(column *c) { return c->item_bytes ? (void *)c->data.data : &c->strings; }
-
-hk_status hk_table_visit_elsewhere(hk_table *table, hk_table_visitor *visit, void *context) {
-    column keys = {.item_bytes = hk_key_bytes(&table->options)}, rows = {.item_bytes = hk_row_bytes(&table->options)};
-    size_t n = 0;
-    hk_status status;
-    do {
-        n = with_margin(n);
-        status = make_room(&keys, n);
-        if (status == HK_OK) status = make_room(&rows, n);
-        if (status == HK_OK) status = hk_table_items(table, as_argument(&keys), as_argument(&rows), &n, HK_HOST);
-    } while (status == HK_ESPACE);
-    if (status == HK_OK && n) status = visit(context, as_argument(&keys), as_argument(&rows), n);
-    free(keys.data.data), free(keys.offsets.data);
-    free(rows.data.data), free(rows.offsets.data);
-    return status;
-}
+/* ---- Life ---- */
 
 /* The dictionary of a table elsewhere is only ever listed, for a snapshot. */
 static hk_status list_entities(void *context, const hk_table_options *options, const hk_table_request *request) {
@@ -177,13 +133,12 @@ static hk_status list_entities(void *context, const hk_table_options *options, c
     return perform(context, &listing);
 }
 
-/* ---- Life ---- */
-
 static hk_status create(const hk_table_options *options, hk_delegate delegate, hk_table **table) {
     HK_TRY(hk_runtime_cpu.alloc(sizeof **table, table));
     (*table)->delegate = delegate;
     (*table)->queue.device = HK_CPU;
     HK_TRY(hk_table_keep_options(*table, options));
+    (*table)->shape = hk_shape_of(&(*table)->options);
     const char *device = (*table)->options.device;
     (void)snprintf((*table)->device_name, sizeof(*table)->device_name, "%s", device ? device : "cpu");
     (*table)->options.device = (*table)->device_name;

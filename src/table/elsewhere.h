@@ -25,12 +25,12 @@ HK_EXTERN hk_status hk_table_create_elsewhere(const hk_table_options *options, h
 /* Checks the request, brings any GPU arrays to the host and back, and has the delegate perform it. Waits. */
 HK_EXTERN hk_status hk_table_delegate(hk_table *table, hk_table_request request, hk_stream stream);
 
-/* The same for a call that fills in a struct of facts, which begins with its size and may be NULL. */
+/* The same for a call that fills in a struct of facts, which may be NULL and begins with its size, checked by the
+ * caller. */
 HK_EXTERN hk_status hk_table_delegate_facts(hk_table *table, hk_table_request request, void *facts, size_t known_size,
                                             hk_stream stream);
 
-/* hk_table_visit, which fetches the whole table first; and the last step of hk_table_close. */
-HK_EXTERN hk_status hk_table_visit_elsewhere(hk_table *table, hk_table_visitor *visit, void *context);
+/* The last step of hk_table_close. */
 HK_EXTERN void hk_table_close_elsewhere(hk_table *table);
 
 #endif

@@ -3,6 +3,7 @@
  * A table with a capacity bounds them too. Each time that many more have come, it forgets those that were idle the time
  * before and still are: no key has them, and nobody has given them again. The delay covers the gap between naming a
  * key and storing it, and between evicting one and asking for its name. */
+#include "rows/strings.h"
 #include "table/table.h"
 
 #include "base/shape.h"
@@ -23,10 +24,6 @@ static hk_status create_dictionary(hk_table **dictionary) {
     return hk_table_create(&options, dictionary);
 }
 
-static hk_span text_at(const hk_bytes *texts, size_t i) {
-    return (hk_span){(uint8_t *)texts->data + texts->offsets[i], (size_t)(texts->offsets[i + 1] - texts->offsets[i])};
-}
-
 /* Fails if the dictionary has another text for one of the ids. */
 static hk_status check_agreement(hk_table *dictionary, const hk_bytes *texts, size_t n, const int64_t *ids) {
     hk_bytes kept = {.size = texts->size};
@@ -36,7 +33,7 @@ static hk_status check_agreement(hk_table *dictionary, const hk_bytes *texts, si
     hk_status status = hk_table_get(dictionary, ids, n, &kept, found, NULL, HK_HOST);
     if (status == HK_ESPACE) status = hk_fail(HK_EINVAL, "two different texts have the same entity id");
     for (size_t i = 0; i < n && status == HK_OK; i++) {
-        hk_span theirs = text_at(&kept, i), ours = text_at(texts, i);
+        hk_span theirs = hk_string_at(&kept, i), ours = hk_string_at(texts, i);
         if (found[i] && !hk_same_string(theirs, ours))
             status = hk_fail(HK_EINVAL, "the texts \"%.*s\" and \"%.*s\" have the same entity id",
                              (int)hk_min(ours.length, 100), ours.data, (int)hk_min(theirs.length, 100), theirs.data);
@@ -145,7 +142,7 @@ hk_status hk_table_name_entities(hk_table *table, const hk_bytes *texts, size_t 
     hk_shape shape = hk_shape_of(&(hk_table_options){.key = HK_KEY_BYTES});
     HK_TRY(hk_batch_check(&shape, &(hk_batch){.keys = *texts, .n = n}, true, false));
     for (size_t i = 0; i < n; i++)
-        ids[i] = hk_entity_id((const char *)text_at(texts, i).data, text_at(texts, i).length);
+        ids[i] = hk_entity_id((const char *)hk_string_at(texts, i).data, hk_string_at(texts, i).length);
     HK_TRY(check_among_themselves(texts, n, ids));
     HK_TRY(ensure_dictionary(&table->entities));
     HK_TRY(bound_names(table));

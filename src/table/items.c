@@ -25,13 +25,14 @@ static void free_column(hk_bytes *column) {
     column->data = column->offsets = NULL;
 }
 
-static size_t with_margin(size_t needed) { return needed + needed / 8 + 16; }
+/* So that a second try succeeds, though chunks differ or others write meanwhile. */
+static size_t with_margin(size_t needed) { return hk_size_add(needed, needed / 8 + 64); }
 
 static hk_status alloc_column(hk_bytes *column, size_t each, size_t n, size_t string_bytes) {
     free_column(column);
     if (each) return hk_malloc(n, each, &column->data);
     column->size = hk_max(column->size, with_margin(string_bytes));
-    HK_TRY(hk_malloc(n + 1, sizeof *column->offsets, &column->offsets));
+    HK_TRY(hk_malloc(hk_size_add(n, 1), sizeof *column->offsets, &column->offsets));
     return hk_malloc(column->size, 1, &column->data);
 }
 
@@ -43,6 +44,11 @@ static hk_status enlarge(hk_call *buffers, const hk_batch *needed) {
     if (buffers->on_host & HK_KEYS) HK_TRY(alloc_column(&batch->keys, shape->key_bytes, batch->n, needed->keys.size));
     if (buffers->on_host & HK_ROWS) HK_TRY(alloc_column(&batch->rows, shape->row_bytes, batch->n, needed->rows.size));
     return HK_OK;
+}
+
+static void free_buffers(hk_call *buffers) {
+    free_column(&buffers->batch.keys);
+    free_column(&buffers->batch.rows);
 }
 
 typedef hk_status chunk_sink(void *context, const hk_batch *chunk);
@@ -68,8 +74,7 @@ static hk_status each_chunk(hk_table *table, const hk_index_size *size, unsigned
         if (status == HK_OK && chunk.batch.n) status = sink(context, &chunk.batch);
         first += step;
     }
-    free_column(&buffers.batch.keys);
-    free_column(&buffers.batch.rows);
+    free_buffers(&buffers);
     return status;
 }
 
@@ -78,14 +83,30 @@ typedef struct {
     void *context;
 } visitor;
 
+/* A column as the public calls take it. */
+static void *as_argument(const hk_bytes *column) { return column->offsets ? (void *)column : column->data; }
+
 static hk_status show_visitor(void *context, const hk_batch *chunk) {
     const visitor *guest = context;
-    return guest->visit(guest->context, chunk->keys.offsets ? &chunk->keys : chunk->keys.data,
-                        chunk->rows.offsets ? &chunk->rows : chunk->rows.data, chunk->n);
+    return guest->visit(guest->context, as_argument(&chunk->keys), as_argument(&chunk->rows), chunk->n);
+}
+
+/* A table elsewhere stands still for one call only, so it comes as one chunk. */
+static hk_status visit_whole(hk_table *table, visitor *guest) {
+    hk_call buffers = {.table = table, .on_host = HK_KEYS | HK_ROWS};
+    hk_batch all = {0};
+    hk_status status = HK_ESPACE;
+    while (status == HK_ESPACE && (status = enlarge(&buffers, &all)) == HK_OK) {
+        all = buffers.batch;
+        status = hk_table_items(table, as_argument(&all.keys), as_argument(&all.rows), &all.n, HK_HOST);
+    }
+    if (status == HK_OK && all.n) status = show_visitor(guest, &all);
+    free_buffers(&buffers);
+    return status;
 }
 
 hk_status hk_table_visit(hk_table *table, hk_table_visitor *visit, void *context) {
-    if (hk_table_is_elsewhere(table)) return hk_table_visit_elsewhere(table, visit, context);
+    if (hk_table_is_elsewhere(table)) return visit_whole(table, &(visitor){visit, context});
     hk_scope scope;
     hk_index_size size;
     HK_TRY(hk_table_lock(table, &scope));

@@ -119,7 +119,7 @@ static hk_status check_pool(const hk_table_options *options, const hk_table_requ
 
 static hk_status check_add(const hk_table_options *options, const hk_table_request *r) {
     (void)r;
-    return options->dtype == HK_BYTES ? hk_fail(HK_EINVAL, "bytes rows cannot be added") : HK_OK;
+    return hk_add_check(options);
 }
 
 static hk_status check_op(const hk_table_options *options, const hk_table_request *r) {

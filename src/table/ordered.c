@@ -223,16 +223,7 @@ hk_status hk_table_places_between(hk_table *table, const void *lo, const void *h
     return status;
 }
 
-/* ---- Regrouping, and checks ---- */
-
-hk_status hk_table_set_regrouping(hk_table *table, hk_regrouping regrouping) {
-    if (hk_table_is_elsewhere(table))
-        return hk_table_delegate(table, (hk_table_request){HK_DO_SET_REGROUPING, .choice = regrouping}, HK_HOST);
-    HK_TRY(hk_table_need_order(table, "regrouping"));
-    if ((unsigned)regrouping > HK_REGROUP_OFF) return hk_fail(HK_EINVAL, "%d is no setting of regrouping", regrouping);
-    hk_atomic_store(&table->tree.regrouping, regrouping);
-    return HK_OK;
-}
+/* ---- Paths for regrouping, and checks ---- */
 
 static hk_status trace(query *q, const hk_tree_index *tree, hk_queue queue) {
     hk_tree_state state;

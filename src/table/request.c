@@ -57,8 +57,7 @@ size_t hk_field_point(hk_table_request *request, const hk_request_field *field, 
 }
 
 hk_status hk_request_check_scalars(const hk_table_options *options, const hk_table_request *request) {
-    if (request->n > HK_MAX_BATCH)
-        return hk_fail(HK_ELIMIT, "%zu keys are more than a call's limit of %zu", request->n, HK_MAX_BATCH);
+    HK_TRY(hk_check_batch_length(request->n));
     const hk_operation *operation = &hk_operations[request->verb];
     return operation->check ? operation->check(options, request) : HK_OK;
 }

@@ -23,7 +23,7 @@ typedef struct {
 
 struct hk_table {
     hk_table_options options;
-    hk_delegate delegate; /* If it is set, only the options, their names and the entities are used. */
+    hk_delegate delegate; /* If it is set, only the options, their names, the shape and the entities are used. */
     char device_name[16];
     void *names; /* what the options point to */
     const hk_runtime *runtime;
@@ -60,7 +60,8 @@ HK_EXTERN hk_status hk_table_look_up(hk_table *table, hk_batch *batch);
 
 /* Fills in the default dtype, and checks all but the device. */
 HK_EXTERN hk_status hk_table_check_options(hk_table_options *options);
-/* The checks of hk_table_pool that read no array. */
+/* The checks of hk_table_add and hk_table_pool that read no array. */
+HK_EXTERN hk_status hk_add_check(const hk_table_options *shape);
 HK_EXTERN hk_status hk_pool_check(const hk_table_options *shape, size_t n, const hk_pool_options *options);
 /* Checks options and keeps a copy in the table. */
 HK_EXTERN hk_status hk_table_keep_options(hk_table *table, const hk_table_options *options);

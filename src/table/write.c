@@ -150,13 +150,17 @@ static hk_status delegate_write(hk_table *table, hk_write_op op, const void *key
     return hk_table_delegate(table, request, stream);
 }
 
+hk_status hk_add_check(const hk_table_options *shape) {
+    return shape->dtype == HK_BYTES ? hk_fail(HK_EINVAL, "bytes rows cannot be added") : HK_OK;
+}
+
 static hk_status write_rows(hk_table *table, hk_write_op op, const void *keys, size_t n, const void *rows,
                             const hk_write_options *given, hk_stream stream) {
     hk_write_options options;
     hk_call call;
     HK_TRY(hk_copy_options(&options, sizeof options, given));
     if (!table) return hk_fail(HK_EINVAL, "table is NULL");
-    if (op == HK_ADD && table->options.dtype == HK_BYTES) return hk_fail(HK_EINVAL, "bytes rows cannot be added");
+    if (op == HK_ADD) HK_TRY(hk_add_check(&table->options));
     if (op == HK_ADD ? options.keep_existing : options.insert)
         return hk_fail(HK_EINVAL, "keep_existing is an option of put, and insert one of add");
     if (!options.evicted && (options.evicted_keys || options.evicted_rows))
