@@ -1,64 +1,63 @@
-"""Times calls from C and Python on a local table, and on a server's through each door. Prints CSV.
+"""Times table calls through each door, beside the same calls on a local table, whose results they must give. Prints CSV."""
 
-PYTHONPATH=build/python python bench/client_calls.py build [SECONDS_A_CASE]
-"""
-
+import argparse
+import contextlib
+import os
 import re
 import subprocess
-import sys
 import tempfile
-import time
-from collections.abc import Callable
+from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-
-import hotkeel as hk
-
-KEYS = 1 << 20
+LAUNCH = Path(__file__).resolve().parents[1] / "tests/coll/launch"
+SERVERS = ("tcp", "socket", "durable")
+CLUSTERS = {"1-owner": ("memory", "2"), "3-owners": ("memory", "4"), "3-owners-tcp": ("tcp", "4")}
 
 
-def time_calls(door: str, name: str, n: int, call: Callable[[int], object], seconds: float) -> None:
-    marks = [time.perf_counter()]
-    while marks[-1] - marks[0] < seconds:
-        call(len(marks) * n % (KEYS - n + 1))
-        marks.append(time.perf_counter())
-    median, tail = np.percentile(np.diff(marks) * 1e6, [50, 99])
-    print(f"{door},python/{name}-{n},1,{median:.1f},{tail:.1f},{(len(marks) - 1) * n / (marks[-1] - marks[0]):.0f}")
-
-
-def time_python(door: str, table: hk.Table, seconds: float) -> None:
-    keys = np.random.default_rng(0).permutation(KEYS)
-    rows = keys[:, None] + np.arange(8)
-    table.put(keys, rows)
-    assert np.array_equal(table.get(keys)[0], rows)
-
-    def time_batches(n: int) -> None:
-        time_calls(door, "put", n, lambda at: table.put(keys[at : at + n], rows[at : at + n]), seconds)
-        time_calls(door, "get", n, lambda at: table.get(keys[at : at + n]), seconds)
-
-    for n in 1, 1000, KEYS:
-        time_batches(n)
-    time_calls(door, "items", KEYS, lambda _: table.items(), seconds)
-    sys.stdout.flush()
-
-
-def main(build: str, seconds: str = "1") -> None:
-    print("door,case,threads,median_us,p99_us,keys_a_second", flush=True)
-    subprocess.run([Path(build, "client_calls"), "local", seconds], check=True)
-    time_python("local", hk.Table(dim=8, dtype="int64"), float(seconds))
-    with tempfile.TemporaryDirectory() as folder:
-        command = [f"{build}/hotkeel", "serve", "--no-persist", "--port", "0", "--socket", f"{folder}/socket"]
-        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+@contextlib.contextmanager
+def served(door: str, options: argparse.Namespace) -> Iterator[str]:
+    """Gives the address."""
+    with tempfile.TemporaryDirectory(dir=options.dir) as folder:
+        line = [options.build / "hotkeel", "serve", "--port", "0", "--socket", f"{folder}/socket"]
+        line += ["--dir", f"{folder}/data"] if door == "durable" else ["--no-persist"]
+        with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as server:
             try:
                 assert server.stderr
                 (tcp,) = re.findall(r"127\.0\.0\.1:\d+", server.stderr.readline())
-                for door, address in ("tcp", tcp), ("socket", command[-1]):
-                    subprocess.run([Path(build, "client_calls"), door, seconds, address], check=True)
-                    time_python(door, hk.connect(address).table("bench"), float(seconds))
+                yield tcp if door == "tcp" else f"{folder}/socket"
             finally:
                 server.kill()
 
 
+def sweep(door: str, options: argparse.Namespace) -> dict[str, list[str]]:
+    """Each case's time, and the digest of its results."""
+    with contextlib.ExitStack() as stack:
+        line = [options.build / "client_calls", options.seconds, options.pattern]
+        if door in SERVERS:
+            line.append(stack.enter_context(served(door, options)))
+        elif door in CLUSTERS:
+            line = [LAUNCH, "openshmem", *CLUSTERS[door], options.build / "shards_bench", "calls", *line[1:]]
+        rows = [row.split(",") for row in subprocess.check_output(line, text=True).split()]
+    return {name: figures for name, *figures in rows}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("doors", nargs="*", default=[*SERVERS, *CLUSTERS], help="any of %(default)s")
+    parser.add_argument("--pattern", default="*", help="a glob of case names, such as '*/put-*'")
+    parser.add_argument("--build", type=Path, default="build")
+    parser.add_argument("--dir", default=".", help="a folder on the disk to measure")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--seconds", default="0.05", help="for each case")
+    options = parser.parse_args()
+    os.environ["HOTKEEL_DEVICE"] = options.device
+    print("case,device,hotkeel_us,peer,peer_us")
+    local = sweep("local", options)
+    for door in options.doors:
+        for name, (time_us, digest) in sweep(door, options).items():
+            assert digest == local[name][1], f"{door} gives other results for {name}"
+            print(f"{door}/{name},{options.device},{time_us},local,{local[name][0]}", flush=True)
+
+
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

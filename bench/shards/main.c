@@ -1,7 +1,9 @@
 /* Times sharded tables, and prints CSV. bench/shards/run starts it in each way.
- * Usage: shards_bench service|mpi|owners|overlap-cpu|overlap-auto SECONDS_A_FIGURE TABLE_KEYS */
+ * Usage: shards_bench service|mpi|owners|overlap-cpu|overlap-auto SECONDS_A_FIGURE TABLE_KEYS
+ *        shards_bench calls SECONDS_A_CASE GLOB, as bench/client_calls.py does */
 #include "bench.h"
 
+#include "../table_calls.h"
 #include "base/mix.h"
 
 #include <mpi.h>
@@ -124,10 +126,11 @@ static void put(void *table, const int64_t *keys, size_t n, const int64_t *rows)
     must(hk_table_put(table, keys, n, rows, HK_HOST));
 }
 
+static const int first_pes[MOST_OWNERS] = {0, 1, 2, 3, 4, 5, 6, 7};
+
 static void meet(void) { must(hk_cluster_barrier(NULL)); }
 
 static service open_sharded(int owners, const char *device) {
-    static const int first_pes[MOST_OWNERS] = {0, 1, 2, 3, 4, 5, 6, 7};
     hk_table_options options = {sizeof options, .dtype = HK_INT64, .device = device};
     hk_table *table;
     must(hk_cluster_table_create(&options, &(hk_shard_options){sizeof(hk_shard_options), first_pes, (size_t)owners},
@@ -156,6 +159,17 @@ static void run_owners(void) {
     }
 }
 
+static hk_status make_sharded(void *placement, const char *name, const hk_table_options *options, hk_table **table) {
+    (void)name;
+    return hk_cluster_table_create(options, placement, table);
+}
+
+/* The last PE calls, and the others own the shards. */
+static void run_calls(const char *pattern) {
+    hk_shard_options placement = {sizeof placement, first_pes, hk_min((size_t)size - 1, MOST_OWNERS)};
+    must(sweep_table_calls(&(table_sweep){make_sharded, &placement, pattern, seconds_a_figure, rank < size - 1}));
+}
+
 int main(int argc, char **argv) {
     if (argc != 4) must(hk_fail(HK_EINVAL, "expected a part, the seconds for a figure, and the table's keys"));
     bool plain_mpi = strcmp(argv[1], "mpi") == 0;
@@ -171,6 +185,8 @@ int main(int argc, char **argv) {
         run_mpi_service();
     else if (strcmp(argv[1], "service") == 0)
         run_service();
+    else if (strcmp(argv[1], "calls") == 0)
+        run_calls(argv[3]);
     else if (strcmp(argv[1], "owners") == 0)
         run_owners();
     else if (strncmp(argv[1], "overlap-", strlen("overlap-")) == 0)
