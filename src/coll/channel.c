@@ -11,6 +11,7 @@
 #include "coll/channel.h"
 #include "coll/heap.h"
 #include "coll/transport.h"
+#include "device/threads.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -50,6 +51,7 @@ static_assert(sizeof(note) == LINE, "a small message is one cache line");
 typedef struct {
     alignas(2 * LINE) uint64_t credit; /* For our notes to it: their count * 2, and REFUSED. */
     uint64_t broken_call, cause;
+    uint64_t placing; /* It is writing to a place that we gave it. */
     alignas(2 * LINE) note notes[NOTES];
 } inbox;
 
@@ -167,6 +169,11 @@ void hk_channels_break(uint64_t call, uint64_t cause) {
         hk_channel_owe_ring(pe);
     }
     hk_channels_ring();
+    /* Our buffers go back to the program. This fence and place_data's: a sender sees the cause, or we see it placing. */
+    atomic_thread_fence(memory_order_seq_cst);
+    for (int pe = 0; pe < hk_world.size; pe++)
+        for (unsigned steps = 0; __atomic_load_n(&channels.front->from[pe].placing, __ATOMIC_ACQUIRE);)
+            hk_back_off(&steps);
 }
 
 /* The size of the next piece. Sender and receiver both follow this, to the same place: a piece never wraps. */
@@ -236,6 +243,18 @@ static hk_passage stream(hk_step *step, uint32_t signature) {
     return HK_MOVED;
 }
 
+/* False if the receiver has given up, and the place is no longer its to give. */
+static bool place_data(const hk_step *step) {
+    front *theirs = hk_peer_pointer(channels.front, step->peer);
+    uint64_t *placing = &theirs->from[hk_world.rank].placing;
+    __atomic_store_n(placing, true, __ATOMIC_RELAXED);
+    atomic_thread_fence(memory_order_seq_cst);
+    bool wanted = !__atomic_load_n(&theirs->from[step->peer].cause, __ATOMIC_RELAXED);
+    if (wanted) memcpy(hk_world.heaps[step->peer] + *(const uint64_t *)step->left, step->from, step->bytes);
+    __atomic_store_n(placing, false, __ATOMIC_RELEASE);
+    return wanted;
+}
+
 hk_passage hk_channel_send(hk_step *step, uint32_t signature) {
     peer *to = &channels.peers[step->peer];
     if (step->state == LENT) {
@@ -247,8 +266,7 @@ hk_passage hk_channel_send(hk_step *step, uint32_t signature) {
     }
     way how = step->state == STREAMING ? IN_RING : choose_way(step);
     if (how == IN_RING) return stream(step, signature);
-    if (!has_room(step->peer, to->write_at)) return HK_STUCK;
-    if (how == PLACED) memcpy(hk_world.heaps[step->peer] + *(const uint64_t *)step->left, step->from, step->bytes);
+    if (!has_room(step->peer, to->write_at) || (how == PLACED && !place_data(step))) return HK_STUCK;
     if (how == IN_NOTE || how == PLACED) {
         post(step, signature, how, step->from, how == IN_NOTE ? step->bytes : 0);
         step->done = true;

@@ -43,7 +43,7 @@ HK_EXTERN void hk_channels_ring(void);
 HK_EXTERN hk_alarm *hk_channels_alarm(void);
 
 /* Tells every PE that collectives stop with the one of that number, and why, in a word that is not 0. Earlier ones,
- * in which this PE has done its part, still finish. */
+ * in which this PE has done its part, still finish. After it, no PE writes to this one's buffers. */
 HK_EXTERN void hk_channels_break(uint64_t call, uint64_t cause);
 /* Why that call cannot finish, or 0. */
 HK_EXTERN uint64_t hk_channels_broken(uint64_t call);

@@ -65,6 +65,24 @@ static void reuse_a_buffer_after_failure(void) {
     exit(0);
 }
 
+/* PE 2 spoils a gather, and the root has its buffer back before PE 1 sends. PE 1 must leave it alone. */
+static void gather_late(void) {
+    enum { BYTES = 8192 };
+    int rank = hk_cluster_rank();
+    static char mine[BYTES] = {1};
+    char *all;
+    hk_request *request;
+    must(hk_cluster_alloc(3 * (size_t)BYTES, (void **)&all));
+    must(hk_cluster_set_transfer(HK_TRANSFER_CALLER));
+    if (rank == 0) usleep(50000);
+    must(hk_cluster_gather(mine, all, rank == 2 ? BYTES / 2 : BYTES, 0, HK_HOST, &request));
+    if (rank == 1) usleep(200000);
+    if (hk_request_wait(request) == HK_OK && rank == 0) exit(8);
+    all[BYTES] = 0;
+    if (rank == 0) usleep(300000), puts(all[BYTES] ? "overwritten" : "untouched");
+    exit(0);
+}
+
 int main(int count, char **arguments) {
     way = count > 1 ? arguments[1] : "clean";
     if (is("mpi-first") || is("mpi-outlives")) MPI_Init(NULL, NULL);
@@ -77,6 +95,7 @@ int main(int count, char **arguments) {
     bool first = hk_cluster_rank() == 0, with_mpi = strncmp(way, "mpi-", 4) == 0;
     if (is("fork")) fork_a_child();
     if (is("reuses")) reuse_a_buffer_after_failure();
+    if (is("gathers-late")) gather_late();
     if (is("killed") && first) (void)raise(SIGKILL);
     if (is("fails") && first) return 3;
     if (is("leaves") && first) return 0;

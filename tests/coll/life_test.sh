@@ -27,6 +27,7 @@ case $2 in
 endings)
     expect 0 "$either" "$launch" openshmem memory 3 "$life" fork
     expect 0 mpi "$launch" openshmem memory 2 "$life" mpi-first
+    expect 0 untouched "$launch" openshmem memory 3 "$life" gathers-late
     expect error "signal 9" "$launch" openshmem memory 3 "$life" killed
     expect 3 "" "$launch" openshmem memory 3 "$life" fails
     expect 9 "PE 0 was in its exit from the job" "$launch" openshmem memory 3 "$life" leaves
