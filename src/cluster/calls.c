@@ -56,6 +56,11 @@ static hk_status list(hk_split *split, const hk_table_request *request) {
     return hk_join_lists(split, request, ordered ? HK_IN_KEY_ORDER : HK_AS_THEY_COME);
 }
 
+static hk_status list_entities(hk_split *split, const hk_table_request *request) {
+    HK_TRY(ask(split, request, HK_TO_ALL));
+    return hk_join_lists(split, request, HK_AS_THEY_COME);
+}
+
 static hk_status topk(hk_split *split, const hk_table_request *request) {
     hk_table_request asked = hk_topk_for_owners(*request, HK_WANTED);
     HK_TRY(ask(split, &asked, HK_TO_ALL));
@@ -177,7 +182,6 @@ static hk_status pool(hk_split *split, const hk_table_request *request) {
     return hk_pool_cpu.run((hk_queue){HK_CPU, HK_HOST}, &job);
 }
 
-/* With no plan, the first owner answers alone. It keeps the entities' names. */
 static const struct {
     plan *run;
     bool needs_order;
@@ -193,6 +197,8 @@ static const struct {
     [HK_DO_COUNT] = {count, true},          [HK_DO_RANGE] = {list, true},
     [HK_DO_AGGREGATE] = {aggregate, true},  [HK_DO_RUNNING] = {running, true},
     [HK_DO_REGROUP] = {regroup, true},      [HK_DO_SET_REGROUPING] = {tell_all, true},
+    [HK_DO_NAME_ENTITIES] = {by_key, false}, [HK_DO_ENTITY_NAMES] = {by_key, false},
+    [HK_DO_ENTITIES] = {list_entities, false},
 };
 
 hk_status hk_sharded_perform(void *sharded, const hk_table_options *options, const hk_table_request *request) {
@@ -200,7 +206,7 @@ hk_status hk_sharded_perform(void *sharded, const hk_table_options *options, con
     hk_sharded *table = sharded;
     if (plans[request->verb].needs_order)
         HK_TRY(hk_table_need_order(table->together, hk_operations[request->verb].name));
-    if (table->count == 1 || !plans[request->verb].run)
+    if (table->count == 1)
         return hk_exchange(table, &(hk_part){.owner = table->owners[0], .state = HK_DUE, .request = *request}, 1);
     hk_split *split;
     HK_TRY(hk_split_take(table, &split));

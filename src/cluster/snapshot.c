@@ -99,10 +99,14 @@ hk_status hk_cluster_table_save(hk_table *table, const char *path) {
     hk_status status = path ? hk_sharded_of(table, &self.table) : hk_fail(HK_EINVAL, "path is NULL");
     HK_TRY(hk_agree_to_begin(status, self.table ? hk_mix(SAVING + self.table->number) : 0));
     if (!self.table) return status;
+    hk_table *shard = self.table->shard;
+    if (shard) hk_table_hold_names(shard); /* until the root has listed them, after the keys */
     status = hk_world.rank == ROOT ? hk_save_items(table, relay_shards, &self, path) : relay_shards(&self, NULL, NULL);
     hk_buffer_free(&self.chunk);
     hk_job_free(&self.job);
-    return self.failed_everywhere ? status : hk_cluster_agree(status);
+    if (!self.failed_everywhere) status = hk_cluster_agree(status);
+    if (shard) hk_table_release_names(shard);
+    return status;
 }
 
 /* ---- Loading ----

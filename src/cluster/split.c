@@ -50,7 +50,9 @@ HK_HD size_t owner_of(uint64_t word, size_t owners) { return hk_mul_high(hk_mix(
 static void route_keys(const hk_split *split, const hk_table_request *request, hk_source *routes, size_t *counts) {
     const uint64_t *words = request->keys;
     const hk_bytes *strings = request->keys;
-    hk_key_type key = split->options->key;
+    /* A name goes where its entity's keys do, so that a shard can tell when none has it any more. */
+    hk_item_kind item = hk_operations[request->verb].fields[0].item;
+    hk_key_type key = item == HK_ITEM_TEXT ? HK_KEY_BYTES : item == HK_ITEM_INT64 ? HK_KEY_INT64 : split->options->key;
     size_t n = request->n, owners = split->count;
     if (key == HK_KEY_BYTES) {
         for (size_t i = 0; i < n; i++) {
@@ -61,7 +63,7 @@ static void route_keys(const hk_split *split, const hk_table_request *request, h
     } else if (key == HK_KEY_FLOAT64) {
         for (size_t i = 0; i < n; i++) routes[i] = owner_of(hk_ordered_word(key, words[i]), owners);
     } else {
-        size_t step = hk_key_column_count(split->options);
+        size_t step = key == HK_KEY_PAIR ? 2 : 1;
         for (size_t i = 0; i < n; i++) routes[i] = owner_of(words[i * step], owners);
     }
     for (size_t i = 0; request->padding && i < n; i++)

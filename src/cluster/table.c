@@ -94,9 +94,7 @@ static hk_status create_shard(hk_sharded *table, size_t owner, const char *devic
     hk_table_options options = *table->options;
     options.device = device_of_shard(device, spread);
     options.capacity = hk_sharded_capacity(table, owner);
-    HK_TRY(hk_table_create(&options, &table->shard));
-    hk_table_hold_names(table->shard); /* For good: the first shard has the names of the others' keys too. */
-    return HK_OK;
+    return hk_table_create(&options, &table->shard);
 }
 
 /* All that a PE can do by itself. */

@@ -138,6 +138,37 @@ static void owners_share_a_capacity(void **state) {
     hk_table_close(cache), hk_table_close(bounded);
 }
 
+/* Gives how many of the names from `first` on were kept already, and stores them all, each with a key. */
+static size_t name_and_put(hk_table *cache, int64_t first, size_t n) {
+    int64_t *texts = count_from(first, n), *offsets = count_from(0, n + 1), *ids = count_from(0, n), *rows = ids;
+    for (size_t i = 0; i < n; i++) ids[i] = hk_entity_id((char *)(texts + i), 8), offsets[i + 1] *= 8;
+    uint8_t *found = malloc(n);
+    size_t kept = 0;
+    assert_ok(hk_table_entity_names(cache, ids, n, NULL, found));
+    for (size_t i = 0; i < n; i++) kept += found[i];
+    assert_ok(hk_table_name_entities(cache, &(hk_bytes){texts, offsets, n * 8}, n, ids));
+    assert_ok(hk_table_put(cache, ids, n, rows, HK_HOST));
+    free(texts), free(offsets), free(ids), free(found);
+    return kept;
+}
+
+static void a_cache_forgets_the_names_of_evicted_keys_alone(void **state) {
+    enum { CAPACITY = 1000, BATCH = 20000, ROUNDS = 8 };
+    hk_shard_options two = {sizeof two, (int[]){0, last}, last ? 2 : 1};
+    hk_table *cache = create(OPTIONS(.dtype = HK_INT64, .capacity = CAPACITY, .evict = HK_EVICT_LRU), &two);
+    if (test_rank == last) {
+        int64_t keys[CAPACITY];
+        uint8_t found[CAPACITY];
+        size_t n = CAPACITY;
+        for (int64_t round = 0; round < ROUNDS; round++) assert_int_equal(name_and_put(cache, round * BATCH, BATCH), 0);
+        assert_ok(hk_table_items(cache, keys, NULL, &n, HK_HOST));
+        assert_ok(hk_table_entity_names(cache, keys, n, NULL, found));
+        assert_true(n == CAPACITY && !memchr(found, 0, n));
+        assert_true(name_and_put(cache, 0, BATCH) <= CAPACITY);
+    }
+    hk_table_close(cache);
+}
+
 static void shards_outlast_their_owners_handles_and_then_go(void **state) {
     hk_table *table = create(OPTIONS(.dtype = HK_INT64), ONLY(last));
     if (test_rank) hk_table_close(table);
@@ -354,6 +385,7 @@ int main(void) {
         cmocka_unit_test(huge_batches_all_for_one_owner),
         cmocka_unit_test(one_owners_overflow_is_not_the_tables),
         cmocka_unit_test(owners_share_a_capacity),
+        cmocka_unit_test(a_cache_forgets_the_names_of_evicted_keys_alone),
         cmocka_unit_test(shards_outlast_their_owners_handles_and_then_go),
         cmocka_unit_test(idle_owners_sleep),
         cmocka_unit_test(auto_spreads_pes_over_gpus),
