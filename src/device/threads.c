@@ -114,9 +114,11 @@ void hk_parallel(size_t count, hk_task *task, void *context) {
     pool.next = 0;
     pool.finished = 0;
     pool.seats = threads - 1;
-    if (pool.sleepers) {
+    if (pool.workers - pool.sleepers < threads - 1) { /* Any more that woke would only linger. */
         pthread_mutex_lock(&pool.lock);
-        pthread_cond_broadcast(&pool.offered);
+        if (threads > pool.workers) pthread_cond_broadcast(&pool.offered);
+        for (size_t awake = pool.workers - pool.sleepers; threads <= pool.workers && awake < threads - 1; awake++)
+            pthread_cond_signal(&pool.offered);
         pthread_mutex_unlock(&pool.lock);
     }
     run_tasks();
