@@ -158,19 +158,30 @@ hk_status hk_time_host_puts(hk_rig *rig) {
     return time_method(rig, &(host_method){hk_rig_next_rows, hk_rig_put, copy_launch, check_put, "pinned copy-launch"});
 }
 
-static hk_status check_and_idle(void *batch) {
-    HK_TRY(check_get(batch, hk_rig_get));
+static hk_status idle(void *batch) {
     hk_rig_idle();
     return hk_rig_next_keys(batch);
 }
 
+static hk_status check_and_idle(void *batch) {
+    HK_TRY(check_get(batch, hk_rig_get));
+    return idle(batch);
+}
+
+/* The floor is a bare launch after the same pause, since waking the GPU takes some hosts longer than others. */
 hk_status hk_time_first_get(hk_rig *rig) {
-    hk_rig_batch host;
+    hk_rig_batch host, pinned = {0};
+    hk_timing launch = {0};
     HK_TRY(hk_rig_need_table(rig));
     hk_status status = hk_rig_open_batch(rig, HK_ON_HOST, rig->current->n, &host);
     if (status == HK_OK)
         status = hk_bench_time_host(check_and_idle, hk_rig_get, &host, FEWEST_REPEATS, &rig->result.timing);
     if (status == HK_OK) status = hk_rig_check(&host, HK_ROWS_PLAIN);
+    if (status == HK_OK) status = hk_rig_need_records(rig);
+    if (status == HK_OK) status = hk_rig_open_batch(rig, HK_PINNED, rig->current->n, &pinned);
+    if (status == HK_OK) status = hk_bench_time_host(idle, launch_on_mapped_memory, &pinned, FEWEST_REPEATS, &launch);
+    rig->result.floor_us = launch.median_us;
     hk_rig_close_batch(&host);
+    hk_rig_close_batch(&pinned);
     return status;
 }
