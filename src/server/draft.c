@@ -9,7 +9,7 @@ static inline hk_span string_at(const hk_strings *strings, size_t i) {
 }
 
 static inline hk_span key_of(const hk_draft *draft, const hk_draft_slot *slot) {
-    return string_at(slot->is_erased ? &draft->erased : &draft->keys, slot->item - 1);
+    return string_at(&draft->keys[slot->kind], slot->item - 1);
 }
 
 /* The key's slot, or the empty one where it would go. */
@@ -20,12 +20,19 @@ static inline hk_draft_slot *slot_for(const hk_draft *draft, const hk_peek *key)
     }
 }
 
-bool hk_draft_find(const hk_draft *draft, const hk_peek *key, hk_span *row) {
+static const int64_t *deadline_of(const hk_draft *draft, const hk_draft_slot *slot) {
+    return (const int64_t *)draft->deadlines.data + slot->item - 1;
+}
+
+hk_drafted hk_draft_find(const hk_draft *draft, const hk_peek *key) {
     const hk_draft_slot *slot = draft->used ? slot_for(draft, key) : NULL;
-    bool written = slot && slot->item;
-    if (!written && !draft->flushes) return false;
-    *row = written && !slot->is_erased ? string_at(&draft->rows, slot->item - 1) : (hk_span){NULL, 0};
-    return true;
+    if (!slot || !slot->item) return (hk_drafted){draft->flushes ? (hk_span){0} : key->row, NULL};
+    if (slot->kind == HK_DRAFT_RETIME) return (hk_drafted){key->row, deadline_of(draft, slot)};
+    return (hk_drafted){slot->kind == HK_DRAFT_PUT ? string_at(&draft->rows, slot->item - 1) : (hk_span){0}, NULL};
+}
+
+bool hk_draft_touches(const hk_draft *draft, const hk_peek *key) {
+    return draft->flushes || (draft->used && slot_for(draft, key)->item);
 }
 
 static hk_status grow(hk_draft *draft) {
@@ -43,14 +50,22 @@ static hk_status grow(hk_draft *draft) {
     return HK_OK;
 }
 
-static inline hk_status note(hk_draft *draft, const hk_peek *key, bool is_erased) {
-    hk_strings *keys = is_erased ? &draft->erased : &draft->keys;
+static inline hk_status note(hk_draft *draft, const hk_peek *key, hk_draft_kind kind) {
+    hk_strings *keys = &draft->keys[kind];
     if (2 * draft->used >= draft->slot_count) HK_TRY(grow(draft));
     HK_TRY(hk_strings_add(keys, key->key.data, key->key.length));
     hk_draft_slot *slot = slot_for(draft, key);
+    draft->key_bytes += key->key.length;
     draft->used += !slot->item;
-    *slot = (hk_draft_slot){key->hash, (uint32_t)keys->count, is_erased, slot->is_reprieved};
+    *slot = (hk_draft_slot){key->hash, (uint32_t)keys->count, (uint8_t)kind, slot->is_reprieved};
     return HK_OK;
+}
+
+static inline hk_status add_joined(hk_strings *strings, hk_span head, hk_span tail) {
+    HK_TRY(hk_strings_add(strings, head.data, head.length));
+    if (!tail.length) return HK_OK;
+    ((int64_t *)strings->offsets.data)[strings->count] += (int64_t)tail.length;
+    return hk_buffer_append(&strings->data, tail.data, tail.length);
 }
 
 static inline hk_status put(hk_draft *draft, const hk_peek *key, hk_span value, hk_span trailer) {
@@ -58,13 +73,9 @@ static inline hk_status put(hk_draft *draft, const hk_peek *key, hk_span value, 
     if (hk_draft_bytes(draft) + value.length > MOST_BYTES) return HK_ELIMIT;
     size_t inside = (uintptr_t)value.data - (uintptr_t)rows->data.data;
     HK_TRY(hk_buffer_room(&rows->data, value.length + trailer.length));
-    HK_TRY(
-        hk_strings_add(rows, inside < rows->data.size ? rows->data.data + inside : (char *)value.data, value.length));
-    if (trailer.length) {
-        HK_TRY(hk_buffer_append(&rows->data, trailer.data, trailer.length));
-        ((int64_t *)rows->offsets.data)[rows->count] += (int64_t)trailer.length;
-    }
-    return note(draft, key, false);
+    if (inside < rows->data.size) value.data = (uint8_t *)rows->data.data + inside;
+    HK_TRY(add_joined(rows, value, trailer));
+    return note(draft, key, HK_DRAFT_PUT);
 }
 
 void hk_draft_put(hk_draft *draft, const hk_peek *key, hk_span value, hk_span trailer) {
@@ -72,7 +83,12 @@ void hk_draft_put(hk_draft *draft, const hk_peek *key, hk_span value, hk_span tr
 }
 
 void hk_draft_erase(hk_draft *draft, const hk_peek *key) {
-    if (draft->failure == HK_OK) draft->failure = note(draft, key, true);
+    if (draft->failure == HK_OK) draft->failure = note(draft, key, HK_DRAFT_ERASE);
+}
+
+void hk_draft_retime(hk_draft *draft, const hk_peek *key, int64_t deadline_ms) {
+    if (draft->failure == HK_OK) draft->failure = hk_buffer_append(&draft->deadlines, &deadline_ms, sizeof deadline_ms);
+    if (draft->failure == HK_OK) draft->failure = note(draft, key, HK_DRAFT_RETIME);
 }
 
 void hk_draft_reprieve(hk_draft *draft, const hk_peek *key) {
@@ -93,7 +109,7 @@ void hk_draft_flush(hk_draft *draft) {
 hk_status hk_draft_walk(const hk_draft *draft, uint64_t first, uint64_t last, hk_entry_visitor *visit, void *context) {
     for (size_t i = 0; i < draft->slot_count; i++) {
         const hk_draft_slot *slot = &draft->slots[i];
-        if (slot->item && !slot->is_erased && slot->hash - first <= last - first)
+        if (slot->item && slot->kind == HK_DRAFT_PUT && slot->hash - first <= last - first)
             HK_TRY(
                 visit(context, &(hk_peek){key_of(draft, slot), slot->hash, string_at(&draft->rows, slot->item - 1)}));
     }
@@ -103,12 +119,20 @@ hk_status hk_draft_walk(const hk_draft *draft, uint64_t first, uint64_t last, hk
 hk_status hk_draft_finish(hk_draft *draft) {
     if (draft->failure == HK_ELIMIT) return hk_fail(HK_ELIMIT, "a transaction writes at most 2 GiB");
     if (draft->failure != HK_OK) return hk_fail(draft->failure, "out of host memory");
-    for (size_t i = 0; draft->erased.count && i < draft->slot_count; i++) {
-        if (!draft->slots[i].is_erased) continue;
-        hk_span key = key_of(draft, &draft->slots[i]);
-        HK_TRY(hk_strings_add(&draft->deletes, key.data, key.length));
+    if (!draft->keys[HK_DRAFT_ERASE].count && !draft->keys[HK_DRAFT_RETIME].count) return HK_OK;
+    for (const hk_draft_slot *slot = draft->slots; slot < draft->slots + draft->slot_count; slot++) {
+        if (slot->kind == HK_DRAFT_PUT) continue;
+        hk_span key = key_of(draft, slot), deadline = {NULL, sizeof(int64_t)};
+        if (slot->kind == HK_DRAFT_RETIME) deadline.data = (uint8_t *)deadline_of(draft, slot);
+        HK_TRY(deadline.data ? add_joined(&draft->retimings, deadline, key)
+                             : hk_strings_add(&draft->deletes, key.data, key.length));
     }
     return HK_OK;
+}
+
+static void each_list(hk_draft *draft, void (*visit)(hk_strings *)) {
+    for (size_t kind = 0; kind < HK_DRAFT_KINDS; kind++) visit(&draft->keys[kind]);
+    visit(&draft->rows), visit(&draft->deletes), visit(&draft->retimings);
 }
 
 void hk_draft_clear(hk_draft *draft) {
@@ -120,15 +144,14 @@ void hk_draft_clear(hk_draft *draft) {
         draft->slot_count = 0;
     }
     if (draft->slots && draft->used) memset(draft->slots, 0, draft->slot_count * sizeof *draft->slots);
-    hk_strings *all[] = {&draft->keys, &draft->rows, &draft->erased, &draft->deletes};
-    for (size_t i = 0; i < HK_COUNT(all); i++) hk_strings_clear(all[i]);
-    draft->used = 0;
+    each_list(draft, hk_strings_clear);
+    draft->used = draft->key_bytes = draft->deadlines.size = 0;
     draft->flushes = false;
 }
 
 void hk_draft_free(hk_draft *draft) {
-    hk_strings *all[] = {&draft->keys, &draft->rows, &draft->erased, &draft->deletes};
-    for (size_t i = 0; i < HK_COUNT(all); i++) hk_strings_free(all[i]);
+    each_list(draft, hk_strings_free);
+    hk_buffer_free(&draft->deadlines);
     free(draft->slots);
     *draft = (hk_draft){0};
 }

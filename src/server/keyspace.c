@@ -39,10 +39,10 @@ static void note_deadline(hk_keyspace *keyspace, uint64_t hash, int64_t deadline
 
 /* Takes the key's present row, expired or not, out of the counts. */
 static inline void before_write(hk_keyspace *keyspace, const hk_peek *key) {
-    hk_span row = key->row;
-    hk_draft_find(&keyspace->draft, key, &row);
-    keyspace->draft_keys -= row.data != NULL;
-    if (keyspace->expiring || keyspace->draft_expiring) keyspace->draft_expiring -= hk_row_value(row).deadline_ms != 0;
+    hk_drafted old = hk_draft_find(&keyspace->draft, key);
+    keyspace->draft_keys -= old.row.data != NULL;
+    if (keyspace->expiring || keyspace->draft_expiring)
+        keyspace->draft_expiring -= hk_drafted_value(old).deadline_ms != 0;
     if (keyspace->watches.count) hk_watch_fire(&keyspace->watches, key->hash);
 }
 
@@ -55,7 +55,10 @@ void hk_keyspace_set(hk_keyspace *keyspace, const hk_peek *key, hk_span bytes, i
     keyspace->draft_keys++;
     keyspace->draft_expiring += deadline_ms != 0;
     if (deadline_ms) note_deadline(keyspace, key->hash, deadline_ms);
-    hk_draft_put(&keyspace->draft, key, bytes, (hk_span){trailer, needs_trailer ? sizeof trailer : 0});
+    if (bytes.data == key->row.data && bytes.length < key->row.length)
+        hk_draft_retime(&keyspace->draft, key, deadline_ms);
+    else
+        hk_draft_put(&keyspace->draft, key, bytes, (hk_span){trailer, needs_trailer ? sizeof trailer : 0});
     int64_t old_ms = keyspace->expiring ? hk_row_value(key->row).deadline_ms : 0;
     if (old_ms >= keyspace->now_ms && (!deadline_ms || deadline_ms > old_ms)) hk_draft_reprieve(&keyspace->draft, key);
 }
@@ -79,25 +82,22 @@ size_t hk_keyspace_count(const hk_keyspace *keyspace, bool sees_draft) {
 
 typedef struct {
     const hk_keyspace *keyspace;
-    bool sees_draft, yields_to_draft;
+    bool sees_draft;
     hk_entry_visitor *visit;
     void *context;
 } sieve;
 
 static hk_status visit_if_it_exists(void *context, const hk_peek *entry) {
     const sieve *walk = context;
-    hk_span drafted;
-    if (walk->yields_to_draft && hk_draft_find(&walk->keyspace->draft, entry, &drafted)) return HK_OK;
-    if (hk_keyspace_has_expired(walk->keyspace, entry, hk_row_value(entry->row).deadline_ms, walk->sees_draft))
-        return HK_OK;
-    return walk->visit(walk->context, entry);
+    hk_value value = hk_keyspace_get(walk->keyspace, entry, walk->sees_draft);
+    bool is_this_row = value.exists && value.bytes.data == entry->row.data; /* Else the draft's walk meets the key. */
+    return is_this_row ? walk->visit(walk->context, entry) : HK_OK;
 }
 
 hk_status hk_keyspace_walk(const hk_keyspace *keyspace, bool sees_draft, uint64_t first, uint64_t last,
                            hk_entry_visitor *visit, void *context) {
-    sieve walk = {keyspace, sees_draft, sees_draft, visit, context};
+    sieve walk = {keyspace, sees_draft, visit, context};
     HK_TRY(hk_hash_walk(&keyspace->table->hash, first, last, visit_if_it_exists, &walk));
-    walk.yields_to_draft = false;
     return sees_draft ? hk_draft_walk(&keyspace->draft, first, last, visit_if_it_exists, &walk) : HK_OK;
 }
 

@@ -3,6 +3,7 @@
  *   row:  | value |     or     | value | deadline: 8 bytes | C1 |
  *
  * Only a key that expires pays for a deadline. A value that itself ends in C1, as no UTF-8 does, gets one of 0.
+ * Once a row has one, it changes in place.
  * A key past its deadline counts as absent, so removing it needs no record in the log. */
 #ifndef HK_SERVER_KEYSPACE_H
 #define HK_SERVER_KEYSPACE_H
@@ -54,6 +55,12 @@ static inline hk_value hk_row_value(hk_span row) {
     return value;
 }
 
+static inline hk_value hk_drafted_value(hk_drafted drafted) {
+    hk_value value = hk_row_value(drafted.row);
+    if (drafted.deadline_ms) value.deadline_ms = *drafted.deadline_ms;
+    return value;
+}
+
 static inline bool hk_keyspace_is_past(const hk_keyspace *keyspace, int64_t deadline_ms) {
     return deadline_ms && deadline_ms < keyspace->now_ms;
 }
@@ -66,9 +73,7 @@ static inline bool hk_keyspace_has_expired(const hk_keyspace *keyspace, const hk
 
 /* The value of a key that has been peeked at, until the next write. Only those who write to the draft see it. */
 static inline hk_value hk_keyspace_get(const hk_keyspace *keyspace, const hk_peek *key, bool sees_draft) {
-    hk_span row = key->row;
-    if (sees_draft) hk_draft_find(&keyspace->draft, key, &row);
-    hk_value value = hk_row_value(row);
+    hk_value value = sees_draft ? hk_drafted_value(hk_draft_find(&keyspace->draft, key)) : hk_row_value(key->row);
     return hk_keyspace_has_expired(keyspace, key, value.deadline_ms, sees_draft) ? (hk_value){0} : value;
 }
 

@@ -3,21 +3,23 @@
 
 #include "store/save.h"
 
-/* What a record of the log begins with. The offsets of the three arrays follow, then their bytes. */
+/* What a record of the log begins with. The offsets of the four arrays follow, then their bytes. */
 typedef struct {
-    uint64_t flushes, puts, deletes;
+    uint32_t flushes, retimings;
+    uint64_t puts, deletes;
 } change_head;
 
 typedef struct {
     change_head head;
-    hk_bytes keys, rows, deletes;
+    hk_bytes keys, rows, deletes, retimings;
 } change;
 
 static change change_of(const hk_draft *draft) {
-    return (change){{draft->flushes, draft->keys.count, draft->deletes.count},
-                    hk_strings_view(&draft->keys),
+    return (change){{draft->flushes, (uint32_t)draft->retimings.count, draft->rows.count, draft->deletes.count},
+                    hk_strings_view(&draft->keys[HK_DRAFT_PUT]),
                     hk_strings_view(&draft->rows),
-                    hk_strings_view(&draft->deletes)};
+                    hk_strings_view(&draft->deletes),
+                    hk_strings_view(&draft->retimings)};
 }
 
 static size_t offset_bytes(uint64_t strings) { return strings ? (strings + 1) * sizeof(int64_t) : 0; }
@@ -28,18 +30,28 @@ hk_status hk_keyspace_log(const hk_keyspace *keyspace, hk_log *log) {
                        {(uint8_t *)all.keys.offsets, offset_bytes(all.head.puts)},
                        {(uint8_t *)all.rows.offsets, offset_bytes(all.head.puts)},
                        {(uint8_t *)all.deletes.offsets, offset_bytes(all.head.deletes)},
+                       {(uint8_t *)all.retimings.offsets, offset_bytes(all.head.retimings)},
                        {all.keys.data, all.keys.size},
                        {all.rows.data, all.rows.size},
-                       {all.deletes.data, all.deletes.size}};
+                       {all.deletes.data, all.deletes.size},
+                       {all.retimings.data, all.retimings.size}};
     return hk_log_append(log, HK_RECORD_KEYS, parts, HK_COUNT(parts));
 }
 
-/* The table checks the offsets themselves. */
+static bool are_retimings(const hk_bytes *retimings, size_t n) {
+    const int64_t *offsets = retimings->offsets;
+    bool sound = !n || !offsets[0];
+    for (size_t i = 0; sound && i < n; i++)
+        sound = offsets[i + 1] >= offsets[i] && offsets[i + 1] - offsets[i] >= (int64_t)sizeof(int64_t);
+    return sound;
+}
+
+/* The table checks the other offsets itself. */
 static bool parse_change(hk_span record, change *all) {
     if (record.length < sizeof all->head) return false;
     memcpy(&all->head, record.data, sizeof all->head);
-    hk_bytes *arrays[] = {&all->keys, &all->rows, &all->deletes};
-    uint64_t counts[] = {all->head.puts, all->head.puts, all->head.deletes};
+    hk_bytes *arrays[] = {&all->keys, &all->rows, &all->deletes, &all->retimings};
+    uint64_t counts[] = {all->head.puts, all->head.puts, all->head.deletes, all->head.retimings};
     size_t at = sizeof all->head;
     for (size_t i = 0; i < HK_COUNT(arrays); i++) {
         if (counts[i] > record.length || offset_bytes(counts[i]) > record.length - at) return false;
@@ -52,7 +64,25 @@ static bool parse_change(hk_span record, change *all) {
         arrays[i]->data = record.data + at;
         at += arrays[i]->size;
     }
-    return at == record.length && all->head.flushes <= 1;
+    return at == record.length && all->head.flushes <= 1 && are_retimings(&all->retimings, all->head.retimings);
+}
+
+/* In a replay over a later snapshot the row may be gone, or be another; a later record then settles the key. */
+static void retime(hk_table *table, const hk_bytes *retimings, size_t n) {
+    enum { DEADLINE = sizeof(int64_t) };
+    hk_peek keys[64];
+    for (size_t first = 0; first < n; first += HK_COUNT(keys)) {
+        const int64_t *offsets = retimings->offsets + first;
+        size_t count = hk_min(HK_COUNT(keys), n - first);
+        for (size_t i = 0; i < count; i++)
+            keys[i].key = (hk_span){(uint8_t *)retimings->data + offsets[i] + DEADLINE,
+                                    (size_t)(offsets[i + 1] - offsets[i]) - DEADLINE};
+        hk_hash_peek(&table->hash, keys, count);
+        for (const hk_peek *key = keys; key < keys + count; key++) {
+            size_t length = hk_row_value(key->row).bytes.length;
+            if (length < key->row.length) memcpy(key->row.data + length, key->key.data - DEADLINE, DEADLINE);
+        }
+    }
 }
 
 /* Only the put can fail, and then nothing has changed. */
@@ -65,6 +95,7 @@ static hk_status apply(hk_keyspace *keyspace, const change *all) {
     if (status == HK_OK && all->head.deletes)
         status = hk_table_delete(table, &all->deletes, all->head.deletes, NULL, HK_HOST);
     if (status == HK_OK) {
+        retime(table, &all->retimings, all->head.retimings);
         keyspace->table = table;
         keyspace->flushes += all->head.flushes;
         keyspace->file = 0;

@@ -46,7 +46,7 @@ hk_status hk_run_watch(const hk_request *request) {
         hk_status status =
             hk_watch_add(&keyspace->watches, watcher, key->hash, hk_keyspace_get(keyspace, key, false).deadline_ms);
         /* A write in the draft has been made, but this client cannot see it yet. */
-        watcher->fired |= status != HK_OK || hk_draft_find(&keyspace->draft, key, &(hk_span){0});
+        watcher->fired |= status != HK_OK || hk_draft_touches(&keyspace->draft, key);
         HK_TRY(status);
     }
     return hk_reply_ok(request->reply);

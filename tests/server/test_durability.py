@@ -233,6 +233,24 @@ def test_deadlines_hold_across_restarts_and_snapshots(serve):
     eventually(lambda: link.info()["db0"] == "keys=4,expires=2,avg_ttl=0")
 
 
+def test_a_changed_deadline_is_logged_without_its_value(serve):
+    server = serve()
+    link, value, far = server.link(), b"v" * 100_000, 4 * 10**9
+    keys = ("later", "lasting", "replaced", "deleted", "reborn")
+    link.pipeline([("SET", key, value, "EXAT", far) for key in keys])
+    before = int(link.info()["aof_current_size"])
+    changes = [("PERSIST", "lasting"), ("SET", "replaced", 1, "KEEPTTL"), ("DEL", "deleted", "reborn")]
+    changes += [("SET", "reborn", 2, "EXAT", far), ("EXPIRETIME", "later"), ("KEYS", "la*")]
+    replies = link.pipeline([("MULTI",), *(("EXPIREAT", key, far + 1) for key in keys), *changes, ("EXEC",)])
+    assert (replies[-1][-2], sorted(replies[-1][-1])) == (far + 1, [b"lasting", b"later"])
+    assert int(link.info()["aof_current_size"]) - before < 1000
+    for _ in "before", "after a restart":
+        assert link.pipeline([("EXPIRETIME", key) for key in keys]) == [far + 1, -1, far + 1, -2, far]
+        assert link("MGET", *keys) == [value, value, b"1", None, b"2"]
+        assert link.info()["db0"] == "keys=4,expires=3,avg_ttl=0"
+        link = server.revive()
+
+
 def test_serving_goes_on_during_a_typed_snapshot(serve):
     server = serve(faulty=True)
     link, saver, adder = (server.link() for _ in range(3))
