@@ -169,7 +169,8 @@ void hk_channels_break(uint64_t call, uint64_t cause) {
         hk_channel_owe_ring(pe);
     }
     hk_channels_ring();
-    /* Our buffers go back to the program. This fence and place_data's: a sender sees the cause, or we see it placing. */
+    /* Our buffers go back to the program. This fence and place_data's: a sender sees the cause, or we see it placing.
+     */
     atomic_thread_fence(memory_order_seq_cst);
     for (int pe = 0; pe < hk_world.size; pe++)
         for (unsigned steps = 0; __atomic_load_n(&channels.front->from[pe].placing, __ATOMIC_ACQUIRE);)

@@ -27,7 +27,7 @@ typedef hk_status hk_handler(const hk_request *request);
 enum {
     HK_CMD_READ = 1,         /* Reads data. */
     HK_CMD_WRITE = 2,        /* Writes keys, through the keyspace's draft. */
-    HK_CMD_PURE = 4,         /* Touches only keys and the transaction, so it can run again if its group fails. */
+    HK_CMD_PURE = 4,         /* Changes only keys and the transaction, so it can run again if its group fails. */
     HK_CMD_TABLE = 8,        /* Takes the write lock of the table that args[1] names: waits while that is saved. */
     HK_CMD_LOGGED = 16,      /* See LOGGED in commands.def. */
     HK_CMD_NO_AUTH = 32,     /* Allowed before the password. */

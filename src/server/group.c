@@ -166,7 +166,9 @@ static void release(hk_server *server, hk_role role, bool in_doubt) {
         peer->role = HK_OUTSIDER;
         if (in_doubt || peer->reply.overflowed) hk_peer_close(peer);
         if (role == HK_KEY_WRITER && group->status != HK_OK && !peer->dead) go_back(peer);
-        hk_peer_flush(peer);
+        /* With no sync to wait for, its next turn is about to add to these replies. */
+        bool goes_on = !server->options.dir && hk_peer_unread(peer) && hk_peer_unsent(peer) < HK_SEND_BYTES;
+        if (!goes_on) hk_peer_flush_soon(peer);
         if (hk_peer_unread(peer) || peer->ended) hk_peer_enqueue(peer, &server->ready);
     }
 }
@@ -226,6 +228,7 @@ static void finish(hk_server *server, bool was_logged) {
         if (group->records.capacity > 2 * (size_t)GROUP_BYTES) hk_buffer_free(&group->records);
     }
     server->stats.syncs += was_logged;
+    hk_peers_flush(server);
     hk_peers_wake(server);
 }
 

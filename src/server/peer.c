@@ -1,5 +1,6 @@
 #include "server/server.h"
 
+#include "device/threads.h"
 #include <errno.h>
 #include <event2/event.h>
 #include <stdio.h>
@@ -133,34 +134,79 @@ static hk_status make_input_room(hk_peer *peer) {
     return hk_buffer_room(input, input->data ? LEAST_READ_BYTES : FIRST_INPUT_BYTES);
 }
 
-/* A read that fills a small buffer has most likely left more. */
-static void receive(hk_peer *peer) {
-    hk_buffer *input = &peer->input;
-    for (size_t total = 0, room = 0, got = 0; got == room && total < MOST_READ_BYTES; total += got) {
-        hk_status status = make_input_room(peer);
-        if (status != HK_OK)
-            return hk_peer_evict(peer, status == HK_ELIMIT ? "-LIMIT a connection has at most 1 GiB unanswered\r\n"
-                                                           : "-OOM out of host memory\r\n");
-        room = hk_min(input->capacity - input->size, MOST_READ_BYTES);
-        ssize_t result = recv(peer->fd, input->data + input->size, room, 0);
-        if (result < 0 && (errno == EAGAIN || errno == EINTR)) return;
-        if (result < 0) return hk_peer_close(peer);
-        got = (size_t)result;
-        peer->ended = !got;
-        if (!peer->leaving) input->size += got;
-        peer->server->stats.input_bytes += got;
-    }
+/* ---- Sockets side by side ----
+ * The kernel's part of a small request takes ten times as long as the server's, so several threads share it. */
+
+enum { SOCKETS_A_THREAD = 4, MOST_THREADS = 8 };
+
+typedef struct {
+    const hk_peer_list *list;
+    void (*transfer)(hk_peer *peer); /* It may touch nothing but that peer. */
+    atomic_size_t next;
+} shared_work;
+
+static void take_transfers(void *context, size_t thread) {
+    (void)thread;
+    shared_work *work = context;
+    for (size_t i; (i = work->next++) < work->list->count;)
+        if (!work->list->peers[i]->dead) work->transfer(work->list->peers[i]);
 }
 
-static void on_readable(evutil_socket_t fd, short what, void *context) {
-    (void)fd, (void)what;
-    hk_peer *peer = context;
-    receive(peer);
+static void transfer_all(hk_peer_list *list, void (*transfer)(hk_peer *), void (*conclude)(hk_peer *)) {
+    size_t threads = hk_min(hk_max(list->count / SOCKETS_A_THREAD, 1), MOST_THREADS);
+    hk_parallel(threads, take_transfers, &(shared_work){list, transfer, 0});
+    for (size_t i = 0; i < list->count; i++)
+        if (!list->peers[i]->dead) conclude(list->peers[i]);
+    list->count = 0;
+}
+
+/* ---- Receiving ---- */
+
+static bool prepare_to_read(hk_peer *peer) {
+    hk_status status = make_input_room(peer);
+    if (status != HK_OK)
+        hk_peer_evict(peer, status == HK_ELIMIT ? "-LIMIT a connection has at most 1 GiB unanswered\r\n"
+                                                : "-OOM out of host memory\r\n");
+    return status == HK_OK;
+}
+
+static void read_once(hk_peer *peer) {
+    hk_buffer *input = &peer->input;
+    size_t room = hk_min(input->capacity - input->size, MOST_READ_BYTES);
+    ssize_t got = recv(peer->fd, input->data + input->size, room, 0);
+    peer->broken = got < 0 && errno != EAGAIN && errno != EINTR;
+    peer->ended |= got == 0;
+    if (got > 0) peer->moved += (size_t)got;
+    if (got > 0 && !peer->leaving) input->size += (size_t)got;
+}
+
+/* A read that fills a small buffer has most likely left more. */
+static void after_reading(hk_peer *peer) {
+    while (peer->input.size == peer->input.capacity && peer->moved < MOST_READ_BYTES && prepare_to_read(peer))
+        read_once(peer);
+    peer->server->stats.input_bytes += peer->moved;
+    peer->moved = 0;
+    if (peer->broken) hk_peer_close(peer);
     if (peer->dead) return;
     peer->active_ns = hk_now_ns();
     if (!peer->asked_ns) peer->asked_ns = peer->active_ns;
     if (!peer->queue && hk_peer_unsent(peer) <= HK_BACKLOG_BYTES) hk_peer_enqueue(peer, &peer->server->ready);
     after_transfer(peer);
+}
+
+void hk_peers_receive(hk_server *server) {
+    hk_peer_list *list = &server->readable;
+    for (size_t i = 0; i < list->count; i++)
+        if (!list->peers[i]->dead) prepare_to_read(list->peers[i]);
+    transfer_all(list, read_once, after_reading);
+}
+
+static void on_readable(evutil_socket_t fd, short what, void *context) {
+    (void)fd, (void)what;
+    hk_peer *peer = context;
+    hk_peer_list *list = &peer->server->readable;
+    list->peers[list->count++] = peer;
+    if (list->count == HK_COUNT(list->peers)) hk_peers_receive(peer->server);
 }
 
 static void on_writable(evutil_socket_t fd, short what, void *context) {
@@ -214,19 +260,23 @@ static ssize_t send_with_fd(hk_peer *peer, size_t bytes) {
     return sent;
 }
 
-/* False if the connection is broken. */
-static bool send_up_to(hk_peer *peer, size_t end) {
-    while (peer->sent < end) {
+/* The end of the replies that are not held back. */
+static size_t released_end(const hk_peer *peer) {
+    return peer->role == HK_KEY_WRITER ? peer->mark.reply_bytes : peer->reply.bytes.size;
+}
+
+static void send_released(hk_peer *peer) {
+    for (size_t end = released_end(peer); peer->sent < end;) {
         bool passes = peer->passed_fd >= 0 && peer->passed_at == peer->sent;
         size_t bytes = (peer->passed_fd >= 0 && !passes ? hk_min(peer->passed_at, end) : end) - peer->sent;
         ssize_t sent = passes ? send_with_fd(peer, bytes)
                               : send(peer->fd, peer->reply.bytes.data + peer->sent, bytes, MSG_NOSIGNAL);
-        if (sent < 0) return errno == EAGAIN || errno == EINTR;
+        peer->broken = sent < 0 && errno != EAGAIN && errno != EINTR;
+        if (sent < 0) return;
         peer->sent += (size_t)sent;
-        peer->server->stats.output_bytes += (size_t)sent;
-        if ((size_t)sent < bytes) break;
+        peer->moved += (size_t)sent;
+        if ((size_t)sent < bytes) return;
     }
-    return true;
 }
 
 /* Closing with bytes unread resets the connection, which can lose the replies on their way. */
@@ -237,21 +287,34 @@ static void hang_up(hk_peer *peer) {
     hk_peer_close(peer);
 }
 
-void hk_peer_flush(hk_peer *peer) {
-    if (peer->dead) return;
-    hk_buffer *bytes = &peer->reply.bytes;
-    bool holds = peer->role == HK_KEY_WRITER;
-    size_t end = holds ? peer->mark.reply_bytes : bytes->size;
-    if (!send_up_to(peer, end)) return hk_peer_close(peer);
+static void after_sending(hk_peer *peer) {
+    size_t end = released_end(peer), sent = peer->sent;
+    peer->server->stats.output_bytes += peer->moved;
+    peer->moved = 0;
+    if (peer->broken) return hk_peer_close(peer);
     if (peer->role == HK_OUTSIDER) hk_stats_note_replies(&peer->server->stats, peer);
-    if (peer->leaving && peer->role == HK_OUTSIDER && peer->sent == end) return hang_up(peer);
-    watch_for(peer->writable, &peer->writing, peer->sent < end);
-    size_t sent = peer->sent;
-    if (!holds) drop_front(bytes, &peer->sent);
+    if (peer->leaving && peer->role == HK_OUTSIDER && sent == end) return hang_up(peer);
+    watch_for(peer->writable, &peer->writing, sent < end);
+    if (peer->role != HK_KEY_WRITER) drop_front(&peer->reply.bytes, &peer->sent);
     peer->passed_at -= sent - peer->sent;
     drop_finished_requests(peer);
     after_transfer(peer);
 }
+
+void hk_peer_flush(hk_peer *peer) {
+    if (peer->dead) return;
+    send_released(peer);
+    after_sending(peer);
+}
+
+void hk_peer_flush_soon(hk_peer *peer) {
+    hk_peer_list *list = &peer->server->answered;
+    if (hk_peer_unsent(peer) > HK_BACKLOG_BYTES || released_end(peer) == peer->sent) return hk_peer_flush(peer);
+    list->peers[list->count++] = peer;
+    if (list->count == HK_COUNT(list->peers)) hk_peers_flush(peer->server);
+}
+
+void hk_peers_flush(hk_server *server) { transfer_all(&server->answered, send_released, after_sending); }
 
 void hk_peers_tend(hk_server *server) {
     enum { IDLE_NS = 1000000000, MODEST_BYTES = 64 << 20 };

@@ -10,6 +10,7 @@
 enum {
     HK_MAX_REPLY_BYTES = 1 << 30,
     HK_BACKLOG_BYTES = 256 << 10, /* With more replies unsent, a client's next request waits. */
+    HK_SEND_BYTES = 128 << 10,    /* Replies worth sending although more will follow. */
     HK_STRANGER_SECONDS = 10,     /* to give the password */
     HK_MAX_PEER_NAME_BYTES = 1024,
 };
@@ -34,6 +35,12 @@ typedef struct {
 
 typedef TAILQ_HEAD(hk_peer_queue, hk_peer) hk_peer_queue;
 
+/* Peers whose sockets are about to be read, or written, side by side. None is there twice. */
+typedef struct {
+    hk_peer *peers[256];
+    size_t count;
+} hk_peer_list;
+
 struct hk_peer {
     hk_server *server;
     int fd;
@@ -51,6 +58,8 @@ struct hk_peer {
     hk_resp_progress progress;
     hk_reply reply;
     size_t sent;
+    size_t moved; /* by the transfer in progress, which may also find the connection `broken` */
+    bool broken;
     size_t accounted; /* its share of the server's buffered_bytes */
 
     hk_role role;
@@ -93,9 +102,15 @@ void hk_peer_enqueue(hk_peer *peer, hk_peer_queue *queue);
 /* Lets every parked peer try again. */
 void hk_peers_wake(hk_server *server);
 
+/* Reads the sockets that the event loop has found ready. */
+void hk_peers_receive(hk_server *server);
+
 /* Sends the replies that are not held back, and applies the limits on buffers, which may close any peer.
  * Requests that the peer has in a batch must have had their turn. */
 void hk_peer_flush(hk_peer *peer);
+/* The same, at the latest in hk_peers_flush, which must come before the peer's next turn and before any reaping. */
+void hk_peer_flush_soon(hk_peer *peer);
+void hk_peers_flush(hk_server *server);
 /* Ten times a second: closes strangers whose time is up, and frees the buffers of the idle. */
 void hk_peers_tend(hk_server *server);
 

@@ -3,9 +3,8 @@
 #include <stdio.h>
 
 enum {
-    BATCH_KEYS = 512,       /* Their entries stay in the nearest caches until the requests run. */
-    BATCHES_A_ROUND = 256,  /* Then sockets are polled, and the group is committed. */
-    SEND_BYTES = 128 << 10, /* Replies worth sending although more will follow. */
+    BATCH_KEYS = 512,      /* Their entries stay in the nearest caches until the requests run. */
+    BATCHES_A_ROUND = 256, /* Then sockets are polled, and the group is committed. */
     KEPT_BYTES = 1 << 20,
 };
 
@@ -259,8 +258,9 @@ static inline bool is_blocked(const hk_peer *peer) {
 static void end_turn(hk_peer *peer, bool has_more, bool waits) {
     hk_server *server = peer->server;
     if (peer->reply.overflowed) return hk_peer_close(peer);
+    if (peer->role != HK_OUTSIDER && !server->options.dir) return; /* Its group ends with this batch. */
     if (peer->ended && !has_more && !peer->resume_ns && peer->role == HK_OUTSIDER) peer->leaving = true;
-    if (!has_more || waits || is_blocked(peer) || hk_peer_unsent(peer) >= SEND_BYTES) hk_peer_flush(peer);
+    if (!has_more || waits || is_blocked(peer) || hk_peer_unsent(peer) >= HK_SEND_BYTES) hk_peer_flush_soon(peer);
     if (waits || peer->resume_ns)
         hk_peer_enqueue(peer, peer->role == HK_OUTSIDER ? &server->parked : NULL);
     else if (has_more && !is_blocked(peer))
@@ -270,6 +270,7 @@ static void end_turn(hk_peer *peer, bool has_more, bool waits) {
 /* Adds the peer's next requests. True if it may have more. */
 static bool gather(hk_round_batch *batch, hk_peer *peer) {
     bool writes_wait = !hk_group_has_room(peer->server);
+    unsigned group_takes = 0; /* after a write, as in can_go_on */
     for (size_t at = peer->consumed; at < peer->input.size;) {
         if (!has_room(batch)) return true;
         hk_span input = {(uint8_t *)peer->input.data + at, peer->input.size - at};
@@ -281,6 +282,9 @@ static bool gather(hk_round_batch *batch, hk_peer *peer) {
         /* What follows may be read under other limits, or is not worth reading yet. */
         if (!peer->trusted || flags & HK_CMD_NO_AUTH || (writes_wait && flags & (HK_CMD_WRITE | HK_CMD_LOGGED)))
             return true;
+        if (group_takes & ~flags) return true;
+        if (flags & HK_CMD_WRITE) group_takes = HK_CMD_PURE;
+        if (flags & HK_CMD_LOGGED && peer->server->options.dir) group_takes = HK_CMD_LOGGED;
     }
     return false;
 }
@@ -315,6 +319,7 @@ void hk_round_run(hk_server *server) {
         run_batch(server);
         /* With nothing to sync, a small group costs nothing, and finds its keys in the cache. */
         if (!server->options.dir) hk_group_commit(server);
+        hk_peers_flush(server);
         hk_peers_reap(server);
     }
 }

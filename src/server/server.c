@@ -170,6 +170,7 @@ static hk_status loop(hk_server *server) {
         bool is_busy = has_upkeep || !TAILQ_EMPTY(&server->ready);
         if (event_base_loop(server->events, is_busy ? EVLOOP_ONCE | EVLOOP_NONBLOCK : EVLOOP_ONCE) < 0)
             return hk_fail(HK_EIO, "the event loop failed: %s", strerror(errno));
+        hk_peers_receive(server);
         hk_round_run(server);
         hk_group_commit(server);
         hk_long_read_finish(server);

@@ -4,7 +4,8 @@
  *                                                                                     | writes
  *                                            reply <- apply <- sync <- log <- the group
  *
- * A second thread syncs a group while others read, a third writes snapshots, and a fourth makes long reads. */
+ * A second thread syncs a group while others read, a third writes snapshots, and a fourth makes long reads. The
+ * workers share the reading and writing of sockets, while this thread waits. */
 #ifndef HK_SERVER_SERVER_H
 #define HK_SERVER_SERVER_H
 
@@ -43,6 +44,7 @@ struct hk_server {
 
     hk_listeners listeners;
     hk_peer_queue peers, ready, parked, dead;
+    hk_peer_list readable, answered;
     size_t peer_count, buffered_bytes;
     uint64_t last_peer_id;
 

@@ -3,8 +3,10 @@
 import random
 import socket
 import time
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from harness import SANITIZED, encode, eventually
 
 
@@ -33,6 +35,22 @@ def test_many_clients_pipelines_on_shared_keys(server):
     with ThreadPoolExecutor(16) as pool:
         results = list(pool.map(work, range(16), [server.link() for _ in range(16)]))
     assert sorted(count for counts in results for count in counts) == list(range(1, 12 * 200 + 1))
+
+
+@pytest.mark.parametrize("options", [(), ("--no-persist",)])
+def test_hundreds_of_sockets_at_once_on_several_threads(serve, options):
+    server = serve(*options, environment={"HOTKEEL_THREADS": "4"})
+    links = [server.link() for _ in range(300)]
+    assert all(link("PING") == "PONG" for link in links)
+    server.process.send_signal(signal.SIGSTOP)  # It then finds them all ready together.
+    for i, link in enumerate(links):
+        link.send(("ECHO", i), *([("SET", i, "v" * i * 100), ("INFO", "none"), ("GET", i)] if i % 2 else []))
+    for link in links[::7]:
+        link.close()
+    server.process.send_signal(signal.SIGCONT)
+    for i, link in enumerate(links):
+        wanted = [b"%d" % i, *(["OK", b"", b"v" * i * 100] if i % 2 else [])]
+        assert i % 7 == 0 or [link.read() for _ in wanted] == wanted
 
 
 def test_watch_loses_no_update(server):
