@@ -76,7 +76,9 @@ def put(name: str, depth: int, clients: int, family: Family = PLAIN) -> Case:
 
 
 def mget(width: int, clients: int = 8) -> Case:
-    return Case(f"mget-{width}", array("MGET", *[PLAIN.prefix + NEW] * width), array(*[value()] * width), width, clients)
+    return Case(
+        f"mget-{width}", array("MGET", *[PLAIN.prefix + NEW] * width), array(*[value()] * width), width, clients
+    )
 
 
 def mset(width: int, family: Family = PLAIN, clients: int = 8) -> Case:

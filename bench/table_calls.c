@@ -120,7 +120,8 @@ static hk_status stock(rig *self) {
     HK_TRY(status);
     HK_TRY(make_room(&self->zeros, row_bytes, self->what->verbs & DO(ADD) ? keys : 0, 0));
     HK_TRY(make_room(&self->out_keys, self->keys.each, keys, sizeof "user:1234567"));
-    HK_TRY(make_room(&self->out_rows, row_bytes * (self->what->verbs & RANGED ? 2 : 1), keys, self->what->string_bytes));
+    HK_TRY(
+        make_room(&self->out_rows, row_bytes * (self->what->verbs & RANGED ? 2 : 1), keys, self->what->string_bytes));
     HK_TRY(make_room(&self->numbers, sizeof(int64_t), keys + HK_FACTS, 0));
     HK_TRY(make_room(&self->flags, 1, keys, 0));
     return hk_table_put(self->table, array_of(&self->keys, 0, keys), keys, array_of(&self->rows, 0, keys), HK_HOST);
@@ -205,7 +206,8 @@ hk_status sweep_table_calls(const table_sweep *sweep) {
         HK_TRY(sweep->make(sweep->context, what->name, &options, &self.table));
         hk_status status = sweep->only_makes ? HK_OK : time_subject(&self, sweep);
         hk_table_close(self.table);
-        column *all[] = {&self.keys, &self.ends, &self.absent, &self.rows, &self.zeros, &self.out_keys, &self.out_rows, &self.numbers, &self.flags};
+        column *all[] = {&self.keys,     &self.ends,     &self.absent,  &self.rows, &self.zeros,
+                         &self.out_keys, &self.out_rows, &self.numbers, &self.flags};
         for (size_t i = 0; i < HK_COUNT(all); i++) hk_strings_free(&all[i]->strings);
         HK_TRY(status);
     }
