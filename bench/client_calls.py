@@ -1,4 +1,4 @@
-"""Times table calls through each door, beside the same calls on a local table, whose results they must give. Prints CSV."""
+"""Times table calls through each door, beside those on a local table, whose results they must give. Prints CSV."""
 
 import argparse
 import contextlib

@@ -30,8 +30,7 @@ static hk_status fetch_page(hk_client_link *link, size_t part, size_t offset, hk
     HK_TRY(hk_link_send(link, words, HK_COUNT(words), NULL, 0));
     HK_TRY(hk_link_expect(link, '$', &length));
     if (length == page.length) return hk_link_read_bulk(link, page.data, length);
-    hk_set_error("the reply makes no sense: a page has the wrong length");
-    return hk_link_distrust(link);
+    return hk_link_senseless(link, "a page has the wrong length");
 }
 
 static hk_status fetch_held(hk_client_link *link, const hk_message *reply) {
@@ -47,10 +46,7 @@ static hk_status fetch_held(hk_client_link *link, const hk_message *reply) {
 /* Each is a string, or if the server holds it, a length. */
 static hk_status read_parts(hk_client_link *link, call *c, size_t count) {
     char type = '$';
-    if (count != c->reply.count) {
-        hk_set_error("the reply makes no sense: it has %zu parts, not %zu", count, c->reply.count);
-        return hk_link_distrust(link);
-    }
+    if (count != c->reply.count) return hk_link_senseless(link, "it has the wrong number of parts");
     for (size_t i = 0; i < count; i++) {
         hk_reply_line line;
         HK_TRY(hk_link_read_line(link, &line));

@@ -4,7 +4,7 @@
 
 #include "client/link.h"
 
-/* One lock, in pool.c, guards all but the endpoint, for every client. */
+/* One lock, in links.c, guards all but the endpoint, for every client. */
 struct hk_client {
     hk_endpoint endpoint;
     size_t references; /* the caller's, and one for each table */

@@ -32,8 +32,8 @@ hk_status hk_link_distrust(hk_client_link *link) {
     return hk_fail(HK_EIO, "%s: %s", link->endpoint->name, hk_last_error());
 }
 
-static hk_status senseless(hk_client_link *link, const char *what) {
-    hk_set_error("the reply makes no sense: %s", what);
+hk_status hk_link_senseless(hk_client_link *link, const char *what) {
+    (void)hk_wire_senseless(what);
     return hk_link_distrust(link);
 }
 
@@ -115,7 +115,7 @@ static hk_status receive(hk_client_link *link, void *to, size_t most, size_t *go
 static hk_status refill(hk_client_link *link) {
     memmove(link->input, link->input + link->start, link->end -= link->start);
     link->start = 0;
-    if (link->end == sizeof link->input) return senseless(link, "a line has no end");
+    if (link->end == sizeof link->input) return hk_link_senseless(link, "a line has no end");
     return receive(link, link->input + link->end, sizeof link->input - link->end, &link->end);
 }
 
@@ -124,7 +124,7 @@ static hk_status take_line(hk_client_link *link, hk_span *text) {
     while (!(end = memchr(link->input + link->start, '\n', link->end - link->start))) HK_TRY(refill(link));
     uint8_t *start = link->input + link->start;
     link->start = (size_t)(end + 1 - link->input);
-    if (end == start || end[-1] != '\r') return senseless(link, "it is not in the Redis protocol");
+    if (end == start || end[-1] != '\r') return hk_link_senseless(link, "it is not in the Redis protocol");
     *text = (hk_span){start, (size_t)(end - 1 - start)};
     return HK_OK;
 }
@@ -132,17 +132,17 @@ static hk_status take_line(hk_client_link *link, hk_span *text) {
 hk_status hk_link_read_line(hk_client_link *link, hk_reply_line *line) {
     hk_span text;
     HK_TRY(take_line(link, &text));
-    if (!text.length) return senseless(link, "a line is empty");
+    if (!text.length) return hk_link_senseless(link, "a line is empty");
     *line = (hk_reply_line){(char)text.data[0], {text.data + 1, text.length - 1}, 0};
     if (line->type == '+' || line->type == '-' || hk_wire_parse_number(line->text, "", &line->number) == HK_OK)
         return HK_OK;
-    return senseless(link, "it is not in the Redis protocol");
+    return hk_link_senseless(link, "it is not in the Redis protocol");
 }
 
 hk_status hk_link_check_line(hk_client_link *link, const hk_reply_line *line, char type,
                              const hk_table_options *options, const hk_table_request *request) {
     if (line->type == type) return HK_OK;
-    if (line->type != '-') return senseless(link, "it has the wrong type");
+    if (line->type != '-') return hk_link_senseless(link, "it has the wrong type");
     hk_status status = hk_wire_read_error(options, request, line->text);
     return status == HK_EFORMAT ? hk_link_distrust(link) : status;
 }
@@ -156,7 +156,7 @@ hk_status hk_link_expect(hk_client_link *link, char type, uint64_t *number) {
 
 hk_status hk_link_expect_fd(hk_client_link *link, int *fd) {
     alignas(struct cmsghdr) char control[CMSG_LEN(sizeof *fd)]; /* The system closes any more than one. */
-    if (link->start != link->end) return senseless(link, "nothing asked for it");
+    if (link->start != link->end) return hk_link_senseless(link, "nothing asked for it");
     struct iovec piece = {link->input, sizeof link->input};
     struct msghdr message = {
         .msg_iov = &piece, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
@@ -185,14 +185,15 @@ hk_status hk_link_read_bulk(hk_client_link *link, void *to, size_t length) {
     }
     hk_span rest;
     HK_TRY(take_line(link, &rest));
-    return rest.length ? senseless(link, "a string is longer than it says") : HK_OK;
+    return rest.length ? hk_link_senseless(link, "a string is longer than it says") : HK_OK;
 }
 
 static hk_status read_string(hk_client_link *link, hk_strings *strings) {
     uint64_t length;
     char text[HK_MAX_NAME_BYTES];
     HK_TRY(hk_link_expect(link, '$', &length));
-    if (length > sizeof text || strings->data.size > MOST_STRING_BYTES) return senseless(link, "a name is too long");
+    if (length > sizeof text || strings->data.size > MOST_STRING_BYTES)
+        return hk_link_senseless(link, "a name is too long");
     HK_TRY(hk_link_read_bulk(link, text, length));
     return hk_strings_add(strings, text, length);
 }
@@ -201,7 +202,7 @@ hk_status hk_link_read_strings(hk_client_link *link, hk_strings *strings) {
     uint64_t count;
     hk_strings_clear(strings);
     HK_TRY(hk_link_expect(link, '*', &count));
-    hk_status status = count <= MOST_STRINGS ? HK_OK : senseless(link, "a list is too long");
+    hk_status status = count <= MOST_STRINGS ? HK_OK : hk_link_senseless(link, "a list is too long");
     while (status == HK_OK && strings->count < count) status = read_string(link, strings);
     link->broken |= status != HK_OK;
     return status;

@@ -31,7 +31,7 @@ typedef struct hk_client_link {
     int fd;
     bool broken;
     bool sent; /* The latest command has left whole, so the server may run it. */
-    bool busy; /* The pool's, like the next. */
+    bool busy; /* Its client's, like the next. */
     struct hk_client_link *next;
     bool asked_for_ring;
     hk_link_ring *ring; /* or NULL; see ring.h */
@@ -71,5 +71,6 @@ HK_EXTERN hk_status hk_link_read_strings(hk_client_link *link, hk_strings *strin
 
 /* Breaks the link for a reply that makes no sense, of which hk_last_error says more. Gives HK_EIO. */
 HK_EXTERN hk_status hk_link_distrust(hk_client_link *link);
+HK_EXTERN hk_status hk_link_senseless(hk_client_link *link, const char *what);
 
 #endif

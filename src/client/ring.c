@@ -7,12 +7,10 @@
 #include <errno.h>
 #include <unistd.h>
 
-enum { LONGEST_NAME = 255 };
-
 /* A signature of 0 marks a number that is free. */
 typedef struct {
     uint64_t signature;
-    char name[LONGEST_NAME + 1];
+    char name[HK_MAX_TABLE_NAME_BYTES + 1];
 } grant;
 
 struct hk_link_ring {
@@ -90,7 +88,8 @@ static hk_status find_grant(hk_client_link *link, const char *name, uint64_t sig
     ring->grants[ *number = spare].signature = 0;
     HK_TRY(ask(link, "GRANT", name, number));
     HK_TRY(hk_link_expect(link, ':', &theirs));
-    if (theirs != signature || strlen(name) > LONGEST_NAME) return hk_fail(HK_EINVAL, "the table has changed");
+    if (theirs != signature || strlen(name) > HK_MAX_TABLE_NAME_BYTES)
+        return hk_fail(HK_EINVAL, "the table has changed");
     ring->grants[spare].signature = signature;
     stpcpy(ring->grants[spare].name, name);
     return HK_OK;

@@ -37,13 +37,6 @@ typedef struct {
     hk_buffer spans;
 } inquiry;
 
-static hk_status list_spans(const hk_strings *strings, hk_buffer *spans) {
-    HK_TRY(hk_buffer_resize(spans, strings->count * sizeof(hk_span)));
-    hk_bytes view = hk_strings_view(strings);
-    for (size_t i = 0; i < strings->count; i++) hk_column_item(&view, 0, strings->count, i, (hk_span *)spans->data + i);
-    return HK_OK;
-}
-
 static hk_status inquire(hk_client_link *link, void *context) {
     inquiry *q = context;
     HK_TRY(hk_link_send(link, q->head, q->head_count, (hk_span *)q->spans.data, q->words.count));
@@ -60,9 +53,9 @@ static hk_status end_inquiry(inquiry *q, hk_status status) {
 
 /* The reply describes the table. */
 static hk_status open_by(inquiry *q, hk_client *client, const char *name, bool writes, hk_table **table) {
-    HK_TRY(list_spans(&q->words, &q->spans));
+    HK_TRY(hk_wire_list_parts(&q->words, &q->spans));
     HK_TRY(hk_client_exchange(client, writes, inquire, q));
-    HK_TRY(list_spans(&q->reply, &q->spans));
+    HK_TRY(hk_wire_list_parts(&q->reply, &q->spans));
     hk_table_options options;
     hk_buffer names = {0};
     hk_status status = hk_wire_parse_options((hk_span *)q->spans.data, q->reply.count, &options, &names);

@@ -1,6 +1,6 @@
 #include "cluster/convoy.h"
 
-#include "table/table.h"
+#include "table/mapped.h"
 
 enum {
     ARRAY_BYTES = 1 << 20,
@@ -50,22 +50,9 @@ bool hk_convoy_is_due(const hk_convoy *convoy) {
     return convoy->count && (!convoy->awaited || hk_now_ns() - convoy->left_ns > WAIT_NS);
 }
 
-/* With the lock. The kernel reads the pinned batch where it lies, which saves two copies' trips. */
-static hk_status launch_in_place(hk_table *shard, hk_batch *batch, bool *launched) {
-    HK_TRY(hk_table_settle(shard));
-    if (!(*launched = shard->index->has_room(shard, HK_PUT, batch))) return HK_OK;
-    hk_status status = shard->index->write(shard, shard->queue, HK_PUT, batch, true);
-    HK_TRY(shard->runtime->stream_wait(shard->queue.stream));
-    return status == HK_OK ? hk_fault_take(shard->write_fault) : status;
-}
-
 static hk_status store(hk_table *shard, hk_batch batch) {
     bool launched = false;
-    if (batch.n > RESIDENT_KEYS && shard->options.index == HK_INDEX_HASH) {
-        hk_scope scope;
-        HK_TRY(hk_table_lock(shard, &scope));
-        HK_TRY(hk_table_unlock(shard, &scope, launch_in_place(shard, &batch, &launched)));
-    }
+    if (batch.n > RESIDENT_KEYS) HK_TRY(hk_put_mapped(shard, &batch, &launched));
     return launched ? HK_OK : hk_table_put(shard, batch.keys.data, batch.n, batch.rows.data, HK_HOST);
 }
 

@@ -1,5 +1,6 @@
 #include "cluster/exchange.h"
 
+#include "base/failure.h"
 #include "base/shape.h"
 #include "cluster/service.h"
 #include "coll/engine.h"
@@ -7,7 +8,6 @@
 #include "table/call.h"
 
 #include <errno.h>
-#include <stdio.h>
 
 /* While rings are busy, a read at home is cut so that they never run dry. */
 enum { SLICE_KEYS = 1024 };
@@ -22,9 +22,7 @@ typedef struct {
     const hk_sharded *table;
     hk_part *parts, *end;
     size_t in_state[HK_ANSWERED + 1];
-    hk_status status;
-    int cause;
-    char message[HK_ERROR_BYTES];
+    hk_failure first_failure;
 } exchange;
 
 static void close_at_job_end(void) {
@@ -53,8 +51,7 @@ hk_status hk_part_make_array(const hk_table_options *options, hk_part *part, con
     size_t i = (size_t)(field - hk_operations[part->request.verb].fields);
     hk_array_layout layout = hk_field_layout(options, &part->request, field);
     hk_bytes *strings = &part->memory->strings[i];
-    hk_span spans[2] = {{.length = hk_size_mul(layout.items, layout.item_bytes)}, {.length = strings->size}};
-    if (!layout.item_bytes) spans[0].length = hk_size_mul(hk_size_add(layout.items, 1), sizeof(int64_t));
+    hk_span spans[2] = {{.length = hk_layout_bytes(layout)}, {.length = strings->size}};
     for (size_t j = 0; j < (layout.item_bytes ? 1 : 2); j++) {
         HK_TRY(hk_buffer_resize(&part->memory->buffers[i][j], spans[j].length));
         spans[j].data = (uint8_t *)part->memory->buffers[i][j].data;
@@ -92,14 +89,10 @@ static void move(exchange *self, hk_part *part, hk_part_state state) {
 }
 
 static void note_failure(exchange *self, const hk_part *part, hk_status status) {
-    if (self->status != HK_OK) return;
-    self->status = status;
-    self->cause = errno;
-    if (status == HK_EINVAL || status == HK_ESPACE) /* These are the caller's doing. */
-        (void)snprintf(self->message, sizeof self->message, "%s", hk_last_error());
-    else
-        (void)snprintf(self->message, sizeof self->message, "at the shard of PE %d: %s", part->owner.pe,
-                       hk_last_error());
+    if (self->first_failure.status != HK_OK) return;
+    if (status != HK_EINVAL && status != HK_ESPACE) /* Those are the caller's doing. */
+        hk_set_error("at the shard of PE %d: %s", part->owner.pe, hk_last_error());
+    hk_failure_keep(&self->first_failure, status);
 }
 
 static void conclude(exchange *self, hk_part *part, hk_status status) {
@@ -247,13 +240,11 @@ static hk_status run_round(exchange *self) {
 hk_status hk_exchange(const hk_sharded *table, hk_part *parts, size_t count) {
     HK_TRY(hk_check_in_job());
     exchange self;
-    memset(&self, 0, offsetof(exchange, message));
+    memset(&self, 0, offsetof(exchange, first_failure.message));
     self.table = table;
     self.parts = parts;
     self.end = parts + count;
     for (size_t i = 0; i < count; i++) self.in_state[parts[i].state]++;
     while (self.in_state[HK_DUE] + self.in_state[HK_DUE_BY_MAIL]) HK_TRY(run_round(&self));
-    if (self.status == HK_OK) return HK_OK;
-    errno = self.cause;
-    return hk_fail(self.status, "%s", self.message);
+    return hk_failure_raise(&self.first_failure);
 }

@@ -3,6 +3,8 @@
 
 #include "base/shape.h"
 #include "coll/channel.h"
+#include "rows/key_order.h"
+#include "rows/strings.h"
 #include "table/sieve.h"
 #include "tree/ranges.h"
 
@@ -34,13 +36,8 @@ static void copy_numbers(const selection *from, void *to, size_t width) {
         copy_items(from, to, width);
 }
 
-static hk_span string_at(const hk_bytes *strings, size_t i) {
-    return (hk_span){(uint8_t *)strings->data + strings->offsets[i],
-                     (size_t)(strings->offsets[i + 1] - strings->offsets[i])};
-}
-
 static hk_span picked_string(const selection *from, size_t i) {
-    return string_at(from->arrays[hk_source_part(from->sources[i])], hk_source_index(from->sources[i]));
+    return hk_string_at(from->arrays[hk_source_part(from->sources[i])], hk_source_index(from->sources[i]));
 }
 
 static hk_status measure_strings(const selection *from, const char *name, hk_bytes *to, hk_status status) {
@@ -88,7 +85,7 @@ hk_status hk_join_each(const hk_split *split, const hk_table_request *request) {
 static hk_span key_at(const hk_split *split, size_t part, size_t i) {
     size_t width = split->table->shape.key_bytes;
     void *keys = split->parts[part].request.out_keys;
-    return width ? (hk_span){(uint8_t *)keys + i * width, width} : string_at(keys, i);
+    return width ? (hk_span){(uint8_t *)keys + i * width, width} : hk_string_at(keys, i);
 }
 
 hk_status hk_join_nearest(hk_split *split, const hk_table_request *request) {
@@ -109,6 +106,7 @@ hk_status hk_join_nearest(hk_split *split, const hk_table_request *request) {
 /* What is left of one part's list. */
 typedef struct {
     size_t part, at, end;
+    uint64_t lead; /* Of two runs, the lower goes first; if they are equal, the lower key. */
 } run;
 
 typedef struct {
@@ -120,16 +118,18 @@ typedef struct {
     run runs[HK_MAX_PES]; /* a heap, with the one that goes first on top */
 } merger;
 
-static uint64_t score_of(const merger *self, const run *head) {
+static inline uint64_t lead_of(const merger *self, size_t part, size_t at) {
     const hk_shape *shape = &self->split->table->shape;
-    return hk_order_at(self->scores, hk_dtype_bytes(shape->dtype), self->split->parts[head->part].request.out_rows,
-                       head->at * shape->numbers + self->request->column);
+    const hk_table_request *answer = &self->split->parts[part].request;
+    if (self->order == HK_AS_THEY_COME) return part;
+    if (self->order == HK_IN_KEY_ORDER)
+        return hk_ordered_word(shape->key, ((const uint64_t *)answer->out_keys)[at * (shape->key_bytes / 8)]);
+    return ~(uint64_t)hk_order_at(self->scores, hk_dtype_bytes(shape->dtype), answer->out_rows,
+                                  at * shape->numbers + self->request->column);
 }
 
-static bool goes_before(const merger *self, const run *a, const run *b) {
-    if (self->order == HK_AS_THEY_COME) return a->part < b->part;
-    if (self->order == HK_BEST_FIRST && score_of(self, a) != score_of(self, b))
-        return score_of(self, a) > score_of(self, b);
+static inline bool goes_before(const merger *self, const run *a, const run *b) {
+    if (a->lead != b->lead) return a->lead < b->lead;
     return hk_key_is_lower(self->split->options->key, key_at(self->split, a->part, a->at),
                            key_at(self->split, b->part, b->at));
 }
@@ -146,17 +146,22 @@ static void sift_down(merger *self, size_t i) {
 }
 
 static void merge(merger *self, hk_source *picks, size_t count) {
-    for (size_t i = self->count / 2; i-- > 0;) sift_down(self, i);
-    for (size_t i = 0; i < count && self->count; i++) {
-        run *first = self->runs;
-        picks[i] = hk_source_at(first->part, first->at);
-        if (++first->at == first->end) *first = self->runs[--self->count];
-        sift_down(self, 0);
+    run *first = self->runs;
+    size_t i = 0;
+    for (run *each = first; each < first + self->count; each++) each->lead = lead_of(self, each->part, each->at);
+    for (size_t parent = self->count / 2; parent-- > 0;) sift_down(self, parent);
+    for (; i < count && self->count > 1; sift_down(self, 0)) {
+        picks[i++] = hk_source_at(first->part, first->at);
+        if (++first->at == first->end)
+            *first = self->runs[--self->count];
+        else
+            first->lead = lead_of(self, first->part, first->at);
     }
+    while (i < count) picks[i++] = hk_source_at(first->part, first->at++);
 }
 
 static size_t add_run(merger *self, size_t part, size_t at, size_t end) {
-    if (at < end) self->runs[self->count++] = (run){part, at, end};
+    if (at < end) self->runs[self->count++] = (run){part, at, end, 0};
     return end - at;
 }
 

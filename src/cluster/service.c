@@ -1,5 +1,6 @@
 #include "cluster/service.h"
 
+#include "base/shape.h"
 #include "cluster/convoy.h"
 #include "cluster/mail.h"
 #include "cluster/memory.h"
@@ -56,7 +57,7 @@ hk_status hk_service_run(unsigned number, const hk_table_request *request) {
 
 static hk_status run_and_count(shard *own, hk_job *job) {
     hk_table_request counting = job->request;
-    size_t columns = hk_max(hk_table_describe(own->table)->dim, 1);
+    size_t columns = hk_column_count(hk_table_describe(own->table));
     HK_TRY(hk_buffer_resize(&service.counts, hk_size_mul(counting.n, columns * sizeof(int64_t))));
     counting.choice = HK_OP_COUNT;
     counting.out_rows = service.counts.data;

@@ -2,6 +2,7 @@
  * it, it says nothing of PEs, and only PE 0 needs the file. */
 #include "cluster/sharded.h"
 
+#include "base/failure.h"
 #include "base/mix.h"
 #include "base/shape.h"
 #include "coll/channel.h"
@@ -10,9 +11,6 @@
 #include "store/load.h"
 #include "store/save.h"
 #include "wire/wire.h"
-
-#include <errno.h>
-#include <stdio.h>
 
 enum { ROOT = 0 };
 enum { SAVING = 0x5a7e, LOADING = 0x10ad }; /* for fingerprints */
@@ -128,13 +126,9 @@ static hk_status share(hk_buffer *buffer) {
 }
 
 static hk_status parse_options(loading *self, hk_table_options *options) {
-    const int64_t *offsets = (const int64_t *)self->pairs.offsets.data;
-    size_t count = hk_max(self->pairs.offsets.size / sizeof *offsets, 1) - 1;
-    HK_TRY(hk_buffer_resize(&self->parts, count * sizeof(hk_span)));
-    hk_span *parts = (hk_span *)self->parts.data;
-    for (size_t i = 0; i < count; i++)
-        parts[i] = (hk_span){(uint8_t *)self->pairs.data.data + offsets[i], (size_t)(offsets[i + 1] - offsets[i])};
-    return hk_wire_parse_options(parts, count, options, &self->names);
+    self->pairs.count = hk_max(self->pairs.offsets.size / sizeof(int64_t), 1) - 1;
+    HK_TRY(hk_wire_list_parts(&self->pairs, &self->parts));
+    return hk_wire_parse_options((hk_span *)self->parts.data, self->pairs.count, options, &self->names);
 }
 
 /* Only the root has the options. */
@@ -157,13 +151,11 @@ static hk_status create_everywhere(void *context, const hk_table_options *roots,
 
 /* Keeps the cause of a failure. */
 static hk_status close_after(hk_status status, hk_table **table) {
-    char message[HK_ERROR_BYTES];
-    int cause = errno;
-    (void)snprintf(message, sizeof message, "%s", hk_last_error());
+    hk_failure failure;
+    hk_failure_keep(&failure, status);
     hk_table_close(*table);
     *table = NULL;
-    errno = cause;
-    return hk_fail(status, "%s", message);
+    return hk_failure_raise(&failure);
 }
 
 hk_status hk_cluster_table_load(const char *path, const char *device, const hk_shard_options *placement,

@@ -2,14 +2,13 @@
  * agree on the outcome. It goes through the table's second handle, which checks it and stages its GPU arrays. */
 #include "cluster/split.h"
 
+#include "base/failure.h"
 #include "base/mix.h"
 #include "base/shape.h"
 #include "coll/channel.h"
 #include "coll/engine.h"
 #include "coll/staging.h"
 #include "coll/transport.h"
-
-#include <stdio.h>
 
 typedef struct {
     hk_sharded *table;
@@ -18,8 +17,7 @@ typedef struct {
     hk_mark mark;
     bool grows_rows;
     enum { CHECKING, REFUSED, BEGUN } stage;
-    hk_status refusal;
-    char message[HK_ERROR_BYTES];
+    hk_failure refusal;
 } task;
 
 /* The engine runs one at a time. */
@@ -127,7 +125,7 @@ hk_status hk_sharded_perform_together(void *table, const hk_table_options *optio
 /* ---- Tasks ---- */
 
 static hk_status follow_stream_and_call(task *call) {
-    if (call->refusal != HK_OK) return hk_fail(call->refusal, "%s", call->message);
+    HK_TRY(hk_failure_raise(&call->refusal));
     hk_scope scope;
     hk_queue queue;
     HK_TRY(hk_device_enter(call->mark.device, &scope));
@@ -143,13 +141,14 @@ static hk_status run(void *context) {
     hk_status status = follow_stream_and_call(call);
     if (call->stage != REFUSED) status = call->stage == BEGUN ? hk_cluster_agree(status) : hk_agree_to_begin(status, 0);
     if (!call->table) return status;
-    (void)snprintf(call->message, sizeof call->message, "%s", status == HK_OK ? "" : hk_last_error());
+    hk_failure outcome;
+    hk_failure_keep(&outcome, status);
     hk_sharded_release(call->table);
-    return status == HK_OK ? HK_OK : hk_fail(status, "%s", call->message);
+    return hk_failure_raise(&outcome);
 }
 
 static hk_status queue_task(task *call, hk_status refusal, hk_request **request) {
-    if ((call->refusal = refusal) != HK_OK) (void)snprintf(call->message, sizeof call->message, "%s", hk_last_error());
+    hk_failure_keep(&call->refusal, refusal);
     if (call->table) call->table->references++;
     hk_request *own = NULL;
     hk_status status = hk_engine_start_task(run, call, sizeof *call, request ? &own : NULL);

@@ -1,6 +1,7 @@
 /* The public collectives: their arguments are checked here. */
 #include "coll/collectives.h"
 #include "base/dtype.h"
+#include "base/failure.h"
 #include "coll/engine.h"
 #include "coll/transport.h"
 
@@ -153,12 +154,8 @@ hk_status hk_cluster_exscan(const void *in, void *out, size_t count, hk_dtype dt
 }
 
 hk_status hk_cluster_agree(hk_status status) {
-    struct {
-        hk_status status;
-        int cause;
-        char message[480];
-    } error = {status, errno, ""};
-    if (status != HK_OK) (void)snprintf(error.message, sizeof error.message, "%s", hk_last_error());
+    hk_failure error = {0};
+    hk_failure_keep(&error, status);
     int32_t first = status == HK_OK ? hk_world.size : hk_world.rank;
     HK_TRY(hk_cluster_allreduce(&first, &first, 1, HK_INT32, HK_OP_MIN, HK_HOST, NULL));
     if (first == hk_world.size) return HK_OK;

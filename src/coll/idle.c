@@ -1,28 +1,18 @@
 #include "coll/idle.h"
 #include "coll/transport.h"
+#include "device/futex.h"
+#include "device/threads.h"
 
-#include <errno.h>
-#include <limits.h>
-#include <linux/futex.h>
 #include <sched.h>
 #include <stdatomic.h>
-#include <sys/syscall.h>
-#include <time.h>
-#include <unistd.h>
 
 enum { ASLEEP = 1, STEPS_A_YIELD = 64, SPIN_NS = 2000000, SHORTEST_NAP_NS = 20000 };
-
-static void futex(uint32_t *word, int operation, uint32_t value, const struct timespec *timeout) {
-    int cause = errno;
-    syscall(SYS_futex, word, operation, value, timeout, NULL, 0);
-    errno = cause;
-}
 
 void hk_alarm_ring_fenced(hk_alarm *alarm) {
     uint32_t word = alarm ? __atomic_load_n(&alarm->word, __ATOMIC_RELAXED) : 0;
     if (word & ASLEEP &&
         __atomic_compare_exchange_n(&alarm->word, &word, word + 1, false, __ATOMIC_SEQ_CST, __ATOMIC_RELAXED))
-        futex(&alarm->word, FUTEX_WAKE, INT_MAX, NULL);
+        hk_futex_wake(&alarm->word);
 }
 
 /* This fence and the ticket's: either the ringer sees the sleeper's bit, or the sleeper's last look sees the news. */
@@ -38,8 +28,7 @@ uint32_t hk_alarm_ticket(hk_alarm *alarm) {
 }
 
 void hk_alarm_sleep(hk_alarm *alarm, uint32_t ticket, uint64_t timeout_ns) {
-    struct timespec timeout = {(time_t)(timeout_ns / 1000000000), (long)(timeout_ns % 1000000000)};
-    futex(&alarm->word, FUTEX_WAIT, ticket, timeout_ns ? &timeout : NULL);
+    hk_futex_wait(&alarm->word, ticket, timeout_ns);
 }
 
 void hk_idle_step(hk_idle *idle, hk_alarm *alarm) {

@@ -33,14 +33,6 @@ typedef struct {
 /* One step of a wait: it makes progress and spins, unless the host is crowded; after 2 ms it sleeps. */
 HK_EXTERN void hk_idle_step(hk_idle *idle, hk_alarm *alarm);
 
-static inline void hk_pause(void) {
-#ifdef __x86_64__
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    __asm__ volatile("yield");
-#endif
-}
-
 enum { HK_LONGEST_NAP_NS = 1000000 };
 
 #endif

@@ -44,11 +44,7 @@ void hk_back_off(unsigned *steps) {
     } else if (++*steps > SPIN_STEPS) {
         sched_yield();
     } else {
-#ifdef __x86_64__
-        __builtin_ia32_pause();
-#elif defined(__aarch64__)
-        __asm__ volatile("yield");
-#endif
+        hk_pause();
     }
 }
 

@@ -26,6 +26,14 @@ HK_EXTERN void hk_parallel_touch(void *memory, size_t bytes);
 /* Starts a thread that takes no signals, which are the application's. */
 HK_EXTERN bool hk_thread_start(pthread_t *thread, void *(*run)(void *), void *argument);
 
+static inline void hk_pause(void) {
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
 /* One step of a wait: it spins at first, later yields, and at last sleeps. Start *steps at 0. */
 HK_EXTERN void hk_back_off(unsigned *steps);
 

@@ -1,7 +1,7 @@
 #include "resident/guest.h"
 
+#include "device/futex.h"
 #include "device/threads.h"
-#include "resident/futex.h"
 
 #include <sched.h>
 

@@ -1,9 +1,11 @@
 /* An owner's guests and grants, and the life of its thread. */
-#include "resident/futex.h"
+#include "device/futex.h"
 #include "resident/owner_backend.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
+
+enum { LONGEST_SLEEP_NS = 1000000000 };
 
 /* Locks are taken in this order: the list's, an owner's change_lock, its lock. */
 static pthread_mutex_t owners_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -29,7 +31,7 @@ static bool somebody_has_rung(hk_owner *owner) {
 
 static void sleep_until_rung(hk_owner *owner) {
     owner->backend->rest(owner, SIZE_MAX);
-    for (;; hk_futex_wait(owner->asleep, 1)) {
+    for (;; hk_futex_wait(owner->asleep, 1, LONGEST_SLEEP_NS)) {
         __atomic_store_n(owner->asleep, 1, __ATOMIC_RELAXED);
         atomic_thread_fence(memory_order_seq_cst);
         if (is_stopping(owner) || somebody_has_rung(owner)) break;

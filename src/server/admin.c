@@ -1,6 +1,7 @@
 /* The commands about the server as a whole. None takes a path or changes a setting. */
 #include "server/server.h"
 
+#include "server/glob.h"
 #include "server/text.h"
 #include <time.h>
 
@@ -9,7 +10,7 @@ static void reply_number_as_text(hk_reply *reply, uint64_t number) {
     hk_reply_bulk(reply, text, (size_t)(hk_spell_decimal(text, number) - text));
 }
 
-hk_status hk_run_time(const hk_request *request) {
+hk_status hk_run_time(const hk_query *request) {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     hk_reply_array(request->reply, 2);
@@ -19,7 +20,7 @@ hk_status hk_run_time(const hk_request *request) {
 }
 
 /* The name as the client spelled it; empty if it is not asked for. */
-static hk_span as_asked(const hk_request *request, const char *name) {
+static hk_span as_asked(const hk_query *request, const char *name) {
     for (const hk_span *arg = request->args + 2; arg < request->args + request->count; arg++) {
         if (hk_wire_is_word(*arg, name)) return *arg;
         if (hk_glob_matches(*arg, hk_span_of(name))) return hk_span_of(name);
@@ -27,7 +28,7 @@ static hk_span as_asked(const hk_request *request, const char *name) {
     return (hk_span){0};
 }
 
-hk_status hk_run_config_get(const hk_request *request) {
+hk_status hk_run_config_get(const hk_query *request) {
     const hk_server *server = request->server;
     const struct {
         const char *name, *text; /* With no text, it is the number. */
@@ -69,14 +70,14 @@ static hk_status want_checkpoint(hk_server *server) {
     return HK_OK;
 }
 
-hk_status hk_run_save(const hk_request *request) {
+hk_status hk_run_save(const hk_query *request) {
     HK_TRY(want_checkpoint(request->server));
     request->peer->awaited_checkpoint = request->server->checkpoint.started + 1;
     request->peer->resume_ns = UINT64_MAX;
     return HK_OK;
 }
 
-hk_status hk_run_bgsave(const hk_request *request) {
+hk_status hk_run_bgsave(const hk_query *request) {
     if (request->count > 2 || (request->count == 2 && !hk_wire_is_word(request->args[1], "schedule")))
         return hk_wrong_syntax();
     HK_TRY(want_checkpoint(request->server));
@@ -84,12 +85,12 @@ hk_status hk_run_bgsave(const hk_request *request) {
     return HK_OK;
 }
 
-hk_status hk_run_lastsave(const hk_request *request) {
+hk_status hk_run_lastsave(const hk_query *request) {
     return hk_reply_integer(request->reply, request->server->checkpoint.saved_at);
 }
 
 /* Whatever the options say about saving, every write is on the disk already. */
-hk_status hk_run_shutdown(const hk_request *request) {
+hk_status hk_run_shutdown(const hk_query *request) {
     for (const hk_span *arg = request->args + 1; arg < request->args + request->count; arg++)
         if (!hk_wire_is_word(*arg, "save") && !hk_wire_is_word(*arg, "nosave") && !hk_wire_is_word(*arg, "now") &&
             !hk_wire_is_word(*arg, "force"))

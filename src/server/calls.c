@@ -22,19 +22,19 @@ static hk_status find_verb(hk_span name, hk_verb *verb) {
     return hk_fail(HK_EINVAL, "there is no table call \"%.*s\"", HK_SHOWN(name));
 }
 
-static bool is_hold(const hk_request *request) { return request->command->run == hk_run_hold; }
+static bool is_hold(const hk_query *request) { return request->command->run == hk_run_hold; }
 
-static hk_status verb_of(const hk_request *request, hk_verb *verb) {
+static hk_status verb_of(const hk_query *request, hk_verb *verb) {
     return find_verb(is_hold(request) ? request->args[2] : hk_span_of(request->command->name + strlen("hk.")), verb);
 }
 
-bool hk_request_takes_lock(const hk_request *request) {
+bool hk_query_takes_lock(const hk_query *request) {
     hk_verb verb;
     if (!is_hold(request)) return request->command->flags & HK_CMD_TABLE;
     return verb_of(request, &verb) == HK_OK && !(hk_operations[verb].traits & HK_KEYED) && verb != HK_DO_POOL;
 }
 
-hk_status hk_call_parse_request(const hk_request *request, hk_job *job, hk_table **table) {
+hk_status hk_calls_parse(const hk_query *request, hk_job *job, hk_table **table) {
     hk_named_table *named;
     hk_verb verb;
     size_t first = 2 + is_hold(request);
@@ -68,7 +68,7 @@ void hk_calls_free(hk_calls *calls) {
     hk_job_free(&calls->job);
 }
 
-static hk_status hold(const hk_request *request, hk_job *job) {
+static hk_status hold(const hk_query *request, hk_job *job) {
     hk_calls *calls = &request->server->calls;
     hk_held *held;
     HK_TRY(hk_malloc(1, sizeof *held, &held));
@@ -83,12 +83,12 @@ static hk_status hold(const hk_request *request, hk_job *job) {
     return HK_OK;
 }
 
-static size_t result_bytes(const hk_request *request, const hk_job *job) {
+static size_t result_bytes(const hk_query *request, const hk_job *job) {
     const hk_named_table *named = hk_catalog_find(&request->server->catalog, request->args[1]);
     return hk_job_result_bytes(job, hk_table_describe(named->table));
 }
 
-hk_status hk_call_answer(const hk_request *request, hk_job *job, hk_allowance allowance, hk_status status) {
+hk_status hk_calls_answer(const hk_query *request, hk_job *job, hk_allowance allowance, hk_status status) {
     if (is_hold(request) && status == HK_OK && result_bytes(request, job) > HK_PAGE_BYTES) return hold(request, job);
     if (is_hold(request) && status == HK_ELIMIT && !allowance.is_alone && result_bytes(request, job) > allowance.bytes)
         return hk_reply_error(request->reply, "BUSY the server is holding large results for other clients");
@@ -109,9 +109,7 @@ static hk_allowance room_in(const hk_reply *reply) {
     return (hk_allowance){reply->limit - hk_min(taken, reply->limit), false};
 }
 
-hk_status hk_check_write(const hk_request *request) {
-    return hk_call_parse_request(request, &request->server->calls.job, NULL);
-}
+hk_status hk_check_write(const hk_query *request) { return hk_calls_parse(request, &request->server->calls.job, NULL); }
 
 static hk_status replay(hk_server *server, hk_job *job, hk_table *table) {
     HK_TRY(hk_evictions_repeat(&server->evictions, job, table));
@@ -119,14 +117,14 @@ static hk_status replay(hk_server *server, hk_job *job, hk_table *table) {
     return hk_job_run(job, table, SIZE_MAX);
 }
 
-hk_status hk_run_write(const hk_request *request) {
+hk_status hk_run_write(const hk_query *request) {
     hk_server *server = request->server;
     hk_job *job = &server->calls.job;
     hk_table *table;
-    HK_TRY(hk_call_parse_request(request, job, &table));
+    HK_TRY(hk_calls_parse(request, job, &table));
     if (server->calls.replaying) return replay(server, job, table);
     hk_allowance room = room_in(request->reply);
-    return hk_call_answer(request, job, room, hk_evictions_run(server, job, table, room.bytes));
+    return hk_calls_answer(request, job, room, hk_evictions_run(server, job, table, room.bytes));
 }
 
 /* Whether a read is long however few its results are. */
@@ -138,24 +136,23 @@ static bool goes_through_many_keys(const hk_table_request *call, hk_table *table
 }
 
 /* A job finds that its results will not fit before it makes them, so a try with little room is cheap. */
-static hk_status run_read(const hk_request *request, hk_allowance allowance) {
+static hk_status run_read(const hk_query *request, hk_allowance allowance) {
     hk_job *job = &request->server->calls.job;
     hk_table *table;
-    HK_TRY(hk_call_parse_request(request, job, &table));
+    HK_TRY(hk_calls_parse(request, job, &table));
     bool can_be_long = !request->is_queued && !request->server->long_read.is_wanted;
     if (can_be_long && goes_through_many_keys(&job->request, table)) return hk_long_read_want(request, allowance);
-    size_t quick =
-        can_be_long && hk_request_takes_lock(request) ? hk_min(QUICK_BYTES, allowance.bytes) : allowance.bytes;
+    size_t quick = can_be_long && hk_query_takes_lock(request) ? hk_min(QUICK_BYTES, allowance.bytes) : allowance.bytes;
     hk_status status = hk_job_run(job, table, quick);
     if (status == HK_ELIMIT && (quick < allowance.bytes || allowance.is_alone) && result_bytes(request, job) > quick)
         return hk_long_read_want(request, allowance);
-    return hk_call_answer(request, job, allowance, status);
+    return hk_calls_answer(request, job, allowance, status);
 }
 
-hk_status hk_run_read(const hk_request *request) { return run_read(request, room_in(request->reply)); }
+hk_status hk_run_read(const hk_query *request) { return run_read(request, room_in(request->reply)); }
 
 /* All clients share a budget for held results. */
-hk_status hk_run_hold(const hk_request *request) {
+hk_status hk_run_hold(const hk_query *request) {
     hk_server *server = request->server;
     hk_calls_release(&server->calls, request->peer->id);
     size_t budget = server->options.buffer_bytes / 4;
@@ -163,7 +160,7 @@ hk_status hk_run_hold(const hk_request *request) {
     return run_read(request, (hk_allowance){left, !server->calls.held && !server->long_read.is_wanted});
 }
 
-hk_status hk_run_fetch(const hk_request *request) {
+hk_status hk_run_fetch(const hk_query *request) {
     const hk_held *held = request->server->calls.held;
     while (held && held->peer != request->peer->id) held = held->next;
     if (!held) return hk_fail(HK_ETIMEOUT, "no results are held for this connection, or it was too slow to fetch them");
@@ -179,7 +176,7 @@ hk_status hk_run_fetch(const hk_request *request) {
     return HK_OK;
 }
 
-hk_status hk_run_release(const hk_request *request) {
+hk_status hk_run_release(const hk_query *request) {
     hk_calls_release(&request->server->calls, request->peer->id);
     return hk_reply_ok(request->reply);
 }

@@ -14,12 +14,12 @@ typedef struct {
 } hk_calls;
 
 /* Whether a request waits while its table is frozen. */
-bool hk_request_takes_lock(const hk_request *request);
+bool hk_query_takes_lock(const hk_query *request);
 
 /* The steps before and after the run of a table call, or of HK.HOLD. With no `table` wanted, the first only checks.
  * The second replies with the job's results, or holds them; and passes a failure on. */
-hk_status hk_call_parse_request(const hk_request *request, hk_job *job, hk_table **table);
-hk_status hk_call_answer(const hk_request *request, hk_job *job, hk_allowance allowance, hk_status status);
+hk_status hk_calls_parse(const hk_query *request, hk_job *job, hk_table **table);
+hk_status hk_calls_answer(const hk_query *request, hk_job *job, hk_allowance allowance, hk_status status);
 
 /* Frees what is held for the peer of that id, which may be 0, and whatever is overdue. */
 void hk_calls_release(hk_calls *calls, uint64_t peer);

@@ -2,11 +2,10 @@
 #ifndef HK_SERVER_CATALOG_H
 #define HK_SERVER_CATALOG_H
 
-#include "base/buffer.h"
-#include "rows/batch.h"
+#include "wire/wire.h"
 
 /* A name is any bytes but NUL. It never becomes part of a path. */
-enum { HK_MAX_TABLE_NAME_BYTES = 255, HK_MAX_TABLES = 4096 };
+enum { HK_MAX_TABLES = 4096 };
 
 typedef struct {
     char name[HK_MAX_TABLE_NAME_BYTES + 1];

@@ -45,8 +45,7 @@ static void *run(void *context) {
         unlink(snapshot_path(server, file).text);
     if (status == HK_OK) status = hk_directory_write_manifest(&server->directory, checkpoint->manifest);
     if (status == HK_OK) checkpoint->snapshot_bytes = hk_directory_sweep(&server->directory, checkpoint->manifest);
-    checkpoint->status = status;
-    (void)snprintf(checkpoint->status_text, sizeof checkpoint->status_text, "%s", hk_last_error());
+    hk_failure_keep(&checkpoint->outcome, status);
     checkpoint->is_done = true;
     hk_server_wake(server);
     return NULL;
@@ -174,7 +173,7 @@ static hk_status join(hk_server *server) {
     pthread_join(checkpoint->thread, NULL);
     checkpoint->is_running = false;
     hk_peers_wake(server);
-    return end(server, hk_fail(checkpoint->status, "%s", checkpoint->status_text));
+    return end(server, hk_failure_raise(&checkpoint->outcome));
 }
 
 static bool is_due(const hk_server *server) {

@@ -6,6 +6,7 @@
 #ifndef HK_SERVER_CHECKPOINT_H
 #define HK_SERVER_CHECKPOINT_H
 
+#include "base/failure.h"
 #include "server/directory.h"
 #include <pthread.h>
 #include <stdatomic.h>
@@ -29,8 +30,7 @@ typedef struct {
     size_t count, frozen;              /* The last `frozen` of them still are. */
     atomic_size_t released;            /* The thread has finished with that many. */
     atomic_bool is_cancelled, is_done; /* Setting `is_done` releases these: */
-    hk_status status;
-    char status_text[512];
+    hk_failure outcome;
     uint64_t snapshot_bytes;
 } hk_checkpoint;
 

@@ -18,11 +18,11 @@ typedef struct {
     size_t count;
     const hk_peek *keys; /* What the keyspace's table holds for the command's keys, in order. */
     bool is_queued;      /* It is part of an EXEC, so it must reply at once. */
-} hk_request;
+} hk_query;
 
 /* Runs on the server's one thread, and writes one reply. If it fails, what it wrote is replaced by an error made from
  * the status and hk_last_error. */
-typedef hk_status hk_handler(const hk_request *request);
+typedef hk_status hk_handler(const hk_query *request);
 
 enum {
     HK_CMD_READ = 1,         /* Reads data. */

@@ -4,19 +4,19 @@
 #include "server/text.h"
 #include <inttypes.h>
 
-hk_status hk_run_ping(const hk_request *request) {
+hk_status hk_run_ping(const hk_query *request) {
     if (request->count > 2) return hk_wrong_arity(request->command);
     if (request->count == 2) return hk_run_echo(request);
     hk_reply_literal(request->reply, "+PONG\r\n");
     return HK_OK;
 }
 
-hk_status hk_run_echo(const hk_request *request) {
+hk_status hk_run_echo(const hk_query *request) {
     hk_reply_bulk(request->reply, request->args[1].data, request->args[1].length);
     return HK_OK;
 }
 
-hk_status hk_run_select(const hk_request *request) {
+hk_status hk_run_select(const hk_query *request) {
     int64_t number;
     HK_TRY(hk_arg_integer(request->args[1], &number));
     if (number != (int32_t)number)
@@ -24,14 +24,14 @@ hk_status hk_run_select(const hk_request *request) {
     return number ? hk_fail(HK_EINVAL, "DB index is out of range") : hk_reply_ok(request->reply);
 }
 
-hk_status hk_run_ok(const hk_request *request) { return hk_reply_ok(request->reply); }
+hk_status hk_run_ok(const hk_query *request) { return hk_reply_ok(request->reply); }
 
-hk_status hk_run_quit(const hk_request *request) {
+hk_status hk_run_quit(const hk_query *request) {
     request->peer->leaving = true;
     return hk_reply_ok(request->reply);
 }
 
-hk_status hk_run_reset(const hk_request *request) {
+hk_status hk_run_reset(const hk_query *request) {
     hk_peer *peer = request->peer;
     hk_transaction_end(peer);
     free(peer->name);
@@ -52,7 +52,7 @@ static bool is_password(const char *password, hk_span guess) {
 }
 
 /* Replies only to a wrong one, after which the connection rests. */
-static bool log_in(const hk_request *request, hk_span user, hk_span guess) {
+static bool log_in(const hk_query *request, hk_span user, hk_span guess) {
     enum { PENALTY_NS = 100000000 };
     const char *password = request->server->options.password;
     if (hk_same_string(user, hk_span_of("default")) && (!password || is_password(password, guess)))
@@ -63,7 +63,7 @@ static bool log_in(const hk_request *request, hk_span user, hk_span guess) {
     return false;
 }
 
-hk_status hk_run_auth(const hk_request *request) {
+hk_status hk_run_auth(const hk_query *request) {
     if (request->count > 3) return hk_wrong_syntax();
     if (request->count == 2 && !request->server->options.password)
         return hk_fail(HK_EINVAL, "AUTH <password> called without any password configured for the default user. Are "
@@ -90,7 +90,7 @@ static hk_status keep_name(hk_span name, const char *what, char **kept) {
     return HK_OK;
 }
 
-static hk_status describe_server(const hk_request *request) {
+static hk_status describe_server(const hk_query *request) {
     hk_reply *reply = request->reply;
     hk_reply_map(reply, 7);
     hk_reply_string(reply, "server");
@@ -107,7 +107,7 @@ static hk_status describe_server(const hk_request *request) {
     return HK_OK;
 }
 
-hk_status hk_run_hello(const hk_request *request) {
+hk_status hk_run_hello(const hk_query *request) {
     hk_peer *peer = request->peer;
     int64_t protocol = peer->reply.resp3 ? 3 : 2;
     if (request->count > 1 && !hk_parse_int64(request->args[1], &protocol))
@@ -134,11 +134,11 @@ hk_status hk_run_hello(const hk_request *request) {
     return describe_server(request);
 }
 
-hk_status hk_run_client_id(const hk_request *request) {
+hk_status hk_run_client_id(const hk_query *request) {
     return hk_reply_integer(request->reply, (int64_t)request->peer->id);
 }
 
-hk_status hk_run_client_getname(const hk_request *request) {
+hk_status hk_run_client_getname(const hk_query *request) {
     if (request->peer->name)
         hk_reply_string(request->reply, request->peer->name);
     else
@@ -146,12 +146,12 @@ hk_status hk_run_client_getname(const hk_request *request) {
     return HK_OK;
 }
 
-hk_status hk_run_client_setname(const hk_request *request) {
+hk_status hk_run_client_setname(const hk_query *request) {
     HK_TRY(keep_name(request->args[2], "Client names", &request->peer->name));
     return hk_reply_ok(request->reply);
 }
 
-hk_status hk_run_client_setinfo(const hk_request *request) {
+hk_status hk_run_client_setinfo(const hk_query *request) {
     hk_span given = request->args[2];
     bool is_name = hk_wire_is_word(given, "lib-name");
     if (!is_name && !hk_wire_is_word(given, "lib-ver"))
@@ -175,13 +175,13 @@ static void describe_peer(const hk_peer *peer, hk_reply *text) {
                   or_empty(peer->library), or_empty(peer->library_version));
 }
 
-hk_status hk_run_client_info(const hk_request *request) {
+hk_status hk_run_client_info(const hk_query *request) {
     hk_reply text = {.limit = request->reply->limit};
     describe_peer(request->peer, &text);
     return hk_text_send(&text, request->reply);
 }
 
-hk_status hk_run_client_list(const hk_request *request) {
+hk_status hk_run_client_list(const hk_query *request) {
     hk_reply text = {.limit = request->reply->limit};
     const hk_peer *peer;
     TAILQ_FOREACH (peer, &request->server->peers, in_all) describe_peer(peer, &text);

@@ -81,7 +81,7 @@ static void reply_docs(hk_reply *reply, command *row) {
     describe_under(reply, row, reply_docs);
 }
 
-hk_status hk_run_command_info(const hk_request *request) {
+hk_status hk_run_command_info(const hk_query *request) {
     hk_reply_array(request->reply, request->count > 2 ? request->count - 2 : count_under(NULL));
     if (request->count <= 2) describe_under(request->reply, NULL, reply_info);
     for (size_t i = 2; i < request->count; i++) {
@@ -94,7 +94,7 @@ hk_status hk_run_command_info(const hk_request *request) {
     return HK_OK;
 }
 
-hk_status hk_run_command_docs(const hk_request *request) {
+hk_status hk_run_command_docs(const hk_query *request) {
     size_t known = 0;
     for (size_t i = 2; i < request->count; i++) known += hk_server_command_named(request->args[i]) != NULL;
     hk_reply_map(request->reply, request->count > 2 ? known : count_under(NULL));
@@ -106,17 +106,17 @@ hk_status hk_run_command_docs(const hk_request *request) {
     return HK_OK;
 }
 
-hk_status hk_run_command_count(const hk_request *request) {
+hk_status hk_run_command_count(const hk_query *request) {
     return hk_reply_integer(request->reply, (int64_t)count_under(NULL));
 }
 
-hk_status hk_run_command_list(const hk_request *request) {
+hk_status hk_run_command_list(const hk_query *request) {
     hk_reply_array(request->reply, hk_server_command_count);
     EACH_ROW (row) hk_reply_string(request->reply, row->name);
     return HK_OK;
 }
 
-hk_status hk_run_command_getkeys(const hk_request *request) {
+hk_status hk_run_command_getkeys(const hk_query *request) {
     const hk_span *args = request->args + 2;
     size_t count = request->count - 2;
     command *row = hk_server_command_find(args, count);
@@ -137,7 +137,7 @@ static void reply_help_line(hk_reply *reply, command *row) {
     hk_reply_status(reply, line);
 }
 
-hk_status hk_run_help(const hk_request *request) {
+hk_status hk_run_help(const hk_query *request) {
     hk_reply_array(request->reply, count_under(request->command));
     describe_under(request->reply, request->command, reply_help_line);
     return HK_OK;

@@ -1,11 +1,13 @@
 #include "server/draft.h"
 
+#include "rows/strings.h"
+
 enum { FEWEST_SLOTS = 64, KEPT_BYTES = 32 << 20 };
 #define MOST_BYTES ((size_t)2 << 30)
 
 static inline hk_span string_at(const hk_strings *strings, size_t i) {
-    const int64_t *offsets = (const int64_t *)strings->offsets.data;
-    return (hk_span){(uint8_t *)strings->data.data + offsets[i], (size_t)(offsets[i + 1] - offsets[i])};
+    hk_bytes view = hk_strings_view(strings);
+    return hk_string_at(&view, i);
 }
 
 static inline hk_span key_of(const hk_draft *draft, const hk_draft_slot *slot) {

@@ -1,8 +1,7 @@
 /* The EXPIRE and TTL families. */
 #include "server/keys.h"
 
-hk_status hk_deadline_of(const hk_request *request, hk_span arg, hk_time_form form, bool positive,
-                         int64_t *deadline_ms) {
+hk_status hk_deadline_of(const hk_query *request, hk_span arg, hk_time_form form, bool positive, int64_t *deadline_ms) {
     int64_t time, unit = form == HK_IN_SECONDS || form == HK_AT_SECONDS ? 1000 : 1;
     HK_TRY(hk_arg_integer(arg, &time));
     if ((positive && time <= 0) || __builtin_mul_overflow(time, unit, &time) ||
@@ -11,7 +10,7 @@ hk_status hk_deadline_of(const hk_request *request, hk_span arg, hk_time_form fo
     return HK_OK;
 }
 
-void hk_set_value_until(const hk_request *request, hk_span bytes, int64_t deadline_ms) {
+void hk_set_value_until(const hk_query *request, hk_span bytes, int64_t deadline_ms) {
     if (deadline_ms <= request->server->keyspace.now_ms)
         hk_erase_value(request, 0);
     else
@@ -20,7 +19,7 @@ void hk_set_value_until(const hk_request *request, hk_span bytes, int64_t deadli
 
 enum { NX = 1, XX = 2, GT = 4, LT = 8 };
 
-static hk_status read_conditions(const hk_request *request, unsigned *conditions) {
+static hk_status read_conditions(const hk_query *request, unsigned *conditions) {
     static const char *const names[] = {"nx", "xx", "gt", "lt"};
     for (size_t i = 3; i < request->count; i++) {
         size_t bit = 0;
@@ -35,7 +34,7 @@ static hk_status read_conditions(const hk_request *request, unsigned *conditions
     return HK_OK;
 }
 
-static hk_status expire(const hk_request *request, hk_time_form form) {
+static hk_status expire(const hk_query *request, hk_time_form form) {
     unsigned conditions = 0;
     int64_t deadline_ms;
     HK_TRY(read_conditions(request, &conditions));
@@ -48,18 +47,18 @@ static hk_status expire(const hk_request *request, hk_time_form form) {
     return hk_reply_integer(request->reply, applies);
 }
 
-hk_status hk_run_expire(const hk_request *request) { return expire(request, HK_IN_SECONDS); }
-hk_status hk_run_pexpire(const hk_request *request) { return expire(request, HK_IN_MS); }
-hk_status hk_run_expireat(const hk_request *request) { return expire(request, HK_AT_SECONDS); }
-hk_status hk_run_pexpireat(const hk_request *request) { return expire(request, HK_AT_MS); }
+hk_status hk_run_expire(const hk_query *request) { return expire(request, HK_IN_SECONDS); }
+hk_status hk_run_pexpire(const hk_query *request) { return expire(request, HK_IN_MS); }
+hk_status hk_run_expireat(const hk_query *request) { return expire(request, HK_AT_SECONDS); }
+hk_status hk_run_pexpireat(const hk_query *request) { return expire(request, HK_AT_MS); }
 
-hk_status hk_run_persist(const hk_request *request) {
+hk_status hk_run_persist(const hk_query *request) {
     hk_value value = hk_value_of(request, 0);
     if (value.deadline_ms) hk_set_value(request, 0, value.bytes, 0);
     return hk_reply_integer(request->reply, value.deadline_ms != 0);
 }
 
-static hk_status reply_deadline(const hk_request *request, hk_time_form form) {
+static hk_status reply_deadline(const hk_query *request, hk_time_form form) {
     hk_value value = hk_value_of(request, 0);
     if (!value.deadline_ms) return hk_reply_integer(request->reply, value.exists ? -1 : -2);
     int64_t ms = value.deadline_ms - (form < HK_AT_SECONDS ? request->server->keyspace.now_ms : 0);
@@ -67,7 +66,7 @@ static hk_status reply_deadline(const hk_request *request, hk_time_form form) {
     return hk_reply_integer(request->reply, form == HK_IN_MS || form == HK_AT_MS ? ms : ms / 1000 + (ms % 1000 >= 500));
 }
 
-hk_status hk_run_ttl(const hk_request *request) { return reply_deadline(request, HK_IN_SECONDS); }
-hk_status hk_run_pttl(const hk_request *request) { return reply_deadline(request, HK_IN_MS); }
-hk_status hk_run_expiretime(const hk_request *request) { return reply_deadline(request, HK_AT_SECONDS); }
-hk_status hk_run_pexpiretime(const hk_request *request) { return reply_deadline(request, HK_AT_MS); }
+hk_status hk_run_ttl(const hk_query *request) { return reply_deadline(request, HK_IN_SECONDS); }
+hk_status hk_run_pttl(const hk_query *request) { return reply_deadline(request, HK_IN_MS); }
+hk_status hk_run_expiretime(const hk_query *request) { return reply_deadline(request, HK_AT_SECONDS); }
+hk_status hk_run_pexpiretime(const hk_query *request) { return reply_deadline(request, HK_AT_MS); }

@@ -1,7 +1,5 @@
 #include "server/server.h"
 
-#include <stdio.h>
-
 enum { GROUP_BYTES = 16 << 20, SMALL_GROUP_BYTES = 1 << 20 };
 
 static size_t group_bytes(const hk_server *server) {
@@ -28,7 +26,7 @@ bool hk_group_join(hk_peer *peer, hk_role role) {
 }
 
 /* A command's record is the flat form of its arguments. */
-static hk_status encode(const hk_request *request, hk_buffer *records) {
+static hk_status encode(const hk_query *request, hk_buffer *records) {
     size_t bytes = hk_wire_flat_bytes(request->args, request->count);
     HK_TRY(hk_buffer_room(records, bytes));
     hk_wire_flatten(request->args, request->count, records->data + records->size);
@@ -43,17 +41,17 @@ static hk_status decode(hk_span record, hk_buffer *args) {
     return hk_wire_unflatten(record, (hk_span *)args->data, &count);
 }
 
-static hk_status run_logged(hk_request request) {
+static hk_status run_logged(hk_query request) {
     hk_named_table *named = hk_catalog_find(&request.server->catalog, request.args[1]);
     if (named) named->file = 0;
     request.peer = NULL;
-    return hk_request_run(&request);
+    return hk_query_run(&request);
 }
 
 hk_status hk_group_apply_command(hk_server *server, hk_span record, hk_reply *reply) {
     hk_buffer *args = &server->group.args;
     hk_status status = decode(record, args);
-    hk_request request = {
+    hk_query request = {
         .server = server, .reply = reply, .args = (const hk_span *)args->data, .count = args->size / sizeof(hk_span)};
     if (status == HK_OK) request.command = hk_server_command_find(request.args, request.count);
     if (request.command && request.command->flags & HK_CMD_LOGGED && hk_command_takes(request.command, request.count))
@@ -63,7 +61,7 @@ hk_status hk_group_apply_command(hk_server *server, hk_span record, hk_reply *re
     return status;
 }
 
-bool hk_group_add_command(const hk_request *request) {
+bool hk_group_add_command(const hk_query *request) {
     hk_server *server = request->server;
     hk_group *group = &server->group;
     hk_peer *peer = request->peer;
@@ -87,11 +85,6 @@ static hk_span record_of(const hk_group *group, const hk_group_command *command)
     return (hk_span){(uint8_t *)group->records.data + command->start, command->bytes};
 }
 
-static void note_failure(hk_group *group, hk_status status) {
-    group->status = status;
-    (void)snprintf(group->status_text, sizeof group->status_text, "%s", hk_last_error());
-}
-
 static void take_back(hk_server *server, uint64_t offset) {
     if (server->options.dir && hk_log_cut(&server->directory.log, offset) != HK_OK) server->group.log_is_lost = true;
 }
@@ -109,10 +102,8 @@ static hk_status log_and_sync(hk_server *server) {
 }
 
 static void write_group(hk_server *server) {
-    hk_status status = log_and_sync(server);
-    if (status == HK_OK) return;
-    note_failure(&server->group, status);
-    take_back(server, server->group.log_offset);
+    if (hk_failure_keep(&server->group.outcome, log_and_sync(server)) != HK_OK)
+        take_back(server, server->group.log_offset);
 }
 
 static void *sync_groups(void *context) {
@@ -165,7 +156,7 @@ static void release(hk_server *server, hk_role role, bool in_doubt) {
         group->member_count--;
         peer->role = HK_OUTSIDER;
         if (in_doubt || peer->reply.overflowed) hk_peer_close(peer);
-        if (role == HK_KEY_WRITER && group->status != HK_OK && !peer->dead) go_back(peer);
+        if (role == HK_KEY_WRITER && group->outcome.status != HK_OK && !peer->dead) go_back(peer);
         /* With no sync to wait for, its next turn is about to add to these replies. */
         bool goes_on = !server->options.dir && hk_peer_unread(peer) && hk_peer_unsent(peer) < HK_SEND_BYTES;
         if (!goes_on) hk_peer_flush_soon(peer);
@@ -181,8 +172,8 @@ static void apply_commands(hk_server *server) {
         const hk_group_command *command = &group->commands[group->first_command++];
         hk_reply *reply = &command->peer->reply;
         server->evictions.offset = command->log_offset;
-        if (group->status != HK_OK) {
-            hk_reply_failure(reply, group->status, group->status_text);
+        if (group->outcome.status != HK_OK) {
+            hk_reply_failure(reply, group->outcome.status, group->outcome.message);
         } else if (hk_group_apply_command(server, record_of(group, command), reply) != HK_OK) {
             group->stride = 1;
             return take_back(server, command->log_offset);
@@ -194,13 +185,12 @@ static void apply_commands(hk_server *server) {
 /* Says when the disk begins or ceases to fail. */
 static void report(hk_server *server) {
     hk_group *group = &server->group;
-    if (group->status != HK_OK) {
-        group->refusal = group->status;
-        memcpy(group->refusal_text, group->status_text, sizeof group->refusal_text);
+    if (group->outcome.status != HK_OK) {
+        group->refusal = group->outcome;
         server->stats.refused_groups++;
     }
-    bool is_failing = group->status == HK_EIO;
-    if (is_failing && !group->is_failing) server->options.tell("Refusing writes: %s", group->status_text);
+    bool is_failing = group->outcome.status == HK_EIO;
+    if (is_failing && !group->is_failing) server->options.tell("Refusing writes: %s", group->outcome.message);
     if (!is_failing && group->is_failing) server->options.tell("Taking writes again");
     group->is_failing = is_failing;
 }
@@ -209,9 +199,9 @@ static void finish(hk_server *server, bool was_logged) {
     hk_group *group = &server->group;
     hk_keyspace *keyspace = &server->keyspace;
     bool has_keys = !hk_draft_is_empty(&keyspace->draft);
-    hk_status status = has_keys && group->status == HK_OK ? hk_keyspace_apply(keyspace) : HK_OK;
+    hk_status status = has_keys && group->outcome.status == HK_OK ? hk_keyspace_apply(keyspace) : HK_OK;
     if (status != HK_OK) {
-        note_failure(group, status);
+        hk_failure_keep(&group->outcome, status);
         take_back(server, group->log_offset);
     }
     hk_keyspace_drop_draft(keyspace);
@@ -246,12 +236,10 @@ static void set_off(hk_server *server) {
     if (needs_log && group->log_is_lost)
         status = hk_fail(HK_EIO, "%s could not be put right after a failure; restart the server",
                          server->directory.log.path);
-    group->status = HK_OK;
     group->log_offset = server->directory.log.end;
     group->end_command = group->first_command ? hk_min(group->first_command + group->stride, group->command_count)
                                               : group->command_count;
-    if (status != HK_OK) note_failure(group, status);
-    if (status != HK_OK || !needs_log) return finish(server, false);
+    if (hk_failure_keep(&group->outcome, status) != HK_OK || !needs_log) return finish(server, false);
     group->flying = should_fly(server);
     if (group->flying) return (void)sem_post(&group->work);
     write_group(server);

@@ -6,6 +6,7 @@
 #ifndef HK_SERVER_GROUP_H
 #define HK_SERVER_GROUP_H
 
+#include "base/failure.h"
 #include "server/keyspace.h"
 #include "server/peer.h"
 #include <semaphore.h>
@@ -30,12 +31,10 @@ typedef struct {
     bool flying;
     atomic_bool has_landed;
     uint64_t log_offset;
-    hk_status status;
-    char status_text[512];
+    hk_failure outcome;
     bool log_is_lost; /* A failed write could not be taken back, so the log takes no more. */
 
-    hk_status refusal; /* why the latest group to fail did */
-    char refusal_text[512];
+    hk_failure refusal; /* why the latest group to fail did */
     bool is_failing;
     bool had_readers, has_readers; /* in this tick so far; in the last */
 
@@ -52,7 +51,7 @@ bool hk_group_has_room(const hk_server *server);
 
 /* These return false if the peer must wait for the next group. */
 bool hk_group_join(hk_peer *peer, hk_role role);
-bool hk_group_add_command(const hk_request *request);
+bool hk_group_add_command(const hk_query *request);
 
 /* Between batches: ends a group that has landed, or else sets off the one that has gathered. */
 void hk_group_commit(hk_server *server);

@@ -167,7 +167,7 @@ static const struct {
     {"keyspace", put_keyspace},
 };
 
-hk_status hk_run_info(const hk_request *request) {
+hk_status hk_run_info(const hk_query *request) {
     hk_reply text = {.limit = request->reply->limit};
     for (size_t i = 0; i < HK_COUNT(sections); i++) {
         const char *name = sections[i].name;

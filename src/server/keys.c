@@ -1,26 +1,27 @@
 /* The commands about keys, whatever their values. */
 #include "server/keys.h"
 
+#include "server/glob.h"
 #include "server/text.h"
 
-hk_status hk_run_del(const hk_request *request) {
+hk_status hk_run_del(const hk_query *request) {
     int64_t erased = 0;
     for (size_t key = 0; key < request->count - 1; key++) erased += hk_erase_value(request, key);
     return hk_reply_integer(request->reply, erased);
 }
 
-hk_status hk_run_exists(const hk_request *request) {
+hk_status hk_run_exists(const hk_query *request) {
     int64_t found = 0;
     for (size_t key = 0; key < request->count - 1; key++) found += hk_value_of(request, key).exists;
     return hk_reply_integer(request->reply, found);
 }
 
-hk_status hk_run_type(const hk_request *request) {
+hk_status hk_run_type(const hk_query *request) {
     hk_reply_status(request->reply, hk_value_of(request, 0).exists ? "string" : "none");
     return HK_OK;
 }
 
-hk_status hk_run_memory_usage(const hk_request *request) {
+hk_status hk_run_memory_usage(const hk_query *request) {
     for (size_t i = 3; i < request->count; i += 2) {
         int64_t samples;
         if (!hk_wire_is_word(request->args[i], "samples") || i + 1 == request->count) return hk_wrong_syntax();
@@ -33,12 +34,12 @@ hk_status hk_run_memory_usage(const hk_request *request) {
     return hk_reply_integer(request->reply, (int64_t)hk_heap_entry_bytes(request->args[2].length, row_bytes));
 }
 
-hk_status hk_run_dbsize(const hk_request *request) {
+hk_status hk_run_dbsize(const hk_query *request) {
     return hk_reply_integer(request->reply,
                             (int64_t)hk_keyspace_count(&request->server->keyspace, hk_sees_draft(request)));
 }
 
-hk_status hk_run_flushdb(const hk_request *request) {
+hk_status hk_run_flushdb(const hk_query *request) {
     if (request->count > 2 || (request->count == 2 && !hk_wire_is_word(request->args[1], "sync") &&
                                !hk_wire_is_word(request->args[1], "async")))
         return hk_wrong_syntax();
@@ -63,7 +64,7 @@ static hk_status list_key(void *context, const hk_peek *entry) {
 }
 
 /* A pattern with NULL data matches all. */
-static hk_status reply_keys(const hk_request *request, uint64_t first, uint64_t last, hk_span pattern) {
+static hk_status reply_keys(const hk_query *request, uint64_t first, uint64_t last, hk_span pattern) {
     if (pattern.length > LONGEST_PATTERN) return hk_fail(HK_ELIMIT, "a pattern has at most %d bytes", LONGEST_PATTERN);
     listing list = {pattern, {.limit = request->reply->limit}, 0};
     (void)hk_keyspace_walk(&request->server->keyspace, hk_sees_draft(request), first, last, list_key, &list);
@@ -71,7 +72,7 @@ static hk_status reply_keys(const hk_request *request, uint64_t first, uint64_t 
     return hk_text_append(&list.keys, request->reply);
 }
 
-hk_status hk_run_keys(const hk_request *request) { return reply_keys(request, 0, UINT64_MAX, request->args[1]); }
+hk_status hk_run_keys(const hk_query *request) { return reply_keys(request, 0, UINT64_MAX, request->args[1]); }
 
 typedef struct {
     hk_span pattern;
@@ -87,7 +88,7 @@ static hk_status read_type(hk_span type, scan_options *options) {
     return hk_fail(HK_EINVAL, "unknown type name '%.*s'", HK_SHOWN(type));
 }
 
-static hk_status read_scan_options(const hk_request *request, scan_options *options) {
+static hk_status read_scan_options(const hk_query *request, scan_options *options) {
     for (const hk_span *arg = request->args + 2, *end = request->args + request->count; arg < end; arg += 2) {
         if (arg + 1 == end) return hk_wrong_syntax();
         if (hk_wire_is_word(*arg, "match"))
@@ -103,7 +104,7 @@ static hk_status read_scan_options(const hk_request *request, scan_options *opti
 
 /* A cursor is the top half of the next hash to list. Hashes stay as the table grows, so no key is missed or repeated.
  */
-hk_status hk_run_scan(const hk_request *request) {
+hk_status hk_run_scan(const hk_query *request) {
     const uint64_t cursors = 1ull << 32;
     scan_options options = {.count = 10};
     uint64_t cursor;

@@ -1,8 +1,6 @@
 #include "server/server.h"
 
-#include <stdio.h>
-
-hk_status hk_long_read_want(const hk_request *request, hk_allowance allowance) {
+hk_status hk_long_read_want(const hk_query *request, hk_allowance allowance) {
     hk_long_read *read = &request->server->long_read;
     size_t count = request->count, list_bytes = count * sizeof(hk_span);
     size_t flat_bytes = hk_wire_flat_bytes(request->args, count);
@@ -10,7 +8,7 @@ hk_status hk_long_read_want(const hk_request *request, hk_allowance allowance) {
     hk_span *args = (hk_span *)read->copies.data, flat = {(uint8_t *)read->copies.data + list_bytes, flat_bytes};
     hk_wire_flatten(request->args, count, flat.data);
     HK_TRY(hk_wire_unflatten(flat, args, &count));
-    read->request = (hk_request){.server = request->server, .command = request->command, .args = args, .count = count};
+    read->request = (hk_query){.server = request->server, .command = request->command, .args = args, .count = count};
     read->peer = request->peer->id;
     read->allowance = allowance;
     read->is_wanted = true;
@@ -26,8 +24,7 @@ static hk_status run_job(hk_long_read *read) {
 
 static void end(hk_server *server, hk_status status) {
     hk_long_read *read = &server->long_read;
-    read->status = status;
-    (void)snprintf(read->status_text, sizeof read->status_text, "%s", hk_last_error());
+    hk_failure_keep(&read->outcome, status);
     read->is_done = true;
     hk_server_wake(server);
 }
@@ -41,14 +38,14 @@ static void *run(void *context) {
 void hk_long_read_start(hk_server *server) {
     hk_long_read *read = &server->long_read;
     if (!read->is_wanted || read->is_running || read->is_done || server->group.member_count) return;
-    hk_status status = hk_call_parse_request(&read->request, &read->job, &read->table);
+    hk_status status = hk_calls_parse(&read->request, &read->job, &read->table);
     read->is_running = status == HK_OK && hk_thread_start(&read->thread, run, server);
     if (!read->is_running) end(server, status == HK_OK ? run_job(read) : status);
 }
 
-static hk_status answer(const hk_request *request) {
+static hk_status answer(const hk_query *request) {
     hk_long_read *read = &request->server->long_read;
-    return hk_call_answer(request, &read->job, read->allowance, hk_fail(read->status, "%s", read->status_text));
+    return hk_calls_answer(request, &read->job, read->allowance, hk_failure_raise(&read->outcome));
 }
 
 void hk_long_read_finish(hk_server *server) {
@@ -60,7 +57,7 @@ void hk_long_read_finish(hk_server *server) {
     if (peer) {
         read->request.peer = peer;
         read->request.reply = &peer->reply;
-        (void)hk_request_answer(&read->request, answer);
+        (void)hk_query_answer(&read->request, answer);
         peer->resume_ns = 0;
         hk_peer_enqueue(peer, &server->ready);
     }

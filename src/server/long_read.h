@@ -3,6 +3,7 @@
 #ifndef HK_SERVER_LONG_READ_H
 #define HK_SERVER_LONG_READ_H
 
+#include "base/failure.h"
 #include "server/commands.h"
 #include "wire/wire.h"
 #include <pthread.h>
@@ -16,7 +17,7 @@ typedef struct {
 
 typedef struct {
     bool is_wanted, is_running; /* The first lasts from the request to its reply. */
-    hk_request request;         /* Its arguments are copies, and its peer may be gone. */
+    hk_query request;           /* Its arguments are copies, and its peer may be gone. */
     uint64_t peer;
     hk_buffer copies;
     hk_allowance allowance;
@@ -25,13 +26,12 @@ typedef struct {
     pthread_t thread;
     hk_table *table;
     hk_job job;
-    hk_status status;
-    char status_text[512];
+    hk_failure outcome;
     atomic_bool is_done;
 } hk_long_read;
 
 /* For a handler, in place of a reply. No other may be wanted. */
-hk_status hk_long_read_want(const hk_request *request, hk_allowance allowance);
+hk_status hk_long_read_want(const hk_query *request, hk_allowance allowance);
 
 static inline bool hk_long_read_is_of(const hk_long_read *read, hk_span table) {
     return read->is_wanted && hk_same_string(read->request.args[1], table);

@@ -8,20 +8,20 @@
 #include <unistd.h>
 
 typedef struct {
-    hk_rings *rings;
+    hk_server_rings *rings;
     hk_guest_ring *ring;
     unsigned guest;
 } attachment;
 
-void hk_rings_close(hk_rings *rings) {
+void hk_server_rings_close(hk_server_rings *rings) {
     hk_owner_close(rings->owner);
     if (rings->asleep) close(rings->asleep_fd);
     hk_sealed_unmap(rings->asleep, sizeof *rings->asleep);
-    *rings = (hk_rings){0};
+    *rings = (hk_server_rings){0};
 }
 
 static hk_status need_owner(hk_server *server) {
-    hk_rings *rings = &server->rings;
+    hk_server_rings *rings = &server->rings;
     int device;
     if (rings->owner) return HK_OK;
     HK_TRY(hk_device_find(server->catalog.device, &device));
@@ -37,7 +37,7 @@ static void detach(void *attached) {
     free(own);
 }
 
-static hk_status attach(hk_rings *rings, attachment **made, int *fd) {
+static hk_status attach(hk_server_rings *rings, attachment **made, int *fd) {
     attachment own = {.rings = rings};
     HK_TRY(hk_sealed_create(hk_guest_ring_bytes(), true, &own.ring, fd));
     hk_status status = hk_malloc(1, sizeof own, made);
@@ -53,7 +53,7 @@ static hk_status attach(hk_rings *rings, attachment **made, int *fd) {
     return status;
 }
 
-hk_status hk_run_ring_open(const hk_request *request) {
+hk_status hk_run_ring_open(const hk_query *request) {
     hk_peer *peer = request->peer;
     int64_t version;
     HK_TRY(hk_arg_integer(request->args[2], &version));
@@ -71,11 +71,11 @@ hk_status hk_run_ring_open(const hk_request *request) {
     return hk_reply_ok(request->reply);
 }
 
-static hk_status need_ring(const hk_request *request) {
+static hk_status need_ring(const hk_query *request) {
     return request->peer->attachment ? HK_OK : hk_fail(HK_EINVAL, "this connection has no ring");
 }
 
-hk_status hk_run_ring_owner(const hk_request *request) {
+hk_status hk_run_ring_owner(const hk_query *request) {
     HK_TRY(need_ring(request));
     int fd = fcntl(request->server->rings.asleep_fd, F_DUPFD_CLOEXEC, 0);
     if (fd < 0) return hk_fail(HK_EIO, "cannot share the owner's word: %s", strerror(errno));
@@ -83,7 +83,7 @@ hk_status hk_run_ring_owner(const hk_request *request) {
     return hk_reply_ok(request->reply);
 }
 
-hk_status hk_run_ring_grant(const hk_request *request) {
+hk_status hk_run_ring_grant(const hk_query *request) {
     const attachment *own = request->peer->attachment;
     hk_named_table *named;
     int64_t number;

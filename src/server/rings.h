@@ -11,9 +11,9 @@ typedef struct {
     uint32_t *asleep;
     int asleep_fd;
     size_t count;
-} hk_rings;
+} hk_server_rings;
 
 /* After the last peer has been freed. */
-void hk_rings_close(hk_rings *rings);
+void hk_server_rings_close(hk_server_rings *rings);
 
 #endif

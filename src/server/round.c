@@ -71,14 +71,14 @@ static void look_up(hk_server *server, hk_round_batch *batch) {
     hk_hash_peek(&server->keyspace.table->hash, (hk_peek *)batch->keys.data, batch->keys.size / sizeof(hk_peek));
 }
 
-static inline hk_request request_of(const hk_round_batch *batch, const hk_round_item *item) {
+static inline hk_query request_of(const hk_round_batch *batch, const hk_round_item *item) {
     hk_peer *peer = item->peer;
     const hk_peek *keys = batch->keys.data ? (const hk_peek *)batch->keys.data + item->first_key : NULL;
-    return (hk_request){peer->server,         peer,        &peer->reply, item->command,
-                        args_of(batch, item), item->count, keys,         batch != peer->server->batches};
+    return (hk_query){peer->server,         peer,        &peer->reply, item->command,
+                      args_of(batch, item), item->count, keys,         batch != peer->server->batches};
 }
 
-hk_status hk_request_answer(const hk_request *request, hk_handler *handler) {
+hk_status hk_query_answer(const hk_query *request, hk_handler *handler) {
     hk_reply *reply = request->reply;
     size_t start = reply->bytes.size;
     bool had_overflowed = reply->overflowed;
@@ -95,8 +95,8 @@ hk_status hk_request_answer(const hk_request *request, hk_handler *handler) {
     return status;
 }
 
-hk_status hk_request_run(const hk_request *request) {
-    hk_status status = hk_request_answer(request, request->command->run);
+hk_status hk_query_run(const hk_query *request) {
+    hk_status status = hk_query_answer(request, request->command->run);
     request->server->stats.calls[request->command - hk_server_commands]++;
     return status;
 }
@@ -115,13 +115,13 @@ void hk_round_run_queued(hk_peer *peer, hk_span requests) {
         }
         look_up(peer->server, batch);
         for (size_t i = 0; i < batch->count; i++) {
-            hk_request request = request_of(batch, &batch->items[i]);
-            hk_request_run(&request);
+            hk_query request = request_of(batch, &batch->items[i]);
+            hk_query_run(&request);
         }
     }
 }
 
-static void describe_unknown(const hk_request *request) {
+static void describe_unknown(const hk_query *request) {
     enum { SHOWN = 128 };
     char shown[2 * SHOWN + 8] = "";
     for (size_t i = 1, used = 0; i < request->count && used < SHOWN; i++)
@@ -130,14 +130,14 @@ static void describe_unknown(const hk_request *request) {
     hk_set_error("ERR unknown command '%.*s', with args beginning with: %s", HK_SHOWN(request->args[0]), shown);
 }
 
-static void describe_unknown_child(const hk_request *request) {
+static void describe_unknown_child(const hk_query *request) {
     char parent[32] = "";
     for (size_t i = 0; request->command->name[i]; i++) parent[i] = (char)(request->command->name[i] & ~0x20);
     hk_set_error("ERR unknown subcommand '%.*s'. Try %s HELP.", HK_SHOWN(request->args[1]), parent);
 }
 
 /* If the request may not run, hk_last_error is the whole text of the reply. */
-static inline bool is_allowed(const hk_request *request) {
+static inline bool is_allowed(const hk_query *request) {
     const hk_server_command *command = request->command;
     const hk_peer *peer = request->peer;
     if (!peer->trusted && !(command && command->flags & HK_CMD_NO_AUTH))
@@ -152,7 +152,7 @@ static inline bool is_allowed(const hk_request *request) {
     return true;
 }
 
-static void refuse(const hk_request *request) {
+static void refuse(const hk_query *request) {
     hk_peer *peer = request->peer;
     peer->transaction.spoiled = peer->transaction.open;
     if (!request->command || request->command->run != hk_run_exec)
@@ -162,7 +162,7 @@ static void refuse(const hk_request *request) {
     hk_transaction_end(peer);
 }
 
-static void enqueue(const hk_request *request, size_t bytes) {
+static void enqueue(const hk_query *request, size_t bytes) {
     hk_peer *peer = request->peer;
     hk_transaction *transaction = &peer->transaction;
     hk_status status = peer->queued.size - transaction->start + bytes > HK_MAX_REQUEST_BYTES
@@ -179,13 +179,13 @@ static void enqueue(const hk_request *request, size_t bytes) {
     hk_reply_literal(request->reply, "+QUEUED\r\n");
 }
 
-static bool table_is_frozen(const hk_request *request) {
+static bool table_is_frozen(const hk_query *request) {
     const hk_checkpoint *checkpoint = &request->server->checkpoint;
     const hk_long_read *long_read = &request->server->long_read;
     if (request->command->run == hk_run_drop && checkpoint->is_running && checkpoint->count) return true;
     if (!checkpoint->frozen && !long_read->is_wanted) return false;
     if (request->command->run == hk_run_exec) return request->peer->transaction.locks_tables;
-    if (!hk_request_takes_lock(request)) return false;
+    if (!hk_query_takes_lock(request)) return false;
     if (hk_long_read_is_of(long_read, request->args[1])) return true;
     const hk_named_table *named = hk_catalog_find(&request->server->catalog, request->args[1]);
     return named && named->frozen;
@@ -200,19 +200,19 @@ static inline bool can_go_on(const hk_peer *peer, const hk_server_command *comma
 }
 
 /* These return false if the request must wait, and has done nothing. */
-static inline bool run_write(const hk_request *request) {
+static inline bool run_write(const hk_query *request) {
     hk_peer *peer = request->peer;
     if (peer->refused_bytes) {
-        hk_reply_failure(request->reply, peer->server->group.refusal, peer->server->group.refusal_text);
+        hk_reply_failure(request->reply, peer->server->group.refusal.status, peer->server->group.refusal.message);
         if (request->command->run == hk_run_exec) hk_transaction_end(peer);
         return true;
     }
     if (peer->role == HK_OUTSIDER && !hk_group_join(peer, HK_KEY_WRITER)) return false;
-    hk_request_run(request);
+    hk_query_run(request);
     return true;
 }
 
-static inline bool run_request(const hk_request *request, size_t bytes) {
+static inline bool run_request(const hk_query *request, size_t bytes) {
     hk_peer *peer = request->peer;
     const hk_server_command *command = request->command;
     if (!is_allowed(request)) {
@@ -228,7 +228,7 @@ static inline bool run_request(const hk_request *request, size_t bytes) {
         return run_write(request);
     } else {
         if (peer->role == HK_OUTSIDER) peer->server->group.had_readers = true;
-        hk_request_run(request);
+        hk_query_run(request);
     }
     return true;
 }
@@ -242,7 +242,7 @@ static inline bool run_item(const hk_round_batch *batch, const hk_round_item *it
         peer->leaving = true;
         return true;
     }
-    hk_request request = request_of(batch, item);
+    hk_query request = request_of(batch, item);
     if (item->count && !run_request(&request, item->bytes)) return false;
     peer->answered[peer->role != HK_OUTSIDER] += item->count != 0;
     peer->consumed += item->bytes;

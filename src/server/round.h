@@ -28,9 +28,9 @@ void hk_round_run(hk_server *server);
 void hk_round_run_queued(hk_peer *peer, hk_span requests);
 
 /* Calls the handler, and puts an error in place of a reply that failed or overflowed. Returns the handler's status. */
-hk_status hk_request_answer(const hk_request *request, hk_handler *handler);
+hk_status hk_query_answer(const hk_query *request, hk_handler *handler);
 /* The same with the command's own, and counts it. */
-hk_status hk_request_run(const hk_request *request);
+hk_status hk_query_run(const hk_query *request);
 
 void hk_round_batch_free(hk_round_batch *batch);
 

@@ -193,7 +193,7 @@ static void end(hk_server *server) {
     hk_group_close(&server->group);
     while (!TAILQ_EMPTY(&server->peers)) hk_peer_close(TAILQ_FIRST(&server->peers));
     hk_peers_reap(server);
-    hk_rings_close(&server->rings);
+    hk_server_rings_close(&server->rings);
     hk_calls_free(&server->calls);
     hk_buffer_free(&server->evictions.notes);
     while (server->catalog.count) hk_catalog_drop(&server->catalog, server->catalog.tables[server->catalog.count - 1]);
@@ -218,8 +218,8 @@ hk_status hk_serve(const hk_server_options *options) {
     (void)signal(SIGPIPE, SIG_IGN); /* Whoever read the messages may have gone. */
     hk_status status = start(server);
     if (status == HK_OK) status = loop(server);
-    char cause[512];
-    (void)snprintf(cause, sizeof cause, "%s", hk_last_error());
+    hk_failure outcome;
+    hk_failure_keep(&outcome, status);
     end(server);
-    return hk_fail(status, "%s", cause);
+    return hk_failure_raise(&outcome);
 }

@@ -51,7 +51,7 @@ struct hk_server {
     hk_round_batch batches[2]; /* The second is for the requests inside a transaction. */
     hk_keyspace keyspace;
     hk_catalog catalog;
-    hk_rings rings;
+    hk_server_rings rings;
     hk_calls calls;
     hk_long_read long_read;
     hk_group group;

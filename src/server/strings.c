@@ -6,7 +6,7 @@
 #include <math.h>
 #include <stdio.h>
 
-static inline hk_value reply_value(const hk_request *request, size_t key) {
+static inline hk_value reply_value(const hk_query *request, size_t key) {
     hk_value value = hk_value_of(request, key);
     if (value.exists)
         hk_reply_bulk(request->reply, value.bytes.data, value.bytes.length);
@@ -17,18 +17,18 @@ static inline hk_value reply_value(const hk_request *request, size_t key) {
     return value;
 }
 
-hk_status hk_run_get(const hk_request *request) {
+hk_status hk_run_get(const hk_query *request) {
     reply_value(request, 0);
     return HK_OK;
 }
 
-hk_status hk_run_mget(const hk_request *request) {
+hk_status hk_run_mget(const hk_query *request) {
     hk_reply_array(request->reply, request->count - 1);
     for (size_t key = 0; key < request->count - 1 && !request->reply->overflowed; key++) reply_value(request, key);
     return HK_OK;
 }
 
-hk_status hk_run_strlen(const hk_request *request) {
+hk_status hk_run_strlen(const hk_query *request) {
     return hk_reply_integer(request->reply, (int64_t)hk_value_of(request, 0).bytes.length);
 }
 
@@ -53,7 +53,7 @@ typedef struct {
     hk_span values[KINDS];
 } options;
 
-static hk_status read_options(const hk_request *request, bool for_set, options *given) {
+static hk_status read_options(const hk_query *request, bool for_set, options *given) {
     *given = (options){.chosen = {NONE, NONE, NONE}};
     for (size_t i = for_set ? 3 : 2; i < request->count; i++) {
         size_t word = 0;
@@ -71,13 +71,13 @@ static hk_status read_options(const hk_request *request, bool for_set, options *
 }
 
 /* Leaves *deadline_ms as it is unless the options give a time. */
-static hk_status read_deadline(const hk_request *request, const options *given, int64_t *deadline_ms) {
+static hk_status read_deadline(const hk_query *request, const options *given, int64_t *deadline_ms) {
     int form = given->chosen[LIFETIME];
     if (form == NONE || form > HK_AT_MS) return HK_OK;
     return hk_deadline_of(request, given->values[LIFETIME], (hk_time_form)form, true, deadline_ms);
 }
 
-static hk_status set_with_options(const hk_request *request) {
+static hk_status set_with_options(const hk_query *request) {
     options given;
     int64_t deadline_ms = 0;
     HK_TRY(read_options(request, true, &given));
@@ -95,35 +95,35 @@ static hk_status set_with_options(const hk_request *request) {
     return !gets && holds ? hk_reply_ok(request->reply) : HK_OK;
 }
 
-hk_status hk_run_set(const hk_request *request) {
+hk_status hk_run_set(const hk_query *request) {
     if (request->count > 3) return set_with_options(request);
     hk_set_value(request, 0, request->args[2], 0);
     return hk_reply_ok(request->reply);
 }
 
-static hk_status set_for(const hk_request *request, hk_time_form form) {
+static hk_status set_for(const hk_query *request, hk_time_form form) {
     int64_t deadline_ms;
     HK_TRY(hk_deadline_of(request, request->args[2], form, true, &deadline_ms));
     hk_set_value(request, 0, request->args[3], deadline_ms);
     return hk_reply_ok(request->reply);
 }
 
-hk_status hk_run_setex(const hk_request *request) { return set_for(request, HK_IN_SECONDS); }
-hk_status hk_run_psetex(const hk_request *request) { return set_for(request, HK_IN_MS); }
+hk_status hk_run_setex(const hk_query *request) { return set_for(request, HK_IN_SECONDS); }
+hk_status hk_run_psetex(const hk_query *request) { return set_for(request, HK_IN_MS); }
 
-hk_status hk_run_getset(const hk_request *request) {
+hk_status hk_run_getset(const hk_query *request) {
     reply_value(request, 0);
     hk_set_value(request, 0, request->args[2], 0);
     return HK_OK;
 }
 
-hk_status hk_run_getdel(const hk_request *request) {
+hk_status hk_run_getdel(const hk_query *request) {
     reply_value(request, 0);
     hk_erase_value(request, 0);
     return HK_OK;
 }
 
-hk_status hk_run_getex(const hk_request *request) {
+hk_status hk_run_getex(const hk_query *request) {
     options given;
     int64_t deadline_ms = 0;
     HK_TRY(read_options(request, false, &given));
@@ -136,17 +136,17 @@ hk_status hk_run_getex(const hk_request *request) {
     return HK_OK;
 }
 
-static void set_pairs(const hk_request *request) {
+static void set_pairs(const hk_query *request) {
     for (size_t key = 0; key < request->count / 2; key++) hk_set_value(request, key, request->args[2 * key + 2], 0);
 }
 
-hk_status hk_run_mset(const hk_request *request) {
+hk_status hk_run_mset(const hk_query *request) {
     if (request->count % 2 == 0) return hk_wrong_arity(request->command);
     set_pairs(request);
     return hk_reply_ok(request->reply);
 }
 
-hk_status hk_run_msetnx(const hk_request *request) {
+hk_status hk_run_msetnx(const hk_query *request) {
     if (request->count % 2 == 0) return hk_wrong_arity(request->command);
     for (size_t key = 0; key < request->count / 2; key++)
         if (hk_value_of(request, key).exists) return hk_reply_integer(request->reply, 0);
@@ -154,7 +154,7 @@ hk_status hk_run_msetnx(const hk_request *request) {
     return hk_reply_integer(request->reply, 1);
 }
 
-static hk_status add(const hk_request *request, int64_t step) {
+static hk_status add(const hk_query *request, int64_t step) {
     hk_value old = hk_value_of(request, 0);
     int64_t number = 0;
     if (old.exists) HK_TRY(hk_arg_integer(old.bytes, &number));
@@ -166,16 +166,16 @@ static hk_status add(const hk_request *request, int64_t step) {
     return hk_reply_integer(request->reply, number);
 }
 
-hk_status hk_run_incr(const hk_request *request) { return add(request, 1); }
-hk_status hk_run_decr(const hk_request *request) { return add(request, -1); }
+hk_status hk_run_incr(const hk_query *request) { return add(request, 1); }
+hk_status hk_run_decr(const hk_query *request) { return add(request, -1); }
 
-hk_status hk_run_incrby(const hk_request *request) {
+hk_status hk_run_incrby(const hk_query *request) {
     int64_t step;
     HK_TRY(hk_arg_integer(request->args[2], &step));
     return add(request, step);
 }
 
-hk_status hk_run_decrby(const hk_request *request) {
+hk_status hk_run_decrby(const hk_query *request) {
     int64_t step;
     HK_TRY(hk_arg_integer(request->args[2], &step));
     return step == INT64_MIN ? hk_fail(HK_EINVAL, "decrement would overflow") : add(request, -step);
@@ -197,7 +197,7 @@ static hk_status read_float(hk_span given, long double *number) {
     return hk_fail(HK_EINVAL, "value is not a valid float");
 }
 
-hk_status hk_run_incrbyfloat(const hk_request *request) {
+hk_status hk_run_incrbyfloat(const hk_query *request) {
     hk_value old = hk_value_of(request, 0);
     long double number = 0, step;
     if (old.exists) HK_TRY(read_float(old.bytes, &number));

@@ -16,7 +16,4 @@ void hk_text_escape(hk_reply *text, const char *name);
 hk_status hk_text_send(hk_reply *text, hk_reply *reply);
 hk_status hk_text_append(hk_reply *elements, hk_reply *reply);
 
-/* A glob of * ? [a-z] [^a] and \ for the next byte itself. Time is at most the product of the lengths. */
-bool hk_glob_matches(hk_span pattern, hk_span text);
-
 #endif

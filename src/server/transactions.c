@@ -6,7 +6,7 @@ void hk_transaction_end(hk_peer *peer) {
     hk_watch_forget(&peer->server->keyspace.watches, &peer->watcher);
 }
 
-hk_status hk_run_multi(const hk_request *request) {
+hk_status hk_run_multi(const hk_query *request) {
     hk_peer *peer = request->peer;
     /* A key writer keeps its earlier transactions, in case they must run again. */
     if (peer->role != HK_KEY_WRITER) peer->queued.size = 0;
@@ -14,13 +14,13 @@ hk_status hk_run_multi(const hk_request *request) {
     return hk_reply_ok(request->reply);
 }
 
-hk_status hk_run_discard(const hk_request *request) {
+hk_status hk_run_discard(const hk_query *request) {
     if (!request->peer->transaction.open) return hk_fail(HK_EINVAL, "DISCARD without MULTI");
     hk_transaction_end(request->peer);
     return hk_reply_ok(request->reply);
 }
 
-hk_status hk_run_exec(const hk_request *request) {
+hk_status hk_run_exec(const hk_query *request) {
     hk_peer *peer = request->peer;
     hk_transaction transaction = peer->transaction;
     if (!transaction.open) return hk_fail(HK_EINVAL, "EXEC without MULTI");
@@ -39,7 +39,7 @@ hk_status hk_run_exec(const hk_request *request) {
     return HK_OK;
 }
 
-hk_status hk_run_watch(const hk_request *request) {
+hk_status hk_run_watch(const hk_query *request) {
     hk_keyspace *keyspace = &request->server->keyspace;
     hk_watcher *watcher = &request->peer->watcher;
     for (const hk_peek *key = request->keys; key < request->keys + request->count - 1; key++) {
@@ -52,7 +52,7 @@ hk_status hk_run_watch(const hk_request *request) {
     return hk_reply_ok(request->reply);
 }
 
-hk_status hk_run_unwatch(const hk_request *request) {
+hk_status hk_run_unwatch(const hk_query *request) {
     hk_watch_forget(&request->server->keyspace.watches, &request->peer->watcher);
     return hk_reply_ok(request->reply);
 }

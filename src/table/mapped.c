@@ -79,3 +79,18 @@ hk_status hk_read_mapped(const hk_call *call, unsigned pinned) {
     hk_stage_give(stage);
     return status;
 }
+
+static hk_status launch_put(hk_table *table, hk_batch *batch, bool *launched) {
+    HK_TRY(hk_table_settle(table));
+    if (!(*launched = table->options.index == HK_INDEX_HASH && table->index->has_room(table, HK_PUT, batch)))
+        return HK_OK;
+    hk_status status = table->index->write(table, table->queue, HK_PUT, batch, true);
+    HK_TRY(table->runtime->stream_wait(table->queue.stream));
+    return status == HK_OK ? hk_fault_take(table->write_fault) : status;
+}
+
+hk_status hk_put_mapped(hk_table *table, hk_batch *batch, bool *launched) {
+    hk_scope scope;
+    HK_TRY(hk_table_lock(table, &scope));
+    return hk_table_unlock(table, &scope, launch_put(table, batch, launched));
+}

@@ -41,9 +41,9 @@ size_t hk_field_spans(const hk_table_request *request, const hk_request_field *f
     void *array = field->role == HK_RESULT || layout.items ? *hk_field_array(request, field) : NULL;
     const hk_bytes *strings = array;
     spans[0] = spans[1] = (hk_span){0};
-    if (array && layout.item_bytes) spans[0] = (hk_span){array, hk_size_mul(layout.items, layout.item_bytes)};
+    if (array && layout.item_bytes) spans[0] = (hk_span){array, hk_layout_bytes(layout)};
     if (array && !layout.item_bytes) {
-        spans[0] = (hk_span){(uint8_t *)strings->offsets, hk_size_mul(hk_size_add(layout.items, 1), sizeof(int64_t))};
+        spans[0] = (hk_span){(uint8_t *)strings->offsets, hk_layout_bytes(layout)};
         spans[1] = (hk_span){strings->data, strings->size};
     }
     return layout.item_bytes ? 1 : 2;

@@ -135,6 +135,12 @@ typedef struct {
     size_t items, item_bytes /* 0 for strings */, alignment;
 } hk_array_layout;
 
+/* Of the items, or of the strings' offsets. */
+static inline size_t hk_layout_bytes(hk_array_layout layout) {
+    return layout.item_bytes ? hk_size_mul(layout.items, layout.item_bytes)
+                             : hk_size_mul(hk_size_add(layout.items, 1), sizeof(int64_t));
+}
+
 /* That of a result means something only once hk_request_check_scalars has passed. */
 HK_EXTERN hk_array_layout hk_field_layout(const hk_table_options *options, const hk_table_request *request,
                                           const hk_request_field *field);

@@ -70,10 +70,11 @@ void hk_wire_results(const hk_table_options *options, const hk_table_request *re
     }
 }
 
-static hk_status senseless(const char *what) { return hk_fail(HK_EFORMAT, "the reply makes no sense: %s", what); }
+hk_status hk_wire_senseless(const char *what) { return hk_fail(HK_EFORMAT, "the reply makes no sense: %s", what); }
 
 hk_status hk_wire_receive(hk_message *reply, size_t i, size_t length) {
-    if (i >= reply->count || length > reply->parts[i].length) return senseless("it is longer than was asked for");
+    if (i >= reply->count || length > reply->parts[i].length)
+        return hk_wire_senseless("it is longer than was asked for");
     reply->parts[i].length = length;
     return HK_OK;
 }
@@ -99,22 +100,23 @@ hk_status hk_wire_accept(const hk_table_options *options, const hk_table_request
         if (field->role != HK_RESULT) continue;
         hk_span due[2];
         size_t count = hk_field_spans(request, field, hk_field_layout(options, request, field), due);
-        if (got[0].length != due[0].length) return senseless("a result has the wrong length");
+        if (got[0].length != due[0].length) return hk_wire_senseless("a result has the wrong length");
         if (due[0].data && (count == 2 || field->extent == HK_EACH_BOUND)) {
-            if (!rises_to(due[0], count == 2 ? got[1].length : *request->total)) return senseless("offsets are wrong");
+            if (!rises_to(due[0], count == 2 ? got[1].length : *request->total))
+                return hk_wire_senseless("offsets are wrong");
             if (count == 2) *size_of(options, request, field) = got[1].length;
         }
         got += count;
     }
     bool has_order = request->verb == HK_DO_REGROUP && request->numbers;
-    return has_order && !stays_below(request->numbers, request->n) ? senseless("the order is wrong") : HK_OK;
+    return has_order && !stays_below(request->numbers, request->n) ? hk_wire_senseless("the order is wrong") : HK_OK;
 }
 
 hk_status hk_wire_read_reply(const hk_table_options *options, const hk_table_request *request, const hk_span *parts,
                              size_t count) {
     hk_message reply = {0};
     hk_wire_results(options, request, &reply);
-    if (count != reply.count) return senseless("it has the wrong number of parts");
+    if (count != reply.count) return hk_wire_senseless("it has the wrong number of parts");
     for (size_t i = 0; i < count; i++) {
         HK_TRY(hk_wire_receive(&reply, i, parts[i].length));
         if (parts[i].length) memcpy(reply.parts[i].data, parts[i].data, parts[i].length);
@@ -128,10 +130,11 @@ hk_status hk_wire_read_needs(const hk_table_options *options, const hk_table_req
         if (field->role != HK_RESULT) continue;
         uint64_t needed;
         size_t *size = size_of(options, request, field);
-        if (hk_wire_parse_number(hk_next_word(line), "", &needed) != HK_OK) return senseless("a size is missing");
+        if (hk_wire_parse_number(hk_next_word(line), "", &needed) != HK_OK)
+            return hk_wire_senseless("a size is missing");
         is_short |= size && needed > *size;
         if (size) *size = needed;
     }
     /* Or the caller would try again for ever. */
-    return is_short ? HK_OK : senseless("it asks for no more room than there is");
+    return is_short ? HK_OK : hk_wire_senseless("it asks for no more room than there is");
 }

@@ -1,3 +1,4 @@
+#include "rows/strings.h"
 #include "wire/wire.h"
 
 enum { WORD = sizeof(uint64_t) };
@@ -31,4 +32,11 @@ hk_status hk_wire_unflatten(hk_span block, hk_span *parts, size_t *capacity) {
     }
     *capacity = valid && used == words ? count : 0;
     return valid && used == words ? HK_OK : hk_fail(HK_EFORMAT, "its parts do not add up");
+}
+
+hk_status hk_wire_list_parts(const hk_strings *strings, hk_buffer *spans) {
+    HK_TRY(hk_buffer_resize(spans, strings->count * sizeof(hk_span)));
+    hk_bytes view = hk_strings_view(strings);
+    for (size_t i = 0; i < strings->count; i++) ((hk_span *)spans->data)[i] = hk_string_at(&view, i);
+    return HK_OK;
 }

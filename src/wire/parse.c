@@ -75,7 +75,7 @@ static size_t items_in(hk_span part, hk_array_layout layout) {
 
 static hk_status check_length(const hk_request_field *field, hk_array_layout layout, const hk_span *parts) {
     bool is_strings = !layout.item_bytes;
-    size_t due = is_strings ? (layout.items + 1) * sizeof(int64_t) : hk_size_mul(layout.items, layout.item_bytes);
+    size_t due = hk_layout_bytes(layout);
     if (is_strings && !layout.items && parts[1].length)
         return hk_fail(HK_EINVAL, "%s has bytes, and no offsets for them", field->name);
     if (parts->length == due || (!layout.items && !parts->length)) return HK_OK;

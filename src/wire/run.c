@@ -9,8 +9,7 @@ static hk_array_layout measure(const hk_job *job, const hk_table_options *option
     const hk_request_field *field = &hk_operations[job->request.verb].fields[i];
     hk_array_layout layout = hk_field_layout(options, &job->request, field);
     if (field->extent == HK_EACH_RESULT) layout.items = total;
-    spans[0].length = layout.item_bytes ? hk_size_mul(layout.items, layout.item_bytes)
-                                        : hk_size_mul(hk_size_add(layout.items, 1), sizeof(int64_t));
+    spans[0].length = hk_layout_bytes(layout);
     spans[1].length = layout.item_bytes ? 0 : job->sizes[i];
     return layout;
 }

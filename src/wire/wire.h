@@ -26,6 +26,8 @@ enum { HK_MAX_PARTS = 32, HK_DECIMAL_BYTES = 20, HK_ERROR_BYTES = 640 };
 /* The most results that a server sends in one reply to its own client. */
 enum { HK_PAGE_BYTES = 2 << 20 };
 
+enum { HK_MAX_TABLE_NAME_BYTES = 255 };
+
 /* Its parts may point into its own text, so it must not be moved. */
 typedef struct {
     size_t count, text_used;
@@ -39,6 +41,9 @@ HK_EXTERN void hk_wire_encode(const hk_table_options *options, const hk_table_re
 
 /* The request's results as parts: before the call, where each goes and its room; after it, what it holds. */
 HK_EXTERN void hk_wire_results(const hk_table_options *options, const hk_table_request *request, hk_message *reply);
+
+/* Fails with HK_EFORMAT, for a reply that no owner would give. */
+HK_EXTERN hk_status hk_wire_senseless(const char *what);
 
 /* Says that part i has `length` bytes, which may then be written to reply->parts[i].data.
  * Here and below, HK_EFORMAT means a reply that this request cannot have. */
@@ -106,6 +111,9 @@ HK_EXTERN hk_status hk_wire_parse_options(const hk_span *parts, size_t count, hk
 
 /* HK_EINVAL, naming the first difference, unless a table made with `wanted` would be like this one, devices aside. */
 HK_EXTERN hk_status hk_wire_match_options(const hk_table_options *existing, const hk_table_options *wanted);
+
+/* Fills `spans` with an hk_span for each string. */
+HK_EXTERN hk_status hk_wire_list_parts(const hk_strings *strings, hk_buffer *spans);
 
 /* ---- A list as one block, for a transport that has no lists ----
  * | count | length of each part | each part, padded to 8 bytes |     Numbers are uint64. */

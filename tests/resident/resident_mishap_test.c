@@ -1,6 +1,6 @@
 /* A guest that writes rubbish, stops or dies harms nobody else, and one whose owner or table goes gets an error. */
+#include "device/futex.h"
 #include "house.h"
-#include "resident/futex.h"
 #include "resident/sealed.h"
 #include "table/table.h"
 

@@ -1,7 +1,7 @@
 /* The request parser, fuzzed: what a plain writer encodes comes back; any bytes give the same requests however they are
  * cut into pieces, and nothing is read past them. Also the glob, against a plain recursive one. */
+#include "server/glob.h"
 #include "server/resp.h"
-#include "server/text.h"
 #include "support/support.h"
 
 #include <stdio.h>

@@ -1,9 +1,9 @@
 """Batching keeps each request's meaning; SCAN keeps its promises; expired keys go."""
 
 import random
+import signal
 import socket
 import time
-import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
