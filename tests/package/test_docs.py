@@ -1,11 +1,14 @@
 """The code in the README and the docs runs, and prints what it says."""
 
 import contextlib
+import importlib
 import io
 import os
 import re
+import shutil
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import pytest
 from shell import ROOT, TWO_PES, assert_prints_what_it_says, code_blocks, run
@@ -56,11 +59,23 @@ def test_python(page, number, tmp_path, monkeypatch, request):
 
 
 @pytest.mark.parametrize(("page", "number"), numbered_blocks("c"))
-def test_c(page, number, run_c):
+def test_c(page, number, run_c, request):
     code = code_blocks(page, "c")[number]
+    if "6380" in code:
+        code = code.replace("6380", request.getfixturevalue("port"))
     if "main(" not in code:
         code = f"#include <hotkeel.h>\n#include <stdio.h>\nint main(void) {{\n{code}}}\n"
     assert_prints_what_it_says(code, run_c(code))
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+@pytest.mark.parametrize(("page", "number"), numbered_blocks("cuda"))
+def test_cuda(page, number, libdir, tmp_path):
+    (tmp_path / "main.c").write_text(code := code_blocks(page, "cuda")[number])
+    flags = run("pkg-config", "--cflags", "--libs", "hotkeel", PKG_CONFIG_PATH=libdir / "pkgconfig").split()
+    run("nvcc", "main.c", *flags, "-o", "main", cwd=tmp_path)
+    skip_unless_it_can_run(code)
+    assert_prints_what_it_says(code, run(tmp_path / "main", LD_LIBRARY_PATH=libdir))
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/command-line.md"])
@@ -71,7 +86,23 @@ def test_commands(page, prefix, tmp_path):
         assert run("sh", "-c", f"{command} 2>&1", cwd=tmp_path, PATH=f"{prefix}/bin:{os.environ['PATH']}") == expected
 
 
-@pytest.mark.parametrize("page", PAGES)
+def anchors(path):
+    headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, "bench/README.md"])
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", (ROOT / page).read_text())
-    assert [target for target in targets if not (ROOT / page).parent.joinpath(target).exists()] == []
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", (ROOT / page).read_text()):
+        path = (ROOT / page).parent / target if target else ROOT / page
+        assert path.exists(), target
+        assert not anchor or anchor in anchors(path), f"{target}#{anchor}"
+
+
+def test_every_plot_is_drawn_from_the_results_and_shown(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "bench/plots")
+    files = importlib.import_module("draw").render()
+    pages = "".join(text for path, text in files.items() if path.suffix == ".md")
+    for path in (path for path in files if path.suffix == ".svg"):
+        ElementTree.fromstring(files[path])
+        assert f"plots/{path.name})" in pages

@@ -51,6 +51,7 @@ endforeach()
 if(NOT HOTKEEL_SANITIZE)
   hotkeel_pytest(package/cpu cpu cpu tests/package -m "not slow")
   if(HOTKEEL_TORCH_PYTHON)
-    hotkeel_pytest(docs-torch/cpu cpu cpu tests/package/test_docs.py -k "test_python and (embeddings or python.md)")
+    hotkeel_pytest(docs-torch/cpu cpu cpu tests/package/test_docs.py tests/package/test_references.py
+                   -k "test_python and (embeddings or python.md or torch)")
   endif()
 endif()
