@@ -28,8 +28,8 @@
  *    batch; items and save see all of it or none.
  *  - Bad input that only the GPU can see (a NaN key, wrong offsets) voids that write, or makes that key a miss. The
  *    table's next call that waits then returns HK_EINVAL, and does nothing else.
- *  - hk_table_get of fixed-size rows, hk_table_contains and hk_table_pool, on GPU arrays, can be captured in a CUDA
- * graph, which stays valid while the table grows. Capturing any other table call is HK_EINVAL.
+ *  - On GPU arrays, contains and pool, and get, floor and ceil of fixed-size rows, can be captured in a CUDA graph,
+ *    which stays valid while the table grows. Capturing any other table call is HK_EINVAL.
  *  - After fork, the child can use its CPU tables. Its GPU tables give HK_EDEVICE, and can only be closed.
  *
  * Environment: HOTKEEL_DEVICE says what the device "auto" means. HOTKEEL_THREADS sets the CPU back end's threads,

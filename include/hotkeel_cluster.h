@@ -50,8 +50,8 @@ typedef struct {
 HK_API hk_status hk_cluster_describe(hk_cluster_info *info);
 
 /* Symmetric memory: zeroed host memory, on every PE, that its peers can reach. Collective; each gets the most that any
- * asks for. It is aligned to 128 bytes, and from 4 KiB up takes whole pages. HK_ENOMEM, on every PE: the heap is full.
- */
+ * asks for. It is aligned to 128 bytes, and from 4 KiB up takes whole pages.
+ * HK_ENOMEM, on every PE: the heap is full. */
 HK_API hk_status hk_cluster_alloc(size_t bytes, void **memory);
 /* Not collective: the space is used again once every PE has freed it. NULL is fine. */
 HK_API void hk_cluster_free(void *memory);
@@ -66,8 +66,8 @@ typedef struct hk_request hk_request;
 
 /* Whether hk_request_wait would return at once. It never waits for another PE. */
 HK_API bool hk_request_test(hk_request *request);
-/* Waits, frees the request, and gives the collective's status. Call it once for each, from any thread. NULL is HK_OK.
- */
+/* Waits, frees the request, and gives the collective's status. Call it once for each, from any thread.
+ * NULL is HK_OK. */
 HK_API hk_status hk_request_wait(hk_request *request);
 
 /* Who moves the host data of a request. A blocking call's is always moved by its caller. */

@@ -20,10 +20,10 @@ typedef enum {
     HK_ENOMEM,   /* Out of host or GPU memory. */
     HK_ESPACE,   /* The caller's output is too small; the call has said how much it needs. */
     HK_ELIMIT,   /* Past a stated limit. */
-    HK_EIO,      /* The system refused a file operation; errno says why. */
+    HK_EIO,      /* A file or a connection failed; errno says why. */
     HK_EFORMAT,  /* Not a hotkeel file, or truncated, damaged or from a later release. */
     HK_EDEVICE,  /* No such GPU, or CUDA failed. */
-    HK_ETIMEOUT, /* The GPU did not answer. The outcome of a write is unknown. */
+    HK_ETIMEOUT, /* The GPU or the server did not answer. The outcome of a write is unknown. */
 } hk_status;
 
 /* The cause of this thread's latest failure, in one line. It lasts until the thread's next hotkeel call. */

@@ -12,7 +12,7 @@
  *  - hk_table_close drops only the handle, and hk_table_save writes on this machine, from a copy in host memory.
  *  - hk_table_describe names the server's device; hk_table_device gives HK_CPU.
  *  - An input array has at most HK_MAX_SENT_BYTES, and a call's together just under twice that, except in get,
- * contains, floor and ceil of fixed-size keys and rows.
+ *    contains, floor and ceil of fixed-size keys and rows.
  *
  * Shared memory. On a Unix socket, get, contains, floor and ceil go through a ring that the server's resident kernel,
  * or on the CPU a thread, answers directly. The results are the same.
