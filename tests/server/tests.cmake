@@ -1,3 +1,4 @@
+target_link_libraries(server_helpers PUBLIC hotkeel_server)
 foreach(program parse log walk)
   target_link_libraries(server_${program}_test PRIVATE hotkeel_server)
 endforeach()

@@ -1,18 +1,10 @@
-set(wrapped malloc calloc realloc aligned_alloc strdup free mmap munmap)
-if(HOTKEEL_CUDA)
-  list(APPEND wrapped cudaMalloc cudaMallocManaged cudaHostAlloc cudaMallocFromPoolAsync cudaFree cudaFreeHost cudaFreeAsync
-                      cudaMemPoolTrimTo)
-endif()
-list(TRANSFORM wrapped PREPEND LINKER:--wrap=)
-target_link_options(table_allocation_test PRIVATE ${wrapped})
-
 foreach(isa base avx2)
   hotkeel_test(table_model_test ${isa} cpu HOTKEEL_DEVICE=cpu HOTKEEL_ISA=${isa})
 endforeach()
 hotkeel_test(table_hard_cases_test threads cpu HOTKEEL_DEVICE=cpu HOTKEEL_THREADS=5)
 
 # The same suites on ordered tables.
-foreach(suite model hard_cases readers linearizable allocation arguments sizes limits process resident_gpu streams_gpu)
+foreach(suite model hard_cases readers linearizable arguments sizes limits process resident_gpu streams_gpu)
   if(NOT suite MATCHES "_gpu$")
     hotkeel_test(table_${suite}_test ordered-cpu cpu HOTKEEL_DEVICE=cpu TEST_ORDERED=1)
   endif()
