@@ -77,7 +77,7 @@ static hk_resp_outcome read_array(hk_span input, bool trusted, hk_resp_progress 
     size_t wanted = count > 0 ? (size_t)count : 0;
     /* Memory follows the bytes that have come, not the count that they claim. */
     if (hk_buffer_room(args, hk_min(wanted, input.length / SHORTEST_ARG) * sizeof(hk_span)) != HK_OK)
-        return HK_RESP_BAD;
+        return HK_RESP_NO_MEMORY;
     *progress = (hk_resp_progress){(size_t)(at - input.data), wanted};
     outcome = read_bulks(input, trusted, progress, (hk_span *)(args->data + args->size));
     if (outcome != HK_RESP_WHOLE) return outcome;
@@ -132,7 +132,7 @@ static hk_resp_outcome split_words(hk_span line, hk_resp_output *output) {
             if (at++ == end) return bad("unbalanced quotes in request");
         }
         output->word_bytes += word.length;
-        if (hk_buffer_append(&output->args, &word, sizeof word) != HK_OK) return HK_RESP_BAD;
+        if (hk_buffer_append(&output->args, &word, sizeof word) != HK_OK) return HK_RESP_NO_MEMORY;
     }
 }
 

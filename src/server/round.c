@@ -61,7 +61,7 @@ static inline hk_round_item *take(hk_round_batch *batch, hk_peer *peer, hk_span 
     item->count = batch->parsed.args.size / sizeof(hk_span) - item->first_arg;
     if (item->outcome == HK_RESP_WHOLE && item->count) {
         item->command = command_of(batch, item);
-        if (list_keys(batch, item) != HK_OK) item->outcome = HK_RESP_BAD;
+        if (list_keys(batch, item) != HK_OK) item->outcome = HK_RESP_NO_MEMORY;
     }
     if (item->outcome == HK_RESP_BAD) (void)snprintf(batch->problem, sizeof batch->problem, "%s", hk_last_error());
     return item;
@@ -238,6 +238,7 @@ static inline bool run_item(const hk_round_batch *batch, const hk_round_item *it
     if (!can_go_on(peer, item->command)) return false;
     if (item->outcome != HK_RESP_WHOLE) {
         if (item->outcome == HK_RESP_BAD) hk_reply_error(&peer->reply, "ERR %s", batch->problem);
+        if (item->outcome == HK_RESP_NO_MEMORY) hk_reply_failure(&peer->reply, HK_ENOMEM, "out of host memory");
         peer->server->stats.protocol_errors++;
         peer->leaving = true;
         return true;
