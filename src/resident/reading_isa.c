@@ -71,15 +71,22 @@ HK_HD void unpack_rows(const hk_batch *batch, size_t first, unsigned keys, size_
         hk_row_fill(to + (size_t)__builtin_ctz(missed) * bytes, bytes, batch->fill);
 }
 
-/* Past the capacity, strings are only measured. */
+/* Past the capacity, strings are only measured. A length that leads out of the reply counts as a refusal. */
 static void unpack_strings(hk_reading *self, const hk_flight *landed, const uint64_t *from) {
     const hk_bytes *rows = &self->batch->rows;
     const uint32_t *lengths = (const uint32_t *)from;
     from += (landed->keys + 1) / 2;
-    for (size_t i = 0; i < landed->keys; from += hk_words_for(lengths[i++])) {
-        if (lengths[i] && self->string_bytes + lengths[i] <= rows->size)
-            memcpy((uint8_t *)rows->data + self->string_bytes, from, lengths[i]);
-        rows->offsets[landed->first + i + 1] = (int64_t)(self->string_bytes += lengths[i]);
+    const uint64_t *end = landed->ticket.reply + hk_place_words(&self->ring, self->place);
+    for (size_t i = 0; i < landed->keys; i++) {
+        size_t length = __atomic_load_n(&lengths[i], __ATOMIC_RELAXED);
+        if (hk_words_for(length) > (size_t)(end - from)) {
+            self->setback = HK_REPLY_REFUSED;
+            return;
+        }
+        if (length && self->string_bytes + length <= rows->size)
+            memcpy((uint8_t *)rows->data + self->string_bytes, from, length);
+        rows->offsets[landed->first + i + 1] = (int64_t)(self->string_bytes += length);
+        from += hk_words_for(length);
     }
 }
 
