@@ -43,6 +43,9 @@ endif()
 if(HOTKEEL_SANITIZE)
   add_compile_options("$<$<COMPILE_LANGUAGE:C>:-fsanitize=${HOTKEEL_SANITIZE};-fno-sanitize-recover=all;-g>")
   add_link_options(-fsanitize=${HOTKEEL_SANITIZE})
+  if(HOTKEEL_SANITIZE MATCHES undefined AND CMAKE_C_COMPILER_ID STREQUAL Clang)
+    add_compile_options($<$<COMPILE_LANGUAGE:C>:-fno-sanitize=pointer-overflow>) # which objects to NULL + 0
+  endif()
   if(HOTKEEL_SANITIZE MATCHES thread AND CMAKE_C_COMPILER_ID STREQUAL GNU)
     add_compile_options($<$<COMPILE_LANGUAGE:C>:-Wno-tsan>) # about fences, which only order against the GPU
   endif()

@@ -139,13 +139,16 @@ static void starts(void **state) {
     hosted_remove_files();
 }
 
-/* Either end may be the one that fails, so the status is that of memory or of the connection. */
+static size_t failures;
+
+/* Either end may be the one that fails. A server that refuses a call may then hang up under the next. */
 static bool needs_repeating(hk_status status) {
-    bool struck = faults_unwatch();
-    if (struck) outcome_of(status);
-    if (!struck) assert_ok(status);
-    if (status != HK_OK) faults_relent();
-    return status != HK_OK;
+    faults_unwatch();
+    if (status == HK_OK) return false;
+    outcome_of(status);
+    if (++failures > 2) fail_msg("%s, calls keep failing: %s", faults_describe(), hk_last_error());
+    faults_relent();
+    return true;
 }
 
 #define until_done(call) \
@@ -158,6 +161,7 @@ static void use_the_client(void *unused) {
     int64_t got[N], offsets[2];
     char name;
     hk_client_options patient = {sizeof patient, .timeout_ms = 60000};
+    failures = 0;
     assert_ok(hosted_start(false));
     until_done(hk_client_open(HOSTED_SOCKET, &patient, &client));
     until_done(hk_client_create_table(client, "t", &options, true, &table));

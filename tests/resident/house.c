@@ -1,5 +1,6 @@
 #include "house.h"
 
+#include "resident/futex.h"
 #include "resident/sealed.h"
 #include "table/table.h"
 
@@ -56,6 +57,31 @@ hk_status visitor_read(void *context, const stock *goods, hk_batch *batch) {
 
 hk_status visitor_check(visitor *self, const stock *goods, size_t n) {
     return stock_check(goods, visitor_read, self, n, HK_GET, 0, &self->random);
+}
+
+static bool is_answered(const hk_ticket *ticket, uint64_t sequence, size_t room) {
+    uint64_t lead = hk_reply_lead_of(ticket);
+    return hk_reply_is_whole(ticket, sequence, lead, hk_reply_words(lead, room));
+}
+
+hk_status visitor_forge(visitor *self, unsigned packet, uint64_t header, const uint64_t *payload, bool *refused) {
+    hk_guest *guest = &self->guest;
+    hk_ring_view view = hk_guest_ring_view(guest->ring);
+    packet %= HK_MOST_LANES;
+    unsigned place = hk_guest_has_place(packet, header) ? hk_header_place(header) : 0;
+    uint64_t sequence = ++guest->packets[packet].sequence;
+    hk_ticket ticket = hk_packet_send(view.requests + packet * HK_PACKET_WORDS, sequence, header, payload,
+                                      hk_header_words(header) - HK_LEAD_WORDS, hk_place_of(&view, packet, place), false);
+    __atomic_store_n(&guest->ring->bell, hk_bell(++guest->rung, true, packet + 1), __ATOMIC_RELEASE);
+    uint64_t start = hk_now_ns();
+    for (unsigned steps = 0; !is_answered(&ticket, sequence, hk_place_words(&view, place));) {
+        if (hk_now_ns() - start > guest->link.timeout_ns) return hk_fail(HK_ETIMEOUT, "no answer to %zx", header);
+        if (steps > 1000) __atomic_store_n(&guest->ring->bell, hk_bell(++guest->rung, true, 64), __ATOMIC_RELEASE);
+        if (__atomic_load_n(guest->link.asleep, __ATOMIC_RELAXED)) hk_futex_wake(guest->link.asleep);
+        hk_back_off(&steps);
+    }
+    *refused = ticket.reply[1] >> 32 >= HK_REPLY_REFUSED;
+    return HK_OK;
 }
 
 static hk_status visit(const lodging *place, visitor_act *act, const stock *goods) {

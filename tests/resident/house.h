@@ -40,6 +40,8 @@ typedef struct {
 void visitor_open(visitor *self, const lodging *place);
 stock_reader visitor_read;
 hk_status visitor_check(visitor *self, const stock *goods, size_t n);
+/* Sends any header of a possible length, with a true checksum, and waits for the answer that it must get. */
+hk_status visitor_forge(visitor *self, unsigned packet, uint64_t header, const uint64_t *payload, bool *refused);
 
 /* Forks a guest, which maps the ring for itself and exits with the status that `act` gives. */
 typedef hk_status visitor_act(visitor *self, const stock *goods);

@@ -60,33 +60,15 @@ static uint64_t forge(uint64_t *random, uint64_t *payload) {
     return header;
 }
 
-static bool is_answered(const hk_ticket *ticket, uint64_t sequence, size_t room) {
-    uint64_t lead = hk_reply_lead_of(ticket);
-    return hk_reply_is_whole(ticket, sequence, lead, hk_reply_words(lead, room));
-}
-
 /* Each forged request has a true checksum, so it must get some answer. One at a time, since their places overlap. */
 static hk_status forge_requests(visitor *self, const stock *goods) {
-    hk_guest *guest = &self->guest;
-    hk_ring_view view = hk_guest_ring_view(guest->ring);
     size_t answered = 0, rounds = test_is_light() ? FUZZ_ROUNDS / 10 : FUZZ_ROUNDS;
     for (size_t round = 0; round < rounds; round++) {
         uint64_t payload[HK_PACKET_ROOM], header = forge(&self->random, payload);
         unsigned packet = test_random(&self->random) % (round % 4 ? 2 : HK_MOST_LANES);
-        unsigned place = hk_guest_has_place(packet, header) ? hk_header_place(header) : 0;
-        uint64_t sequence = ++guest->packets[packet].sequence;
-        hk_ticket ticket =
-            hk_packet_send(view.requests + packet * HK_PACKET_WORDS, sequence, header, payload,
-                           hk_header_words(header) - HK_LEAD_WORDS, hk_place_of(&view, packet, place), false);
-        __atomic_store_n(&guest->ring->bell, hk_bell(++guest->rung, true, packet + 1), __ATOMIC_RELEASE);
-        uint64_t start = hk_now_ns();
-        for (unsigned steps = 0; !is_answered(&ticket, sequence, hk_place_words(&view, place));) {
-            if (hk_now_ns() - start > guest->link.timeout_ns) return hk_fail(HK_ETIMEOUT, "no answer to %zx", header);
-            if (steps > 1000) __atomic_store_n(&guest->ring->bell, hk_bell(++guest->rung, true, 64), __ATOMIC_RELEASE);
-            if (*guest->link.asleep) hk_futex_wake(guest->link.asleep);
-            hk_back_off(&steps);
-        }
-        answered += ticket.reply[1] >> 32 < HK_REPLY_REFUSED;
+        bool refused;
+        HK_TRY(visitor_forge(self, packet, header, payload, &refused));
+        answered += !refused;
     }
     if (answered < rounds / 10 || answered > rounds * 9 / 10)
         return hk_fail(HK_EFORMAT, "%zu of %zu forgeries were answered", answered, rounds);

@@ -1,6 +1,6 @@
 #include "sample.h"
 
-#include "base/shape.h"
+#include "store/format.h"
 #include <dirent.h>
 #include <ftw.h>
 #include <stdio.h>
@@ -171,4 +171,17 @@ void write_file(const char *path, const void *data, size_t bytes) {
     assert_non_null(file);
     assert_int_equal(fwrite(data, 1, bytes, file), bytes);
     assert_int_equal(fclose(file), 0);
+}
+
+void reseal(hk_buffer *file) {
+    hk_snapshot_header *header = (hk_snapshot_header *)file->data;
+    uint64_t checksum = 0, bytes;
+    for (size_t at = sizeof *header; at + 16 <= file->size; at += bytes + 16) {
+        memcpy(&bytes, file->data + at, sizeof bytes);
+        if (bytes > file->size - at - 16) break;
+        checksum = XXH3_64bits_withSeed(file->data + at + 8, bytes, checksum);
+        memcpy(file->data + at + 8 + bytes, &checksum, sizeof checksum);
+    }
+    header->last_checksum = checksum;
+    header->checksum = hk_header_checksum(header);
 }

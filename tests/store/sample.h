@@ -27,5 +27,7 @@ int remove_folder(void **state);
 size_t count_files(const char *folder);
 hk_buffer read_file(const char *path);
 void write_file(const char *path, const void *data, size_t bytes);
+/* Makes every checksum of a snapshot, which has a whole header, right again. */
+void reseal(hk_buffer *file);
 
 #endif

@@ -189,20 +189,6 @@ static void every_flipped_bit_says_so(void **unused) {
     }
 }
 
-/* Makes every checksum right again, as a hostile writer would. */
-static void reseal(hk_buffer *file) {
-    hk_snapshot_header *header = (hk_snapshot_header *)file->data;
-    uint64_t checksum = 0, bytes;
-    for (size_t at = sizeof *header; at + 16 <= file->size; at += bytes + 16) {
-        memcpy(&bytes, file->data + at, sizeof bytes);
-        if (bytes > file->size - at - 16) break;
-        checksum = XXH3_64bits_withSeed(file->data + at + 8, bytes, checksum);
-        memcpy(file->data + at + 8 + bytes, &checksum, sizeof checksum);
-    }
-    header->last_checksum = checksum;
-    header->checksum = hk_header_checksum(header);
-}
-
 static void forged_files_cost_little_and_never_crash(void **unused) {
     static const uint8_t values[] = {0, 1, 2, 0x10, 0x7f, 0xff};
     for (size_t i = 0; i < HK_COUNT(fixtures); i++) {

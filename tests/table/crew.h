@@ -25,6 +25,7 @@ struct worker {
 typedef struct {
     worker workers[MAX_WORKERS];
     size_t count;
+    uint64_t seed;
 } crew;
 
 #define UNTIL_STOPPED SIZE_MAX

@@ -80,7 +80,7 @@ model *model_open(model_config config) {
     config.ordered |= index_under_test() == HK_INDEX_ORDERED;
     if (config.ordered && config.key == HK_KEY_BYTES) config.key = config.universe % 3 ? HK_KEY_PAIR : HK_KEY_INT64;
     model *m = allocate(1, sizeof *m);
-    *m = (model){config, .random = config.universe * 1000003 + config.dim * 1009 + config.dtype * 31 + config.key,
+    *m = (model){config, .stream = test_queue.stream, .random = config.universe * 1000003 + config.dim * 1009 + config.dtype * 31 + config.key,
                  .keys = strings_open(config.universe), .entries = allocate(config.universe + 1, sizeof(model_entry)),
                  .row_bytes = hk_max(config.dim, 1) * hk_dtype_bytes(config.dtype)};
     for (uint32_t id = 0; id < config.universe; id++) append_key(m, id);
@@ -136,12 +136,12 @@ hk_stream model_begin(model *m, const char *call, unsigned flags) {
     m->call = call;
     m->flags = flags;
     m->step++;
-    return flags & (ALL_DEVICE | WITH_STREAM) ? test_queue.stream : HK_HOST;
+    return flags & (ALL_DEVICE | WITH_STREAM) ? m->stream : HK_HOST;
 }
 
 array place_array(const model *m, unsigned device_flag, const void *content, size_t bytes, size_t element) {
     return array_make(m->flags & device_flag ? ON_DEVICE : ON_HOST, content, bytes, m->flags & MISALIGNED ? element : 0,
-                      test_queue.stream);
+                      m->stream);
 }
 
 column column_open(const model *m, unsigned device_flag, const strings *content, size_t n, size_t bytes) {

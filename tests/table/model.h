@@ -46,6 +46,7 @@ typedef struct {
 typedef struct {
     model_config config;
     hk_table *table;
+    hk_stream stream; /* At first that of test_queue. */
     uint64_t random;
     strings keys;
     model_entry *entries; /* One more than the universe: the last is never stored. */

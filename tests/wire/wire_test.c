@@ -1,82 +1,12 @@
 /* Every operation gives through the wire what it gives directly, and no damaged call or reply does harm. */
 #include "base/shape.h"
+#include "drawn.h"
 #include "loop.h"
 
 #include <stdio.h>
 #include <unistd.h>
 
-enum { MOST_KEYS = 40, MOST_RESULTS = 2000, STRING_ROOM = 4000, LIMIT = 1 << 20 };
-
-static const hk_table_options shapes[] = {
-    {.dtype = HK_FLOAT32, .dim = 3},
-    {.key = HK_KEY_BYTES, .dtype = HK_BYTES},
-    {.key = HK_KEY_BYTES, .dtype = HK_FLOAT64, .capacity = 10},
-    {.key = HK_KEY_PAIR, .dtype = HK_INT32, .dim = 2, .index = HK_INDEX_ORDERED},
-    {.key = HK_KEY_FLOAT64, .dtype = HK_FLOAT16, .index = HK_INDEX_ORDERED},
-    {.key = HK_KEY_UINT64, .dtype = HK_BYTES, .index = HK_INDEX_ORDERED},
-};
-
-static hk_table *open_shape(size_t i) {
-    hk_table *table;
-    hk_table_options options = shapes[i];
-    options.size = sizeof options;
-    assert_ok(hk_table_create(&options, &table));
-    return table;
-}
-
-/* A random request, whose arrays have exactly their size, so that a sanitizer sees any overrun. */
-typedef struct {
-    hk_table_request request;
-    hk_bytes strings[HK_MAX_FIELDS];
-    hk_span spans[HK_MAX_FIELDS][2];
-    size_t total;
-} sample;
-
-static void fill_input(const hk_table_request *request, const hk_request_field *field, hk_array_layout layout,
-                       hk_span spans[2], uint64_t *random) {
-    for (size_t i = 0; i < spans[0].length; i += layout.alignment) {
-        size_t item = i / layout.alignment, last = spans[0].length / layout.alignment - 1;
-        uint64_t small = test_random(random) % 6, offset = item == last ? request->n : hk_min(2 * item, request->n);
-        uint64_t number = !layout.item_bytes ? item * 2 : field->item == HK_ITEM_OFFSET ? offset : small;
-        hk_store_word(spans[0].data + i, layout.alignment, number);
-    }
-    for (size_t i = 0; i < spans[1].length; i++) spans[1].data[i] = 'a' + test_random(random) % 4;
-}
-
-static void draw(sample *s, const hk_table_options *options, hk_verb verb, uint64_t random) {
-    memset(s, 0, sizeof *s);
-    hk_table_request *request = &s->request;
-    const hk_request_field *fields = hk_operations[verb].fields;
-    *request = (hk_table_request){verb, .n = fields->extent == HK_EACH_KEY ? test_random(&random) % MOST_KEYS : 0};
-    s->total = test_random(&random) % 4 ? MOST_RESULTS : test_random(&random) % 4;
-    HK_EACH_FIELD(field, request) {
-        if (field->offset == offsetof(hk_table_request, total)) request->total = &s->total;
-        if (hk_field_is_array(field)) continue;
-        size_t choices = field->item == HK_ITEM_OP                            ? HK_OP_COUNT + 1
-                         : field->offset == offsetof(hk_table_request, count) ? 9
-                                                                              : 2;
-        *hk_field_number(request, field) = test_random(&random) % choices;
-    }
-    if (hk_request_check_scalars(options, request) != HK_OK) request->choice = HK_OP_SUM;
-    HK_EACH_FIELD(field, request) {
-        if (!hk_field_is_array(field) || field->offset == offsetof(hk_table_request, total)) continue;
-        if (field->role != HK_REQUIRED && verb != HK_DO_MEASURE && verb != HK_DO_NAME_ENTITIES &&
-            test_random(&random) % 4 == 0)
-            continue;
-        hk_array_layout layout = hk_field_layout(options, request, field);
-        hk_span *spans = s->spans[field - fields];
-        spans[0].length = layout.item_bytes ? layout.items * layout.item_bytes : (layout.items + 1) * sizeof(int64_t);
-        size_t room = test_random(&random) % 4 ? STRING_ROOM : 3;
-        spans[1].length = layout.item_bytes ? 0 : field->role == HK_RESULT ? room : 2 * layout.items;
-        for (size_t j = 0; j < 2; j++) assert_non_null(spans[j].data = calloc(hk_max(spans[j].length, 1), 1));
-        if (field->role != HK_RESULT) fill_input(request, field, layout, spans, &random);
-        hk_field_point(request, field, layout, spans, &s->strings[field - fields]);
-    }
-}
-
-static void discard(sample *s) {
-    for (size_t i = 0; i < HK_MAX_FIELDS; i++) free(s->spans[i][0].data), free(s->spans[i][1].data);
-}
+enum { LIMIT = 1 << 20 };
 
 static uint64_t byte_sum(hk_span span) {
     uint64_t sum = 0;
@@ -84,7 +14,7 @@ static uint64_t byte_sum(hk_span span) {
     return sum;
 }
 
-static void expect_same_results(const hk_table_options *options, const sample *a, const sample *b) {
+static void expect_same_results(const hk_table_options *options, const drawn_call *a, const drawn_call *b) {
     hk_message ours, theirs;
     hk_wire_results(options, &a->request, &ours);
     hk_wire_results(options, &b->request, &theirs);
@@ -103,14 +33,14 @@ static void expect_same_results(const hk_table_options *options, const sample *a
 
 static void every_operation_agrees_with_a_direct_call(void **state) {
     size_t successes[HK_VERBS] = {0}, shortages = 0;
-    for (size_t shape = 0; shape < HK_COUNT(shapes); shape++) {
+    for (size_t shape = 0; shape < SHAPES; shape++) {
         hk_table *direct = open_shape(shape), *far = loop_open(open_shape(shape));
         const hk_table_options *options = hk_table_describe(direct);
         for (uint64_t step = 0; step < 40 * HK_VERBS; step++) {
-            sample a, b;
+            drawn_call a, b;
             hk_verb verb = step % HK_VERBS;
-            draw(&a, options, verb, step << 8 | shape);
-            draw(&b, options, verb, step << 8 | shape);
+            call_draw(&a, options, verb, step << 8 | shape);
+            call_draw(&b, options, verb, step << 8 | shape);
             hk_status expected = hk_table_run(direct, &a.request), got = hk_table_run(far, &b.request);
             if (got != expected)
                 fail_msg("%s on shape %zu: %d, not %d: %s", hk_operations[verb].name, shape, got, expected,
@@ -119,8 +49,8 @@ static void every_operation_agrees_with_a_direct_call(void **state) {
             if (got == HK_ESPACE) assert_int_equal(a.total, b.total);
             successes[verb] += got == HK_OK;
             shortages += got == HK_ESPACE;
-            discard(&a);
-            discard(&b);
+            call_discard(&a);
+            call_discard(&b);
         }
         hk_table_close(direct);
         hk_table_close(far);
@@ -166,16 +96,16 @@ static void damaged_calls_are_refused_before_they_run(void **state) {
     uint64_t random = 1;
     size_t refused = 0, ran = 0;
     hk_job job = {0};
-    for (size_t shape = 0; shape < HK_COUNT(shapes); shape++) {
+    for (size_t shape = 0; shape < SHAPES; shape++) {
         hk_table *table = open_shape(shape);
         const hk_table_options *options = hk_table_describe(table);
         for (size_t step = 0; step < 200 * HK_VERBS; step++) {
-            sample s;
+            drawn_call s;
             hk_message call;
             hk_span parts[HK_MAX_PARTS + 1];
             hk_verb verb = step % HK_VERBS;
             if (verb == HK_DO_RESERVE) continue; /* A large number is no damage, and would take the memory. */
-            draw(&s, options, verb, test_random(&random));
+            call_draw(&s, options, verb, test_random(&random));
             hk_wire_encode(options, &s.request, &call);
             size_t count = damage(&call, parts, &random);
             hk_status verdict = hk_job_check(&job, options, verb, parts, count);
@@ -190,7 +120,7 @@ static void damaged_calls_are_refused_before_they_run(void **state) {
                 refused++;
             }
             free_parts(parts, count);
-            discard(&s);
+            call_discard(&s);
         }
         hk_table_close(table);
     }
@@ -202,14 +132,14 @@ static void damaged_replies_stay_inside_the_arrays(void **state) {
     uint64_t random = 2;
     size_t refused = 0;
     hk_job job = {0};
-    for (size_t shape = 0; shape < HK_COUNT(shapes); shape++) {
+    for (size_t shape = 0; shape < SHAPES; shape++) {
         hk_table *table = open_shape(shape);
         const hk_table_options *options = hk_table_describe(table);
         for (size_t step = 0; step < 100 * HK_VERBS; step++) {
-            sample s;
+            drawn_call s;
             hk_message call, results;
             hk_span parts[HK_MAX_PARTS + 1];
-            draw(&s, options, step % HK_VERBS, test_random(&random));
+            call_draw(&s, options, step % HK_VERBS, test_random(&random));
             hk_wire_encode(options, &s.request, &call);
             if (hk_job_parse(&job, options, s.request.verb, call.parts, call.count) == HK_OK &&
                 hk_job_run(&job, table, LIMIT) == HK_OK) {
@@ -223,7 +153,7 @@ static void damaged_replies_stay_inside_the_arrays(void **state) {
                     assert_int_equal(byte_sum(results.parts[i]), byte_sum(parts[i]));
                 free_parts(parts, count);
             }
-            discard(&s);
+            call_discard(&s);
         }
         hk_table_close(table);
     }

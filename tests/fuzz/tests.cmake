@@ -1,0 +1,9 @@
+target_link_libraries(fuzz_helpers PUBLIC with_faults store_helpers server_helpers wire_helpers resident_helpers
+                                          hotkeel_cli)
+target_link_options(fuzz_helpers INTERFACE LINKER:--wrap=hk_tell)
+
+if(HOTKEEL_SANITIZE MATCHES fuzzer)
+  add_executable(fuzzer fuzz/driver/libfuzzer.c)
+  target_link_libraries(fuzzer PRIVATE fuzz_helpers)
+  target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
+endif()

@@ -1,0 +1,1 @@
+target_link_libraries(soak_test PRIVATE table_helpers)
