@@ -150,10 +150,10 @@ static hk_status run(void *context) {
 static hk_status queue_task(task *call, hk_status refusal, hk_request **request) {
     hk_failure_keep(&call->refusal, refusal);
     if (call->table) call->table->references++;
-    hk_request *own = NULL;
-    hk_status status = hk_engine_start_task(run, call, sizeof *call, request ? &own : NULL);
-    if (request) *request = own;
-    if (request && !own && call->table) hk_sharded_release(call->table);
+    hk_status status = hk_engine_start_task(run, call, sizeof *call, request);
+    if (!request || status == HK_OK) return status;
+    hk_mark_drop(&call->mark);
+    if (call->table) hk_sharded_release(call->table);
     return status;
 }
 

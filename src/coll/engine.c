@@ -279,19 +279,15 @@ hk_status hk_engine_start(const hk_collective_call *call, hk_stream stream, hk_r
     return HK_OK;
 }
 
-hk_status hk_engine_start_task(hk_engine_task *task, const void *context, size_t context_bytes, hk_request **request) {
+hk_status hk_engine_start_task(hk_engine_task *task, void *context, size_t context_bytes, hk_request **request) {
     if (request) *request = NULL;
     HK_TRY(hk_check_in_job());
-    hk_request *kept;
-    HK_TRY(copy_request(&(hk_request){.task = task, .mark.device = HK_CPU}, context_bytes, &kept));
-    kept->context = memcpy(kept->copies, context, context_bytes);
-    if (request) {
-        launch(*request = kept);
-        return HK_OK;
-    }
-    hk_status status = run_blocking(kept);
-    free(kept);
-    return status;
+    hk_request draft = {.task = task, .context = context, .mark.device = HK_CPU};
+    if (!request) return run_blocking(&draft);
+    HK_TRY(copy_request(&draft, context_bytes, request));
+    (*request)->context = memcpy((*request)->copies, context, context_bytes);
+    launch(*request);
+    return HK_OK;
 }
 
 bool hk_request_test(hk_request *request) {

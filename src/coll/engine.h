@@ -11,9 +11,9 @@ HK_EXTERN hk_status hk_engine_start(const hk_collective_call *call, hk_stream st
 /* Queues work that is made of several collectives and of local steps between them, as one request. `task` runs once,
  * in its turn, unless this call fails to queue it: on the progress thread, or on a thread that waits for it. The
  * collectives that it calls run at once. Its status, message and errno become the request's.
- * `context` is copied: the task gets the copy, which lasts until the request is freed. */
+ * With a request the task gets a copy of `context`, and has not started if this fails. Without, it always runs. */
 typedef hk_status hk_engine_task(void *context);
-HK_EXTERN hk_status hk_engine_start_task(hk_engine_task *task, const void *context, size_t context_bytes,
+HK_EXTERN hk_status hk_engine_start_task(hk_engine_task *task, void *context, size_t context_bytes,
                                          hk_request **request);
 
 /* HK_EINVAL outside a job. */

@@ -119,5 +119,7 @@ hk_status hk_cluster_scan_array(const void *in, hk_dtype dtype, size_t n, void *
     int device = n ? hk_locate(in, stream) : HK_CPU;
     if (n && hk_locate(out, stream) != device) return hk_fail(HK_EINVAL, "the input and out are on different devices");
     HK_TRY(hk_mark_set(&call.mark, device, stream));
-    return hk_engine_start_task(run, &call, sizeof call, request);
+    hk_status status = hk_engine_start_task(run, &call, sizeof call, request);
+    if (request && status != HK_OK) hk_mark_drop(&call.mark);
+    return status;
 }
