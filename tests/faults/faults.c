@@ -4,6 +4,8 @@
 #include <stdatomic.h>
 #include <stdio.h>
 
+bool (*faults_anywhere)(bool struck);
+
 static struct {
     atomic_uint kinds, struck;
     atomic_size_t nth, calls;
@@ -70,7 +72,7 @@ size_t faults_each(void (*attempt)(void *context), void *context) {
             ledger_open(SIZE_MAX);
             attempt(context);
             ledger_close();
-            if (!plan.first) break;
+            if (!(faults_anywhere ? faults_anywhere(plan.first) : !!plan.first)) break;
         }
     faults_plan(0, 0, false);
     return nth;

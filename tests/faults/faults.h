@@ -18,6 +18,9 @@ typedef enum {
  * events, streams and descriptors. Gives the number of calls that could fail. */
 size_t faults_each(void (*attempt)(void *context), void *context);
 
+/* In a job, where all PEs make each attempt: says whether any of them met a fault. */
+extern bool (*faults_anywhere)(bool struck);
+
 /* Calls can fail only between these two. The second says which kinds did. */
 void faults_watch(void);
 unsigned faults_unwatch(void);
