@@ -1,6 +1,8 @@
 /* hk_scan and hk_reduce: checks the arguments, and hands the job to the device that holds them. */
 #include "scan/job.h"
 
+#include "device/stall.h"
+
 static const struct {
     const char *name;
     hk_combiner combiner;
@@ -162,7 +164,8 @@ static hk_status run_with_host_marks(const hk_scan_job *job, hk_queue queue) {
     hk_status status = runtime->copy(queue, marks, marks_of(&job->segments), marks_size(&job->segments));
     if (status == HK_OK) status = run_on_device(&uploaded, queue);
     runtime->free_scratch(queue, marks);
-    return status == HK_OK ? hk_sync(queue.device, queue.stream) : status;
+    if (status == HK_OK) status = runtime->stream_wait(queue.stream);
+    return status == HK_OK ? hk_stall_take(queue.device) : status;
 }
 
 hk_status hk_scan_run(const hk_scan_job *job, hk_stream stream) {

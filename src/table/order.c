@@ -1,6 +1,8 @@
 /* Puts a table's writes in one order, across threads and streams. */
 #include "table/table.h"
 
+#include "device/stall.h"
+
 hk_seat *hk_table_seat(hk_table *table) {
     static atomic_size_t threads;
     static _Thread_local size_t thread_number;
@@ -25,7 +27,7 @@ hk_status hk_table_unlock(hk_table *table, const hk_scope *scope, hk_status stat
 hk_status hk_table_take_fault(hk_table *table) {
     HK_TRY(hk_fault_take(table->write_fault));
     HK_TRY(hk_fault_take(table->read_fault));
-    return hk_fault_take(hk_device_fault_word(table->queue.device));
+    return hk_stall_take(table->queue.device);
 }
 
 hk_status hk_table_settle(hk_table *table) {

@@ -96,6 +96,21 @@ static void wrong_offsets(void **unused) {
     test_release(in);
 }
 
+static void other_calls_that_wait_leave_the_error(void **unused) {
+    if (test_queue.device == HK_CPU) skip();
+    int64_t *offsets = test_upload((int64_t[]){0, 4}, 16), *in = test_upload(NULL, 64), *out = test_upload(NULL, 64);
+    hk_table *table;
+    assert_ok(hk_table_create(NULL, &table));
+    hk_status status = hk_scan(in, HK_INT64, 8, out, OPTIONS(.offsets = offsets, .segments = 1), test_queue.stream);
+    assert_ok(hk_scan(in, HK_INT64, 8, out, OPTIONS(.offsets = (int64_t[]){0, 8}, .segments = 1), test_queue.stream));
+    assert_ok(hk_table_sync(table));
+    expect_fault(status, "offsets");
+    hk_table_close(table);
+    test_release(offsets);
+    test_release(in);
+    test_release(out);
+}
+
 static void offsets_that_miss_the_input(void **unused) {
     int64_t *offsets = test_upload((int64_t[]){0, 4}, 16), *in = test_upload(NULL, 64), *out = test_upload(NULL, 64);
     for (size_t dim = 1; dim <= 2; dim++) {
@@ -137,6 +152,7 @@ int main(void) {
         cmocka_unit_test(wrong_arguments),
         cmocka_unit_test(default_dtypes),
         cmocka_unit_test(wrong_offsets),
+        cmocka_unit_test(other_calls_that_wait_leave_the_error),
         cmocka_unit_test(offsets_that_miss_the_input),
         cmocka_unit_test(host_offsets_name_the_wrong_entry),
         cmocka_unit_test(heads_that_mark_another_count),
