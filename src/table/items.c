@@ -26,12 +26,15 @@ static void free_column(hk_bytes *column) {
 }
 
 /* So that a second try succeeds, though chunks differ or others write meanwhile. */
-static size_t with_margin(size_t needed) { return hk_size_add(needed, needed / 8 + 64); }
+static size_t with_margin(size_t needed, size_t each) {
+    enum { FEW_ITEMS = 64, FEW_BYTES = 1 << 20 };
+    return hk_size_add(needed, needed / 8 + hk_min(FEW_ITEMS, FEW_BYTES / hk_max(each, 1)));
+}
 
 static hk_status alloc_column(hk_bytes *column, size_t each, size_t n, size_t string_bytes) {
     free_column(column);
     if (each) return hk_malloc(n, each, &column->data);
-    column->size = hk_max(column->size, with_margin(string_bytes));
+    column->size = hk_max(column->size, with_margin(string_bytes, 1));
     HK_TRY(hk_malloc(hk_size_add(n, 1), sizeof *column->offsets, &column->offsets));
     return hk_malloc(column->size, 1, &column->data);
 }
@@ -40,7 +43,7 @@ static hk_status alloc_column(hk_bytes *column, size_t each, size_t n, size_t st
 static hk_status enlarge(hk_call *buffers, const hk_batch *needed) {
     const hk_shape *shape = &buffers->table->shape;
     hk_batch *batch = &buffers->batch;
-    batch->n = hk_max(batch->n, with_margin(needed->n));
+    batch->n = hk_max(batch->n, with_margin(needed->n, shape->row_bytes));
     if (buffers->on_host & HK_KEYS) HK_TRY(alloc_column(&batch->keys, shape->key_bytes, batch->n, needed->keys.size));
     if (buffers->on_host & HK_ROWS) HK_TRY(alloc_column(&batch->rows, shape->row_bytes, batch->n, needed->rows.size));
     return HK_OK;
