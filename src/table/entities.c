@@ -4,7 +4,7 @@
  * before and still are: no key has them, and nobody has given them again. The delay covers the gap between naming a
  * key and storing it, and between evicting one and asking for its name. */
 #include "rows/strings.h"
-#include "table/table.h"
+#include "table/call.h"
 
 #include "base/shape.h"
 
@@ -135,6 +135,7 @@ void hk_table_release_names(hk_table *table) { table->name_holds--; }
 hk_status hk_table_name_entities(hk_table *table, const hk_bytes *texts, size_t n, int64_t *ids) {
     if (!table) return hk_fail(HK_EINVAL, "table is NULL");
     if (!n) return HK_OK;
+    HK_TRY(hk_check_batch_length(n));
     if (!texts || !texts->offsets || (texts->size && !texts->data) || !ids)
         return hk_fail(HK_EINVAL, "texts or ids is NULL");
     if (hk_table_is_elsewhere(table))
