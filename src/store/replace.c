@@ -26,6 +26,15 @@ typedef struct {
 
 hk_status hk_cannot_write(const char *path) { return hk_fail(HK_EIO, "cannot write %s: %s", path, strerror(errno)); }
 
+hk_status hk_write_at(const char *path, int fd, const void *data, size_t bytes, uint64_t offset) {
+    for (size_t done = 0; done < bytes;) {
+        ssize_t wrote = pwrite(fd, (const char *)data + done, bytes - done, (off_t)(offset + done));
+        if (wrote < 0 && errno != EINTR) return hk_cannot_write(path);
+        if (wrote > 0) done += (size_t)wrote;
+    }
+    return HK_OK;
+}
+
 static bool refuse(int cause) {
     errno = cause;
     return false;
@@ -137,12 +146,8 @@ typedef struct {
 } content;
 
 static hk_status write_content(void *context, int fd) {
-    for (content *left = context; left->size;) {
-        ssize_t wrote = write(fd, left->data, left->size);
-        if (wrote < 0 && errno != EINTR) return hk_cannot_write(left->path);
-        if (wrote > 0) left->data += wrote, left->size -= (size_t)wrote;
-    }
-    return HK_OK;
+    const content *whole = context;
+    return hk_write_at(whole->path, fd, whole->data, whole->size, 0);
 }
 
 hk_status hk_replace_with_bytes(const char *path, const void *data, size_t size) {

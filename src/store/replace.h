@@ -13,6 +13,9 @@ HK_EXTERN hk_status hk_replace_file(const char *path, hk_file_filler *fill, void
 /* The same for a small file that is all in memory. */
 HK_EXTERN hk_status hk_replace_with_bytes(const char *path, const void *data, size_t size);
 
+/* Writes all the bytes. `path` is for the message. */
+hk_status hk_write_at(const char *path, int fd, const void *data, size_t bytes, uint64_t offset);
+
 /* HK_EIO, with errno as the cause. */
 HK_EXTERN hk_status hk_cannot_write(const char *path);
 

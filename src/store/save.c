@@ -3,9 +3,7 @@
 #include "base/buffer.h"
 #include "store/format.h"
 #include "store/replace.h"
-#include <errno.h>
 #include <fcntl.h>
-#include <unistd.h>
 
 typedef struct {
     hk_table *table;
@@ -20,11 +18,7 @@ typedef struct {
 } writer;
 
 static hk_status write_bytes(writer *out, const void *data, size_t bytes) {
-    for (size_t done = 0; done < bytes;) {
-        ssize_t wrote = pwrite(out->fd, (const char *)data + done, bytes - done, (off_t)(out->offset + done));
-        if (wrote < 0 && errno != EINTR) return hk_cannot_write(out->path);
-        if (wrote > 0) done += (size_t)wrote;
-    }
+    HK_TRY(hk_write_at(out->path, out->fd, data, bytes, out->offset));
     out->offset += bytes;
     return HK_OK;
 }
