@@ -6,7 +6,8 @@ PYTHON ?= python3
 VENV ?= .venv
 WITH_PYTHON = -DHOTKEEL_PYTHON=ON -DPython_EXECUTABLE=$(abspath $(VENV))/bin/python
 
-.PHONY: all tools demo python test test-jobs test-kills test-packages lint format sanitize clean
+.PHONY: all tools demo python test test-jobs test-kills test-packages lint format clean
+.PHONY: sanitize sanitize-build sanitize-threads sanitize-threads-build sanitize-gpu fuzz soak
 
 all: tools
 	cmake -S . -B $(BUILD) -G Ninja -DHOTKEEL_TESTS=ON $(OPTIONS)
@@ -46,10 +47,39 @@ test-kills: python
 test-packages: python
 	HOTKEEL_BUILD=$(abspath $(BUILD)) $(VENV)/bin/python -m pytest tests/package -m slow
 
-sanitize:
-	$(MAKE) python BUILD=build-sanitize \
-	    OPTIONS="-DHOTKEEL_CUDA=OFF -DHOTKEEL_SANITIZE=address,undefined -DCMAKE_BUILD_TYPE=RelWithDebInfo"
+# Sanitized code builds four times as fast with these flags as with -O2 -g.
+SANITIZED = -DHOTKEEL_CUDA=OFF -DCMAKE_BUILD_TYPE=RelWithDebInfo -DCMAKE_C_FLAGS_RELWITHDEBINFO='-O1 -g1'
+
+sanitize-build:
+	$(MAKE) python BUILD=build-sanitize OPTIONS="$(SANITIZED) -DHOTKEEL_SANITIZE=address,undefined"
+
+sanitize: sanitize-build
 	ctest --test-dir build-sanitize --output-on-failure -j 2 -L cpu
+
+sanitize-threads-build: $(VENV)/.installed
+	cmake -S . -B build-threads -G Ninja -DHOTKEEL_TESTS=ON $(WITH_PYTHON) $(SANITIZED) -DHOTKEEL_SANITIZE=thread \
+	    -DHOTKEEL_CLUSTER=OFF
+	cmake --build build-threads --target threaded_tests
+
+sanitize-threads: sanitize-threads-build
+	TEST_LIGHT=1 HOTKEEL_THREADS=3 TSAN_OPTIONS=halt_on_error=1:allocator_may_return_null=1 \
+	    ctest --test-dir build-threads --output-on-failure -j 2 -L threads
+
+sanitize-gpu: all
+	scripts/sanitize-gpu $(BUILD)/tests
+
+# For each target.
+fuzz: SECONDS = 60
+fuzz: tools
+	@scripts/install-missing fuzz
+	cmake -S . -B build-fuzz -G Ninja -DHOTKEEL_TESTS=ON $(SANITIZED) -DCMAKE_C_COMPILER=clang-14 -DHOTKEEL_CLUSTER=OFF \
+	    -DHOTKEEL_SANITIZE=fuzzer-no-link,address,undefined
+	cmake --build build-fuzz --target fuzzer
+	scripts/fuzz build-fuzz/tests/fuzzer build-fuzz/runs $(SECONDS) $(TARGETS)
+
+soak: SECONDS = 300
+soak: all
+	$(BUILD)/tests/soak_test $(SECONDS)
 
 lint: python
 	@scripts/install-missing lint

@@ -39,3 +39,15 @@ file(GLOB extras CONFIGURE_DEPENDS */tests.cmake)
 foreach(extra ${extras})
   include(${extra})
 endforeach()
+
+# What ThreadSanitizer watches: the tests in which threads share a table, a ring or a server.
+set(threaded_programs table_linearizable table_readers tree_readers resident_guest resident_door client soak)
+list(TRANSFORM threaded_programs APPEND _test)
+add_custom_target(threaded_tests DEPENDS ${threaded_programs} hotkeel_command hotkeel_faulty)
+list(TRANSFORM threaded_programs APPEND /cpu OUTPUT_VARIABLE threaded)
+list(APPEND threaded table_linearizable_test/ordered-cpu)
+if(HOTKEEL_PYTHON AND HOTKEEL_SANITIZE MATCHES thread)
+  hotkeel_server_test(server/threads threads cpu tests/server -m "not slow"
+                      -k "histories or long_reads or snapshot or sync or drains or compacted")
+endif()
+set_property(TEST ${threaded} APPEND PROPERTY LABELS threads)
