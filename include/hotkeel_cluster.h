@@ -18,8 +18,8 @@
  * start, and are complete, for every stream, when the collective has finished. It cannot be captured in a CUDA graph.
  *
  * Failure. A call that refuses its arguments, or has no memory for its request, has not started, and may be made again.
- * If the PEs turn out to be in different calls, or one fails in the middle, that collective fails wherever it had not finished, and every later one
- * on all. A PE that dies, or exits with a status other than 0, ends the job. */
+ * If the PEs turn out to be in different calls, or one fails in the middle, that collective fails wherever it had not
+ * finished, and every later one on all. A PE that dies, or exits with a status other than 0, ends the job. */
 #ifndef HOTKEEL_CLUSTER_H
 #define HOTKEEL_CLUSTER_H
 

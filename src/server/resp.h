@@ -20,7 +20,7 @@ typedef enum {
     HK_RESP_PARTIAL, /* More bytes must come. */
     HK_RESP_BAD,     /* hk_last_error says why. */
     HK_RESP_NO_MEMORY,
-    HK_RESP_HTTP,    /* Most likely a web page that is making a browser talk to us. */
+    HK_RESP_HTTP, /* Most likely a web page that is making a browser talk to us. */
 } hk_resp_outcome;
 
 /* How much of a partial request has been read, so that each byte is read a bounded number of times. Starts as zero. */

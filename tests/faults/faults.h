@@ -32,9 +32,9 @@ void faults_relent(void);
 bool faults_retry(hk_status status);
 
 /* Checks that the call, if it fails, fails well, then runs `unchanged`, and has the call succeed. */
-#define must_recover(call, unchanged)                                                    \
-    for (hk_status status_; faults_watch(), status_ = (call), faults_retry(status_) || \
-                                                                  (assert_ok(status_), false);) unchanged
+#define must_recover(call, unchanged)                                                                                \
+    for (hk_status status_; faults_watch(), status_ = (call), faults_retry(status_) || (assert_ok(status_), false);) \
+    unchanged
 
 /* The nth call of those kinds fails while watched, with no check for leaks: for what a process sets up for good. */
 void faults_plan(unsigned kinds, size_t nth, bool and_later);

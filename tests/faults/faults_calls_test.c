@@ -215,8 +215,13 @@ static sample samples[] = {
     {{.dtype = HK_INT32}, .keys = 100},
     {{.key = HK_KEY_BYTES, .dtype = HK_BYTES, .columns = columns}, .keys = 100},
     {{.key = HK_KEY_PAIR, .dtype = HK_BYTES, .key_columns = key_columns, .index = HK_INDEX_ORDERED}, .keys = 100},
-    {{.key = HK_KEY_PAIR, .dim = 5, .key_columns = key_columns, .capacity = 500, .evict = HK_EVICT_LRU,
-      .gpu_bytes = 1, .dtype = HK_FLOAT32},
+    {{.key = HK_KEY_PAIR,
+      .dim = 5,
+      .key_columns = key_columns,
+      .capacity = 500,
+      .evict = HK_EVICT_LRU,
+      .gpu_bytes = 1,
+      .dtype = HK_FLOAT32},
      .keys = 100},
 };
 

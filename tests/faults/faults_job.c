@@ -1,4 +1,5 @@
-/* Faults on the first PE, and then on the last: nobody waits for ever, the call can be made again, and nothing leaks. */
+/* Faults on the first PE, and then on the last: nobody waits for ever, the call can be made again, and nothing leaks.
+ */
 #include "coll/pe.h"
 #include "faults.h"
 #include "table/arrays.h"
@@ -38,14 +39,14 @@ static bool failed_somewhere(hk_status status) {
     while (failed_somewhere(call))
 
 /* A start that fails is repeated by that PE alone. */
-#define with_request(call)                         \
-    do {                                           \
-        watch();                                   \
-        if ((call) != HK_OK) {                     \
-            faults_relent();                       \
-            assert_ok(call);                       \
-        }                                          \
-        hk_request_test(request);                  \
+#define with_request(call)        \
+    do {                          \
+        watch();                  \
+        if ((call) != HK_OK) {    \
+            faults_relent();      \
+            assert_ok(call);      \
+        }                         \
+        hk_request_test(request); \
     } while (failed_somewhere(hk_request_wait(request)))
 
 #define each_way(function, ...)            \

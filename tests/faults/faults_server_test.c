@@ -152,7 +152,7 @@ static bool needs_repeating(hk_status status) {
 }
 
 #define until_done(call) \
-    do faults_watch(); \
+    do faults_watch();   \
     while (needs_repeating(call))
 
 static void use_the_client(void *unused) {

@@ -90,7 +90,8 @@ static struct ledger replace(struct ledger next) {
 }
 
 void ledger_open(size_t most_bytes) {
-    struct ledger unclosed = replace((struct ledger){true, .most_bytes = most_bytes, .descriptors = count_descriptors()});
+    struct ledger unclosed =
+        replace((struct ledger){true, .most_bytes = most_bytes, .descriptors = count_descriptors()});
     tdestroy(unclosed.entries, __real_free);
 }
 

@@ -30,7 +30,8 @@ static void *given(void *memory) {
 }
 
 #define WRAP_HOST(name, parameters, arguments, bytes) \
-    WRAP(name, void *, parameters, lacks(FAULT_HOST, #name, bytes) ? NULL : taken(__real_##name arguments, bytes, #name))
+    WRAP(name, void *, parameters,                    \
+         lacks(FAULT_HOST, #name, bytes) ? NULL : taken(__real_##name arguments, bytes, #name))
 
 WRAP_HOST(malloc, (size_t bytes), (bytes), bytes)
 WRAP_HOST(calloc, (size_t count, size_t each), (count, each), hk_size_mul(count, each))
@@ -101,8 +102,8 @@ static int made(int error, void *const *thing, size_t bytes, const char *call) {
     return error;
 }
 
-#define WRAP_CUDA(name, parameters, arguments, out, bytes)                           \
-    WRAP(name, int, parameters,                                                      \
+#define WRAP_CUDA(name, parameters, arguments, out, bytes)                      \
+    WRAP(name, int, parameters,                                                 \
          (was_refused = lacks(FAULT_DEVICE, #name, bytes)) ? CUDA_OUT_OF_MEMORY \
                                                            : made(__real_##name arguments, out, bytes, #name))
 

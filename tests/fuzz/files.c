@@ -117,8 +117,10 @@ void sow_directory(hk_strings *seeds) {
     };
     for (size_t i = 0; i < HK_COUNT(histories); i++) {
         assert_ok(hosted_start(true));
-        assert_null(strchr(hosted_talk(hk_span_of("SET z 0\r\nHK.CREATE t KEY bytes DTYPE bytes CAPACITY 2 EVICT lfu\r\n"
-                                                  "SAVE\r\n")), '-'));
+        assert_null(
+            strchr(hosted_talk(hk_span_of("SET z 0\r\nHK.CREATE t KEY bytes DTYPE bytes CAPACITY 2 EVICT lfu\r\n"
+                                          "SAVE\r\n")),
+                   '-'));
         if (i == 0) write_to_tables();
         assert_null(strstr(hosted_talk(hk_span_of(histories[i])), "-ERR"));
         assert_ok(hosted_stop());

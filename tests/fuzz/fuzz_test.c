@@ -19,7 +19,9 @@ static void mutate(hk_buffer *input, const hk_strings *seeds, uint64_t *random) 
     case 0: input->size = at; break;
     case 1: input->size = at, put_bytes(input, other.data, other.length); break;
     case 2: memmove(input->data + at, input->data + at + run, left - run), input->size -= run; break;
-    case 3: put_bytes(input, "", 1), memmove(input->data + at + 1, input->data + at, left), input->data[at] = byte; break;
+    case 3:
+        put_bytes(input, "", 1), memmove(input->data + at + 1, input->data + at, left), input->data[at] = byte;
+        break;
     case 4: memset(input->data + at, byte, run); break;
     case 5: memset(input->data + at, byte, hk_min(left, 1)); break;
     default:

@@ -34,15 +34,16 @@ static void sow_usages(hk_strings *seeds) {
 
 void sow_requests(hk_strings *seeds) {
     sow_usages(seeds);
-    sow_texts(seeds, 2,
-              (const char *[]){
-                  "*3\r\n$3\r\nSET\r\n$1\r\na\r\n$2\r\n10\r\n*3\r\n$6\r\nINCRBY\r\n$1\r\na\r\n$2\r\n-5\r\n",
-                  "HELLO 3\r\nWATCH key\r\nMULTI\r\nSET key \"a\\x00\" PX 100 GET\r\nEXPIRE keys 9 GT\r\nEXEC\r\n",
-                  "SCAN 0 MATCH 'k[a-f]?*' COUNT 5\r\nINCRBYFLOAT keys 1e3\r\nGETEX key EXAT 99\r\nSAVE\r\n",
-                  "HK.RANGE table 00000000 zzzzzzzz LIMIT 1\r\nHK.RUNNING table 00000000 zzzzzzzz OP mean\r\n",
-                  "HK.ADDWITH cache aaaaaaaabbbbbbbbcccccccc 123456781234567812345678 INSERT 1\r\nHK.TOPK cache 2\r\n",
-                  "HK.POOL cache aaaaaaaa 1 OP max\r\nHK.HOLD table ITEMS\r\nHK.FETCH 0 0 8\r\nHK.RESERVE table 999\r\n",
-                  "HK.RING OPEN 1\r\nHK.RING OWNER\r\nHK.RING GRANT table 0\r\nHK.DROP table\r\nBGSAVE\r\n",
-                  "HK.CREATE t KEY pair DIM 2 COLUMN a COLUMN b\r\nHK.DESCRIBE t\r\nHK.FLOOR table 12345679 STRICT 1\r\n",
-                  NULL});
+    sow_texts(
+        seeds, 2,
+        (const char *[]){
+            "*3\r\n$3\r\nSET\r\n$1\r\na\r\n$2\r\n10\r\n*3\r\n$6\r\nINCRBY\r\n$1\r\na\r\n$2\r\n-5\r\n",
+            "HELLO 3\r\nWATCH key\r\nMULTI\r\nSET key \"a\\x00\" PX 100 GET\r\nEXPIRE keys 9 GT\r\nEXEC\r\n",
+            "SCAN 0 MATCH 'k[a-f]?*' COUNT 5\r\nINCRBYFLOAT keys 1e3\r\nGETEX key EXAT 99\r\nSAVE\r\n",
+            "HK.RANGE table 00000000 zzzzzzzz LIMIT 1\r\nHK.RUNNING table 00000000 zzzzzzzz OP mean\r\n",
+            "HK.ADDWITH cache aaaaaaaabbbbbbbbcccccccc 123456781234567812345678 INSERT 1\r\nHK.TOPK cache 2\r\n",
+            "HK.POOL cache aaaaaaaa 1 OP max\r\nHK.HOLD table ITEMS\r\nHK.FETCH 0 0 8\r\nHK.RESERVE table 999\r\n",
+            "HK.RING OPEN 1\r\nHK.RING OWNER\r\nHK.RING GRANT table 0\r\nHK.DROP table\r\nBGSAVE\r\n",
+            "HK.CREATE t KEY pair DIM 2 COLUMN a COLUMN b\r\nHK.DESCRIBE t\r\nHK.FLOOR table 12345679 STRICT 1\r\n",
+            NULL});
 }

@@ -149,8 +149,12 @@ void sow_options(hk_strings *seeds) {
     const hk_table_options all[] = {
         {.key = HK_KEY_BYTES, .dtype = HK_BYTES, .device = "cpu", .dense = true},
         {.dtype = HK_INT32, .capacity = 9, .evict = HK_EVICT_LFU, .gpu_bytes = 1},
-        {.key = HK_KEY_PAIR, .dtype = HK_FLOAT16, .dim = 2, .columns = (const char *[]){"a", "b"},
-         .key_columns = (hk_key_column[]){{"c", HK_COLUMN_TEXT}, {"d", HK_COLUMN_TIME}}, .index = HK_INDEX_ORDERED},
+        {.key = HK_KEY_PAIR,
+         .dtype = HK_FLOAT16,
+         .dim = 2,
+         .columns = (const char *[]){"a", "b"},
+         .key_columns = (hk_key_column[]){{"c", HK_COLUMN_TEXT}, {"d", HK_COLUMN_TIME}},
+         .index = HK_INDEX_ORDERED},
     };
     for (size_t i = 0; i < HK_COUNT(all); i++) {
         hk_span parts[2 * HK_MAX_PARTS];

@@ -1,6 +1,6 @@
 #include "house.h"
 
-#include "resident/futex.h"
+#include "device/futex.h"
 #include "resident/sealed.h"
 #include "table/table.h"
 
@@ -70,8 +70,9 @@ hk_status visitor_forge(visitor *self, unsigned packet, uint64_t header, const u
     packet %= HK_MOST_LANES;
     unsigned place = hk_guest_has_place(packet, header) ? hk_header_place(header) : 0;
     uint64_t sequence = ++guest->packets[packet].sequence;
-    hk_ticket ticket = hk_packet_send(view.requests + packet * HK_PACKET_WORDS, sequence, header, payload,
-                                      hk_header_words(header) - HK_LEAD_WORDS, hk_place_of(&view, packet, place), false);
+    hk_ticket ticket =
+        hk_packet_send(view.requests + packet * HK_PACKET_WORDS, sequence, header, payload,
+                       hk_header_words(header) - HK_LEAD_WORDS, hk_place_of(&view, packet, place), false);
     __atomic_store_n(&guest->ring->bell, hk_bell(++guest->rung, true, packet + 1), __ATOMIC_RELEASE);
     uint64_t start = hk_now_ns();
     for (unsigned steps = 0; !is_answered(&ticket, sequence, hk_place_words(&view, place));) {

@@ -22,8 +22,8 @@ __attribute__((format(printf, 1, 2))) static void hear(const char *format, ...) 
 }
 
 static void *serve(void *dir) {
-    host.status = hk_serve(&(hk_server_options){
-        "127.0.0.1", 0, HOSTED_SOCKET, dir, .max_clients = 64, .buffer_bytes = 64 << 20, .tell = hear});
+    host.status = hk_serve(&(hk_server_options){"127.0.0.1", 0, HOSTED_SOCKET, dir, .max_clients = 64,
+                                                .buffer_bytes = 64 << 20, .tell = hear});
     (void)snprintf(host.cause, sizeof host.cause, "%s", hk_last_error());
     host.has_ended = true;
     sem_post(&host.settled);
@@ -44,7 +44,8 @@ hk_status hosted_start(bool persists) {
     if (pthread_create(&host.thread, NULL, serve, persists ? HOSTED_DIR : NULL) != 0)
         return hk_fail(HK_ENOMEM, "cannot start a thread");
     host.has_thread = true;
-    while (sem_wait(&host.settled) != 0) {}
+    while (sem_wait(&host.settled) != 0) {
+    }
     return host.has_ended ? join() : HK_OK;
 }
 

@@ -5,7 +5,6 @@
 
 #include "support/support.h"
 
-
 #include "wire/wire.h"
 
 #define HOSTED_SOCKET "./hosted.sock"

@@ -13,7 +13,8 @@ void crew_start(crew *team, size_t count, worker_step *step, void *shared, size_
     worker *added = team->workers + team->count;
     assert_in_range(team->count += count, 0, MAX_WORKERS);
     for (size_t i = 0; i < count; i++)
-        added[i] = (worker){i, 0, rounds, shared, (team->seed << 32) + team->count * 1000 + i, stream_open(), .step = step};
+        added[i] =
+            (worker){i, 0, rounds, shared, (team->seed << 32) + team->count * 1000 + i, stream_open(), .step = step};
     for (size_t i = 0; i < count; i++) assert_int_equal(pthread_create(&added[i].thread, NULL, work, &added[i]), 0);
     for (size_t i = 0; i < count; i++)
         while (rounds == UNTIL_STOPPED && !atomic_load(&added[i].started)) sleep_ms(1);

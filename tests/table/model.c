@@ -80,8 +80,11 @@ model *model_open(model_config config) {
     config.ordered |= index_under_test() == HK_INDEX_ORDERED;
     if (config.ordered && config.key == HK_KEY_BYTES) config.key = config.universe % 3 ? HK_KEY_PAIR : HK_KEY_INT64;
     model *m = allocate(1, sizeof *m);
-    *m = (model){config, .stream = test_queue.stream, .random = config.universe * 1000003 + config.dim * 1009 + config.dtype * 31 + config.key,
-                 .keys = strings_open(config.universe), .entries = allocate(config.universe + 1, sizeof(model_entry)),
+    *m = (model){config,
+                 .stream = test_queue.stream,
+                 .random = config.universe * 1000003 + config.dim * 1009 + config.dtype * 31 + config.key,
+                 .keys = strings_open(config.universe),
+                 .entries = allocate(config.universe + 1, sizeof(model_entry)),
                  .row_bytes = hk_max(config.dim, 1) * hk_dtype_bytes(config.dtype)};
     for (uint32_t id = 0; id < config.universe; id++) append_key(m, id);
     if (config.ordered) sort_keys(m);
