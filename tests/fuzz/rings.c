@@ -87,7 +87,7 @@ void fuzz_ring_reply(hk_span input) {
 
 void sow_ring_reply(hk_strings *seeds) {
     open_kinds();
-    for (uint8_t i = 0; i < 4 * HK_COUNT(kinds); i++) {
+    for (size_t i = 0; i < 4 * HK_COUNT(kinds); i++) {
         uint64_t reply[] = {hk_reply_lead(HK_LEAD_WORDS + 2, 1), 5, 0x6f6c6c6568};
         hk_buffer seed = {0};
         put_bytes(&seed, (uint8_t[]){i, i < 10 ? 0 : 3 * i, i % 2 ? 0 : 64}, 3);
