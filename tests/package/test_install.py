@@ -6,7 +6,7 @@ import sys
 import pytest
 from shell import ROOT, TWO_PES, assert_prints_what_it_says, code_blocks, run
 
-PROGRAM = code_blocks("README.md", "c")[0]
+PROGRAM = code_blocks("docs/c.md", "c")[0]
 
 
 @pytest.mark.parametrize("static", [False, True])
