@@ -1,6 +1,7 @@
 /* The GPU back end's passes over all slots, and its table of functions. */
 #include "hash/admission.h"
 #include "hash/backends.h"
+#include "hash/walk.h"
 #include "rows/copy.cuh"
 #include "rows/cuda.h"
 
@@ -95,7 +96,7 @@ static __global__ void __launch_bounds__(HK_BLOCK) copy_out_kernel(const __grid_
     } else if (used && keys && shape->key == HK_KEY_PAIR) {
         for (int half = 0; half < 2; half++) keys[2 * n + half] = ((const uint64_t *)entry.key.data)[half];
     } else if (used && keys) {
-        keys[n] = hk_word_key_of_hash(job.table.seed, hk_slot_hash(layout, job.first + i, slot.word));
+        keys[n] = hk_slot_word_key(&job.table, job.first + i, slot);
     }
 
     uint8_t *row = (uint8_t *)job.out.rows.data + n * shape->row_bytes;

@@ -3,8 +3,8 @@
 #ifndef HK_TABLE_SIEVE_H
 #define HK_TABLE_SIEVE_H
 
-#include "device/atomics.h"
-#include "rows/batch.h"
+#include "device/isa.h"
+#include "hash/walk.h"
 #include "rows/key_order.h"
 #include "topk/order.h"
 
@@ -30,18 +30,31 @@ typedef enum {
     HK_SIEVE_PACK,    /* `list` into `next`, with its keys end to end */
 } hk_sieve_step;
 
+/* What a call keeps on the device. */
 typedef struct {
-    hk_shape shape;
+    uint64_t count, key_bytes; /* claimed in the list. What passes its room is not written. */
+    uint64_t least_score;
+} hk_sieve_tally;
+
+typedef struct {
+    /* A chunk of a hash index is its slots from `first` on. A tree lends only a shape and a store, and has its chunk's
+     * keys and payloads copied out. */
+    hk_hash source;
+    size_t first;
+    uint8_t *keys;
+    uint64_t *payloads;
+
+    hk_key_type key;
+    size_t key_bytes; /* 0 for strings */
     hk_order order;
     size_t width, column, k;
-    hk_batch chunk;
     uint64_t *scores;
-    uint64_t least_score;
-    bool has_bar;   /* The first k of `list` are in order, and a row must beat the last of them. */
-    uint64_t *used; /* The count and key bytes of `list`, which has room for the whole chunk. */
+    hk_sieve_tally *tally;
+    bool has_bar; /* The first k of `list` are in order, and a row must beat the last of them. */
     hk_contenders list, next;
-    size_t run;       /* a power of two */
-    int64_t *offsets; /* of bytes keys */
+    size_t room, key_room; /* of the list */
+    size_t run;            /* a power of two */
+    int64_t *offsets;      /* of bytes keys */
 } hk_sieve;
 
 HK_HD uint64_t hk_key_head(hk_key_type type, hk_span key) {
@@ -68,25 +81,63 @@ HK_HD hk_span hk_contender_key(const hk_sieve *sieve, const hk_contender *row) {
 HK_HD bool hk_contender_beats(const hk_sieve *sieve, const hk_contender *a, const hk_contender *b) {
     if (a->score != b->score) return a->score > b->score;
     if (a->head != b->head) return a->head < b->head;
-    return hk_key_is_lower(sieve->shape.key, hk_contender_key(sieve, a), hk_contender_key(sieve, b));
+    return hk_key_is_lower(sieve->key, hk_contender_key(sieve, a), hk_contender_key(sieve, b));
 }
 
-/* NaN scores 0, which no other float does. */
-HK_HD uint64_t hk_sieve_score(const hk_sieve *sieve, size_t i) {
-    const uint8_t *number =
-        (const uint8_t *)sieve->chunk.rows.data + i * sieve->shape.row_bytes + sieve->column * sieve->width;
-    uint64_t bits = hk_load_word(number, sieve->width);
-    if (!sieve->order.infinity) return bits ^ sieve->order.flip;
-    bool is_nan = (bits & sieve->order.magnitude) > sieve->order.infinity;
-    return is_nan ? 0 : hk_order_at(sieve->order, sieve->width, number, 0);
+/* Item i of the chunk. A tree's have a word that counts as used. */
+HK_HD hk_slot hk_sieve_slot(const hk_sieve *sieve, size_t i) {
+    if (!sieve->payloads) return hk_slot_at(&sieve->source, sieve->first + i);
+    hk_slot slot = {UINT64_MAX, sieve->payloads[i]};
+    return slot;
 }
 
-HK_HD bool hk_sieve_passes(const hk_sieve *sieve, size_t i, uint64_t least_score, hk_span *key) {
-    uint64_t score = hk_sieve_score(sieve, i);
-    if (score < least_score) return false;
-    hk_column_item(&sieve->chunk.keys, sieve->shape.key_bytes, sieve->chunk.n, i, key);
-    return !sieve->has_bar || score > least_score ||
-           hk_key_is_lower(sieve->shape.key, *key, hk_contender_key(sieve, &sieve->list.rows[sieve->k - 1]));
+HK_HD bool hk_sieve_has(const hk_sieve *sieve, hk_slot slot) {
+    return sieve->payloads || hk_word_is_used(&sieve->source.layout, slot.word);
+}
+
+/* NaN scores 0, which no other float does, and so does an empty slot. Whether a slot is used is a coin toss, so an
+ * empty one reads the store's first entry in place of a branch. */
+HK_HD uint64_t hk_sieve_score(const hk_sieve *sieve, hk_slot slot) {
+    const hk_hash *source = &sieve->source;
+    size_t width = sieve->width, start = sieve->column * width;
+    uint64_t used = 0 - (uint64_t)hk_sieve_has(sieve, slot), bits;
+    if (source->shape.storage == HK_INLINE)
+        bits = slot.payload >> 8 * start;
+    else
+        bits = hk_load_word(hk_store_entry(&source->shape, &source->layout.store, slot.payload & used).row.data + start,
+                            width);
+    uint64_t score = width == 1   ? hk_order8(sieve->order, (uint8_t)bits)
+                     : width == 2 ? hk_order16(sieve->order, (uint16_t)bits)
+                     : width == 4 ? hk_order32(sieve->order, (uint32_t)bits)
+                                  : hk_order64(sieve->order, bits);
+    return score & used & (0 - (uint64_t)((bits & sieve->order.magnitude) <= sieve->order.infinity));
+}
+
+/* Item i's score, in a pass that goes on to `end`. */
+HK_HD uint64_t hk_sieve_next_score(const hk_sieve *sieve, size_t i, size_t end) {
+#ifndef __CUDA_ARCH__
+    enum { AHEAD = 96 };
+    if (sieve->source.shape.storage != HK_INLINE) {
+        const hk_hash *source = &sieve->source;
+        hk_slot later = hk_sieve_slot(sieve, hk_min(i + AHEAD, end - 1));
+        uint64_t payload = later.payload & (0 - (uint64_t)hk_sieve_has(sieve, later));
+        __builtin_prefetch(hk_store_at(&source->shape, &source->layout.store, payload) + sieve->column * sieve->width,
+                           0, 2);
+    }
+#endif
+    return hk_sieve_score(sieve, hk_sieve_slot(sieve, i));
+}
+
+HK_HD uint64_t hk_sieve_least_score(const hk_sieve *sieve) {
+    if (sieve->has_bar) return sieve->list.rows[sieve->k - 1].score;
+    return hk_max(sieve->tally->least_score, sieve->order.infinity != 0);
+}
+
+/* `word` is room for the key. */
+HK_HD hk_span hk_sieve_key(const hk_sieve *sieve, size_t i, hk_slot slot, uint64_t *word) {
+    if (!sieve->payloads) return hk_slot_key(&sieve->source, sieve->first + i, slot, word);
+    hk_span key = {sieve->keys + i * sieve->key_bytes, sieve->key_bytes};
+    return key;
 }
 
 HK_HD void hk_copy_key(uint8_t *to, hk_span key) {
@@ -94,23 +145,58 @@ HK_HD void hk_copy_key(uint8_t *to, hk_span key) {
         hk_store_word(to + at, hk_min(key.length - at, sizeof(uint64_t)), hk_load_word(key.data + at, key.length - at));
 }
 
-/* It counts first, so that a whole stretch claims its room at once. */
-HK_HD void hk_sieve_sift(const hk_sieve *sieve, size_t first, size_t end) {
-    uint64_t least_score = sieve->has_bar ? sieve->list.rows[sieve->k - 1].score : sieve->least_score;
+/* Puts on the list those of some items that beat the bar. They are `first` plus each of `near`, which it spoils, and
+ * none scores less than the least. They claim their room at once. */
+HK_HD void hk_sieve_admit(const hk_sieve *sieve, size_t first, uint16_t *near, size_t n) {
+    if (hk_atomic_load(&sieve->tally->count) > sieve->room) return;
+    const hk_contender *bar = sieve->has_bar ? &sieve->list.rows[sieve->k - 1] : NULL;
     size_t count = 0, bytes = 0;
-    hk_span key;
-    for (size_t i = first; i < end; i++)
-        if (hk_sieve_passes(sieve, i, least_score, &key)) count++, bytes += key.length;
+    uint64_t word;
+    for (size_t j = 0; j < n; j++) {
+        hk_slot slot = hk_sieve_slot(sieve, first + near[j]);
+        if (!hk_sieve_has(sieve, slot)) continue;
+        hk_span key = hk_sieve_key(sieve, first + near[j], slot, &word);
+        bool ties = bar && hk_sieve_score(sieve, slot) == bar->score;
+        if (ties && !hk_key_is_lower(sieve->key, key, hk_contender_key(sieve, bar))) continue;
+        near[count++] = near[j];
+        bytes += key.length;
+    }
     if (!count) return;
-    size_t at = hk_atomic_fetch_add(&sieve->used[0], count), key_bytes = sieve->shape.key_bytes;
-    size_t start = key_bytes ? at * key_bytes : hk_atomic_fetch_add(&sieve->used[1], bytes);
-    for (size_t i = first; i < end; i++) {
-        if (!hk_sieve_passes(sieve, i, least_score, &key)) continue;
-        hk_contender row = {hk_sieve_score(sieve, i), hk_key_head(sieve->shape.key, key), start, key.length};
+    size_t at = hk_atomic_fetch_add(&sieve->tally->count, count);
+    size_t start = sieve->key_bytes ? at * sieve->key_bytes : hk_atomic_fetch_add(&sieve->tally->key_bytes, bytes);
+    if (at + count > sieve->room || start + bytes > sieve->key_room) return;
+    for (size_t j = 0; j < count; j++) {
+        hk_slot slot = hk_sieve_slot(sieve, first + near[j]);
+        hk_span key = hk_sieve_key(sieve, first + near[j], slot, &word);
+        hk_contender row = {hk_sieve_score(sieve, slot), hk_key_head(sieve->key, key), start, key.length};
         sieve->list.rows[at++] = row;
         hk_copy_key(sieve->list.keys + start, key);
         start += key.length;
     }
+}
+
+#ifdef __CUDACC__
+enum { HK_SIEVE_STRETCH = 4 };
+#else
+enum { HK_SIEVE_STRETCH = 4096 };
+#endif
+
+/* Few pass, so a run of items is first only asked whether any does, in a loop that vectorises. */
+HK_HD void hk_sieve_sift(const hk_sieve *sieve, size_t first, size_t end) {
+    enum { RUN = 64 };
+    uint64_t least = hk_sieve_least_score(sieve);
+    uint16_t near[HK_SIEVE_STRETCH];
+    size_t n = 0;
+    for (size_t start = first; start < end; start += RUN) {
+        size_t stop = hk_min(start + RUN, end);
+        uint64_t passes = 0;
+        for (size_t i = start; i < stop; i++) passes += hk_sieve_next_score(sieve, i, end) >= least;
+        for (size_t i = start; passes && i < stop; i++) {
+            near[n] = (uint16_t)(i - first);
+            n += hk_sieve_score(sieve, hk_sieve_slot(sieve, i)) >= least;
+        }
+    }
+    if (n) hk_sieve_admit(sieve, first, near, n);
 }
 
 /* Makes places `first` to `end` of the result of the two runs that start at `start`. */
@@ -145,10 +231,11 @@ HK_HD void hk_sieve_pack(const hk_sieve *sieve, size_t i) {
     sieve->next.rows[i] = row;
 }
 
+/* For at most HK_SIEVE_STRETCH items. */
 HK_HD void hk_sieve_work(const hk_sieve *sieve, hk_sieve_step step, size_t first, size_t end) {
     switch (step) {
     case HK_SIEVE_SCORE:
-        for (size_t i = first; i < end; i++) sieve->scores[i] = hk_sieve_score(sieve, i);
+        for (size_t i = first; i < end; i++) sieve->scores[i] = hk_sieve_next_score(sieve, i, end);
         break;
     case HK_SIEVE_SIFT: hk_sieve_sift(sieve, first, end); break;
     case HK_SIEVE_MERGE:
@@ -164,10 +251,15 @@ HK_HD void hk_sieve_work(const hk_sieve *sieve, hk_sieve_step step, size_t first
     }
 }
 
+/* Takes a step for at least one item. */
+typedef hk_status hk_sieve_call(hk_queue queue, const hk_sieve *sieve, hk_sieve_step step, size_t items);
+#ifndef __CUDACC__
+HK_ISA_DECLARE(hk_sieve_call, hk_sieve_on_cpu);
+#endif
+
 typedef struct {
     size_t chunk_bytes;
-    /* Takes a step for at least one item. */
-    hk_status (*work)(hk_queue queue, const hk_sieve *sieve, hk_sieve_step step, size_t items);
+    hk_sieve_call *work;
 } hk_sieve_backend;
 HK_EXTERN const hk_sieve_backend hk_sieve_cpu, hk_sieve_cuda;
 

@@ -1,31 +1,33 @@
-/* A table's best rows, all on its device. It is sifted in growing chunks for rows that beat the kth best so far. If the
- * values come in no order, a chunk a few times all those before it lets only a few times k through. If too many pass,
- * or would, hk_topk first finds the kth best score of all, which then is the bar from the start.
- * Holding the write lock keeps the table still. */
+/* A table's best rows, all on its device. The kth best score of a sample is a bar that few rows beat, so one pass sifts
+ * them out, and they are ranked. If too many pass, as with ties, the table is sifted again in growing chunks, against
+ * the kth best row so far. Holding the write lock keeps the table still. */
 #include "base/shape.h"
 #include "table/call.h"
 #include "table/sieve.h"
+#include "tree/tree.h"
 
 enum {
     FIRST_CHUNK_PLACES = 4096,
     CHUNK_GROWTH = 2,
+    CPU_CHUNK_BYTES = 24 << 20,
     /* Ranking a row costs about as much as scoring so many. */
-    SCORES_A_CONTENDER = 64,
-    PASSES_A_RESULT = 8,
+    SCORES_A_CONTENDER = 32,
 };
+
+static hk_status work_on_cpu(hk_queue queue, const hk_sieve *sieve, hk_sieve_step step, size_t items) {
+    return HK_ISA_PICK(hk_sieve_on_cpu)(queue, sieve, step, items);
+}
+
+const hk_sieve_backend hk_sieve_cpu = {CPU_CHUNK_BYTES, work_on_cpu};
 
 typedef struct {
     hk_table *table;
     const hk_sieve_backend *backend;
     const void *lo, *hi;
     size_t start, places, chunk_places;
-    size_t place_key_bytes; /* on average, for bytes keys */
+    size_t key_bytes; /* on average */
     hk_sieve sieve;
-    size_t room, key_room; /* of the list */
-    size_t ranked;         /* The first so many of the list are in order. */
-    /* Scratch that lasts from step to step, besides the sieve's `used` and `offsets`. */
-    uint8_t *chunk;
-    size_t chunk_bytes;
+    size_t ranked; /* The first so many of the list are in order. */
 } search;
 
 static hk_status alloc(const search *s, size_t bytes, void *out) {
@@ -47,56 +49,59 @@ static hk_status work(const search *s, hk_sieve_step step, size_t items) {
     return items ? s->backend->work(s->table->queue, &s->sieve, step, items) : HK_OK;
 }
 
-/* Copies out so many places as the sieve's chunk. */
+static bool is_ordered(const search *s) { return s->table->options.index == HK_INDEX_ORDERED; }
+
+/* Makes so many places the sieve's chunk; of a tree, no more than chunk_places. */
 static hk_status read_chunk(search *s, size_t first, size_t places, bool with_keys) {
-    const hk_shape *shape = &s->sieve.shape;
-    hk_batch *chunk = &s->sieve.chunk;
-    bool strings = with_keys && !shape->key_bytes;
-    size_t key_bytes = with_keys ? places * (strings ? s->place_key_bytes * 5 / 4 + 1 : shape->key_bytes) : 0;
-    for (;; key_bytes = chunk->keys.size) {
-        size_t offsets_at = hk_round_up(places * shape->row_bytes, 16);
-        size_t keys_at = offsets_at + (strings ? hk_round_up((places + 1) * sizeof(int64_t), 16) : 0);
-        if (keys_at + key_bytes > s->chunk_bytes) {
-            release(s, s->chunk);
-            s->chunk = NULL;
-            HK_TRY(alloc(s, s->chunk_bytes = keys_at + key_bytes, &s->chunk));
-        }
-        *chunk = (hk_batch){.keys.data = with_keys ? s->chunk + keys_at : NULL, .rows.data = s->chunk, .n = places};
-        if (strings) chunk->keys = (hk_bytes){s->chunk + keys_at, (int64_t *)(s->chunk + offsets_at), key_bytes};
-        hk_status status = s->table->index->copy_out(s->table, s->table->queue, s->start + first, places, chunk);
-        if (status != HK_ESPACE || chunk->keys.size <= key_bytes) return status;
-    }
+    s->sieve.first = first;
+    if (!is_ordered(s)) return HK_OK;
+    hk_tree_index of_payloads = {.state = s->table->tree.state,
+                                 .backend = s->table->tree.backend,
+                                 .key = s->sieve.key,
+                                 .rows = {.storage = HK_INLINE, .row_bytes = sizeof(uint64_t)}};
+    hk_batch chunk = {.keys.data = with_keys ? s->sieve.keys : NULL, .rows.data = s->sieve.payloads, .n = places};
+    return hk_tree_copy_out(&of_payloads, s->table->queue, s->start + first, places, &chunk);
 }
 
-/* ---- The kth best score ---- */
-
-/* `scores` has room for 2k and a chunk's, and `best` for k. */
-static hk_status select_kth_score(search *s, uint64_t *scores, uint64_t *best) {
+static hk_status open_source(search *s) {
     hk_sieve *sieve = &s->sieve;
-    hk_stream stream = s->table->queue.stream;
-    const hk_topk_options any_order = {sizeof any_order, .unsorted = true}, least = {sizeof least, .smallest = true};
-    for (size_t first = 0, count = 0; first < s->places; first += s->chunk_places) {
-        HK_TRY(read_chunk(s, first, hk_min(s->chunk_places, s->places - first), false));
-        sieve->scores = scores + count;
-        HK_TRY(work(s, HK_SIEVE_SCORE, sieve->chunk.n));
-        count += sieve->chunk.n;
-        if (count / 2 < sieve->k && first + s->chunk_places < s->places) continue;
-        HK_TRY(hk_topk(scores, HK_UINT64, 1, count, sieve->k, best, NULL, &any_order, stream));
-        HK_TRY(copy(s, scores, best, sieve->k * sizeof *best));
-        count = sieve->k;
-    }
-    uint64_t kth;
-    HK_TRY(hk_topk(scores, HK_UINT64, 1, sieve->k, 1, best, NULL, &least, stream));
-    HK_TRY(fetch(s, &kth, best, sizeof kth));
-    sieve->least_score = hk_max(sieve->least_score, kth);
+    if (!is_ordered(s)) return sieve->source = s->table->hash.table, HK_OK;
+    sieve->source = (hk_hash){s->table->tree.rows, .layout.store = s->table->tree.arrays.store};
+    size_t payloads = hk_round_up(s->chunk_places, 2);
+    HK_TRY(alloc(s, payloads * (sizeof *sieve->payloads + sieve->key_bytes), &sieve->payloads));
+    sieve->keys = (uint8_t *)(sieve->payloads + payloads);
     return HK_OK;
 }
 
-static hk_status find_kth_score(search *s) {
+/* ---- The kth best score of a sample ---- */
+
+/* A tree's sample is its two ends, where the best are if the rows rise or fall with the keys.
+ * `scores` has room for 2k and a chunk's, and `best` for k. */
+static hk_status select_kth_score(search *s, size_t sample, uint64_t *scores, uint64_t *best) {
+    hk_sieve *sieve = &s->sieve;
+    hk_stream stream = s->table->queue.stream;
+    const hk_topk_options any_order = {sizeof any_order, .unsorted = true}, least = {sizeof least, .smallest = true};
+    size_t front = is_ordered(s) && sample < s->places ? sample / 2 : sample;
+    for (size_t done = 0, count = 0; done < sample;) {
+        size_t places = hk_min(s->chunk_places, (done < front ? front : sample) - done);
+        HK_TRY(read_chunk(s, done < front ? done : s->places - sample + done, places, false));
+        sieve->scores = scores + count;
+        HK_TRY(work(s, HK_SIEVE_SCORE, places));
+        count += places;
+        done += places;
+        if ((count / 2 < sieve->k || count + sample - done <= s->chunk_places) && done < sample) continue;
+        HK_TRY(hk_topk(scores, HK_UINT64, 1, count, sieve->k, best, NULL, &any_order, stream));
+        if (done < sample) HK_TRY(copy(s, scores, best, sieve->k * sizeof *best));
+        count = sieve->k;
+    }
+    return hk_topk(best, HK_UINT64, 1, sieve->k, 1, &sieve->tally->least_score, NULL, &least, stream);
+}
+
+static hk_status raise_least_score(search *s, size_t sample) {
     size_t k = s->sieve.k;
     uint64_t *best;
-    HK_TRY(alloc(s, (3 * k + 1 + s->chunk_places) * sizeof *best, &best));
-    hk_status status = select_kth_score(s, best + hk_round_up(k, 2), best);
+    HK_TRY(alloc(s, (k + 1 + hk_min(2 * k + s->chunk_places, sample)) * sizeof *best, &best));
+    hk_status status = select_kth_score(s, sample, best + hk_round_up(k, 2), best);
     release(s, best);
     return status;
 }
@@ -110,14 +115,15 @@ static hk_status alloc_list(const search *s, size_t room, size_t key_room, hk_co
 }
 
 static hk_status make_room(search *s, size_t more, size_t more_key_bytes) {
-    hk_contenders *list = &s->sieve.list, old = *list, larger = *list;
-    if (old.count + more <= s->room && old.key_bytes + more_key_bytes <= s->key_room) return HK_OK;
-    s->room = hk_max(s->room, 2 * old.count + more + more / 8);
-    s->key_room = hk_max(s->key_room, 2 * old.key_bytes + more_key_bytes + more_key_bytes / 8);
-    HK_TRY(alloc_list(s, s->room, s->key_room, &larger));
+    hk_sieve *sieve = &s->sieve;
+    hk_contenders *list = &sieve->list, old = *list, larger = *list;
+    if (old.count + more <= sieve->room && old.key_bytes + more_key_bytes <= sieve->key_room) return HK_OK;
+    sieve->room = hk_max(sieve->room, 2 * old.count + more + more / 8);
+    sieve->key_room = hk_max(sieve->key_room, 2 * old.key_bytes + more_key_bytes + more_key_bytes / 8);
+    HK_TRY(alloc_list(s, sieve->room, sieve->key_room, &larger));
     *list = larger;
-    hk_status status = copy(s, list->rows, old.rows, old.count * sizeof *old.rows);
-    if (status == HK_OK) status = copy(s, list->keys, old.keys, old.key_bytes);
+    hk_status status = old.count ? copy(s, list->rows, old.rows, old.count * sizeof *old.rows) : HK_OK;
+    if (status == HK_OK && old.count) status = copy(s, list->keys, old.keys, old.key_bytes);
     release(s, old.rows);
     return status;
 }
@@ -131,8 +137,8 @@ static void swap_rows(hk_sieve *sieve) {
 static hk_status measure_keys(search *s) {
     hk_sieve *sieve = &s->sieve;
     hk_contenders *list = &sieve->list;
-    list->key_bytes = list->count * sieve->shape.key_bytes;
-    if (sieve->shape.key_bytes) return HK_OK;
+    list->key_bytes = list->count * sieve->key_bytes;
+    if (sieve->key_bytes) return HK_OK;
     release(s, sieve->offsets);
     sieve->offsets = NULL;
     HK_TRY(alloc(s, (list->count + 1) * sizeof *sieve->offsets, &sieve->offsets));
@@ -172,36 +178,53 @@ static hk_status rank_contenders(search *s) {
     return status;
 }
 
-static hk_status sift_chunk(search *s, size_t first, size_t places) {
+/* `claimed` becomes what the list holds; or, if that is more than its room, what was asked of it. */
+static hk_status sift_chunk(search *s, size_t first, size_t places, hk_sieve_tally *claimed) {
     hk_sieve *sieve = &s->sieve;
     hk_contenders *list = &sieve->list;
-    size_t key_bytes = sieve->shape.key_bytes;
-    HK_TRY(read_chunk(s, first, places, true));
-    HK_TRY(make_room(s, sieve->chunk.n, key_bytes ? sieve->chunk.n * key_bytes : sieve->chunk.keys.size));
-    uint64_t used[] = {list->count, list->key_bytes};
-    HK_TRY(copy(s, sieve->used, used, sizeof used));
-    HK_TRY(work(s, HK_SIEVE_SIFT, sieve->chunk.n));
-    HK_TRY(fetch(s, used, sieve->used, sizeof used));
-    list->count = used[0];
-    list->key_bytes = key_bytes ? used[0] * key_bytes : used[1];
+    *claimed = (hk_sieve_tally){list->count, list->key_bytes, 0};
+    HK_TRY(copy(s, sieve->tally, claimed, offsetof(hk_sieve_tally, least_score)));
+    for (size_t done = 0, step = is_ordered(s) ? s->chunk_places : places; done < places; done += step) {
+        HK_TRY(read_chunk(s, first + done, hk_min(step, places - done), true));
+        HK_TRY(work(s, HK_SIEVE_SIFT, hk_min(step, places - done)));
+    }
+    HK_TRY(fetch(s, claimed, sieve->tally, sizeof *claimed));
+    if (sieve->key_bytes) claimed->key_bytes = claimed->count * sieve->key_bytes;
+    if (claimed->count > sieve->room || claimed->key_bytes > sieve->key_room) return HK_OK;
+    list->count = claimed->count;
+    list->key_bytes = claimed->key_bytes;
     return HK_OK;
 }
 
-/* Gives up, leaving *done as it is, once more than `most` rows have passed. */
-static hk_status sift_table(search *s, size_t most, bool *done) {
+/* If the scores come in no order, a chunk a few times all those before it lets only a few times k through. */
+static hk_status sift_in_growing_chunks(search *s) {
     hk_contenders *list = &s->sieve.list;
-    list->count = list->key_bytes = s->ranked = 0;
-    s->sieve.has_bar = false;
-    for (size_t first = 0, places, passed = 0; first < s->places; first += places) {
-        size_t before = list->count;
-        places = hk_min(hk_min(FIRST_CHUNK_PLACES + CHUNK_GROWTH * first, s->chunk_places), s->places - first);
-        HK_TRY(sift_chunk(s, first, places));
-        passed += list->count - before;
-        if (passed > most) return HK_OK;
+    for (size_t first = 0, long_keys = 0; first < s->places;) {
+        size_t places = hk_min(hk_min(FIRST_CHUNK_PLACES + CHUNK_GROWTH * first, s->chunk_places), s->places - first);
+        hk_sieve_tally claimed;
+        HK_TRY(make_room(s, places, hk_max(places * s->key_bytes, long_keys)));
+        HK_TRY(sift_chunk(s, first, places, &claimed));
+        long_keys = claimed.key_bytes - list->key_bytes;
+        if (!long_keys) first += places;
         if (list->count / 2 >= s->sieve.k) HK_TRY(rank_contenders(s));
     }
-    *done = true;
-    return rank_contenders(s);
+    return HK_OK;
+}
+
+static hk_status sift_table(search *s, size_t keys) {
+    enum { UNLUCKY = 16, HARMLESS_ROOM = 1024 };
+    size_t k = s->sieve.k, share = 1;
+    /* A sample of one place in `share` lets about k * share rows through. This evens the two costs out. */
+    while (2 * share * share * SCORES_A_CONTENDER <= keys / k) share *= 2;
+    if (k < keys) HK_TRY(raise_least_score(s, s->places / share));
+    size_t room = hk_min((k + k / 2 + UNLUCKY) * share + HARMLESS_ROOM, keys);
+    hk_sieve_tally claimed;
+    HK_TRY(make_room(s, room, room * s->key_bytes));
+    HK_TRY(sift_chunk(s, 0, s->places, &claimed));
+    if (claimed.count == s->sieve.list.count) return HK_OK;
+    /* Only a hash index surely has its scores in no order. */
+    if (is_ordered(s) && share > 1) HK_TRY(raise_least_score(s, s->places));
+    return sift_in_growing_chunks(s);
 }
 
 static hk_status find_best(search *s) {
@@ -210,20 +233,17 @@ static hk_status find_best(search *s) {
     HK_TRY(hk_table_settle_and_measure(s->table, &counts));
     s->places = counts.places;
     if (s->lo || s->hi) HK_TRY(hk_table_places_between(s->table, s->lo, s->hi, &s->start, &s->places));
-    size_t keys = hk_min(counts.keys, s->places), worth_ranking = keys / SCORES_A_CONTENDER + FIRST_CHUNK_PLACES;
+    size_t keys = hk_min(counts.keys, s->places);
     sieve->k = hk_min(sieve->k, keys);
     if (!sieve->k) return HK_OK;
-    s->place_key_bytes = hk_ceil_div(counts.key_bytes, s->places);
-    size_t place_bytes =
-        2 * (sieve->shape.key_bytes + s->place_key_bytes) + sieve->shape.row_bytes + sizeof(hk_contender);
+    s->key_bytes = sieve->key_bytes + hk_ceil_div(counts.key_bytes, keys);
+    size_t place_bytes = 2 * s->key_bytes + sizeof *sieve->payloads + sizeof(hk_contender);
     s->chunk_places = hk_min(hk_ceil_div(s->backend->chunk_bytes, place_bytes), s->places);
-    sieve->least_score = sieve->order.infinity != 0;
-    HK_TRY(alloc(s, 2 * sizeof *sieve->used, &sieve->used));
-    bool done = false;
-    if (sieve->k <= worth_ranking / PASSES_A_RESULT) HK_TRY(sift_table(s, worth_ranking, &done));
-    if (done) return HK_OK;
-    if (sieve->k < keys) HK_TRY(find_kth_score(s));
-    return sift_table(s, SIZE_MAX, &done);
+    HK_TRY(open_source(s));
+    HK_TRY(alloc(s, sizeof *sieve->tally, &sieve->tally));
+    if (sieve->k == keys) HK_TRY(s->table->runtime->fill(s->table->queue, sieve->tally, 0, sizeof *sieve->tally));
+    HK_TRY(sift_table(s, keys));
+    return rank_contenders(s);
 }
 
 /* On the caller's stream, if that has any of the arrays. */
@@ -283,14 +303,15 @@ hk_status hk_table_topk(hk_table *table, size_t k, void *keys, void *rows, size_
                 .backend = HK_BACKEND(table->queue.device, hk_sieve),
                 .lo = options.lo,
                 .hi = options.hi,
-                .sieve = {.shape = table->shape,
+                .sieve = {.key = table->shape.key,
+                          .key_bytes = table->shape.key_bytes,
                           .order = hk_order_of(described->dtype, options.smallest),
                           .width = hk_dtype_bytes(described->dtype),
                           .column = options.column,
                           .k = k}};
     HK_TRY(hk_table_lock(table, &scope));
     hk_status status = answer(&s, &call);
-    void *scratch[] = {s.chunk, s.sieve.list.rows, s.sieve.used, s.sieve.offsets};
+    void *scratch[] = {s.sieve.payloads, s.sieve.list.rows, s.sieve.tally, s.sieve.offsets};
     for (size_t i = 0; i < HK_COUNT(scratch); i++) release(&s, scratch[i]);
     status = hk_table_unlock(table, &scope, status);
     if (status == HK_OK || status == HK_ESPACE) *n = call.batch.n;
