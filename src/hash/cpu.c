@@ -1,5 +1,7 @@
 /* The CPU back end's passes over all slots, and its table of functions. */
+#include "rows/cpu.h"
 #include "hash/backends.h"
+#include "hash/walk.h"
 
 enum { TASK_SLOTS = 16384, GATED_SLOTS = 2048, AHEAD_SLOTS = 32 };
 
@@ -36,15 +38,10 @@ static hk_status sweep(hk_hash_index *index, hk_queue queue) {
     return HK_OK;
 }
 
-/* Readers may be writing its score. */
-HK_HD hk_slot slot_at(const hk_hash_layout *layout, size_t slot) {
-    return (hk_slot){layout->slots[slot].word, hk_atomic_load(&layout->slots[slot].payload)};
-}
-
-static void prefetch_entry(const hk_hash *table, size_t slot, size_t end) {
+HK_HD void prefetch_entry(const hk_hash *table, size_t slot, size_t end) {
     if (table->shape.storage != HK_INLINE && slot < end &&
         hk_word_is_used(&table->layout, table->layout.slots[slot].word))
-        __builtin_prefetch(hk_store_at(&table->shape, &table->layout.store, slot_at(&table->layout, slot).payload));
+        hk_prefetch_entry(&table->shape, &table->layout.store, hk_slot_at(table, slot).payload);
 }
 
 /* The bytes of a slot's heap entry; 0 if it has none. */
@@ -65,11 +62,11 @@ static void rebuild_task(void *context, size_t task) {
     bool packs = packs_heap(&old, &next);
     for (size_t i = task * TASK_SLOTS; packs && i < end; i++) {
         prefetch_entry(&old, i + AHEAD_SLOTS, end);
-        heap_bytes += heap_bytes_of(&old, slot_at(&old.layout, i));
+        heap_bytes += heap_bytes_of(&old, hk_slot_at(&old, i));
     }
     uint64_t packed = hk_atomic_fetch_add(&work->index->state->counts.heap_used, heap_bytes);
     for (size_t i = task * TASK_SLOTS; i < end; i++) {
-        hk_slot slot = slot_at(&old.layout, i);
+        hk_slot slot = hk_slot_at(&old, i);
         if (!hk_word_is_used(&old.layout, slot.word)) continue;
         size_t bytes = packs ? heap_bytes_of(&old, slot) : 0;
         if (bytes)
@@ -91,49 +88,94 @@ static hk_status rebuild(const hk_hash_index *index, hk_queue queue, const hk_ha
     return HK_OK;
 }
 
-/* Appends item n to a column if it fits, and counts a string's bytes either way. */
-static void append(hk_bytes *column, size_t n, bool has_place, size_t *used, hk_span item) {
-    size_t start = column->offsets ? *used : n * item.length;
-    if (column->offsets) *used += item.length;
-    if (column->offsets && has_place) column->offsets[n + 1] = (int64_t)*used;
-    if (!has_place || !column->data || !item.data || *used > column->size) return;
-    if (item.length == sizeof(uint64_t)) /* a fixed size needs no call */
-        memcpy((uint8_t *)column->data + start, item.data, sizeof(uint64_t));
+/* How far a copy has got. */
+typedef struct {
+    size_t n, key_bytes, row_bytes;
+} extent;
+
+/* Each task measures its slots, then takes its turn to claim room for them, so that the order is that of the slots.
+ * It passes `claimed` on by releasing `turn`. */
+typedef struct {
+    const hk_hash *table;
+    size_t first, end;
+    const hk_batch *out;
+    uint64_t turn;
+    extent claimed;
+} copy_job;
+
+static extent claim_in_turn(copy_job *work, size_t task, extent own) {
+    for (unsigned steps = 0; hk_atomic_load_acquire(&work->turn) != task;) hk_back_off(&steps);
+    extent start = work->claimed;
+    work->claimed = (extent){start.n + own.n, start.key_bytes + own.key_bytes, start.row_bytes + own.row_bytes};
+    hk_atomic_add_release(&work->turn, 1);
+    return start;
+}
+
+/* Makes `item` number n of a column. A string starts at *used, and is only measured if it does not fit. */
+HK_HD void append(hk_bytes column, size_t n, size_t *used, hk_span item) {
+    size_t start = column.offsets ? *used : n * item.length;
+    if (column.offsets) column.offsets[n + 1] = (int64_t)(*used += item.length);
+    if (column.data && *used <= column.size) hk_copy_short((uint8_t *)column.data + start, item.data, item.length);
+}
+
+HK_HD void copy_slots(copy_job *work, size_t task, hk_storage storage) {
+    hk_hash table = *work->table;
+    table.shape.storage = storage;
+    const hk_bytes keys = work->out->keys, rows = work->out->rows;
+    size_t first = work->first + task * TASK_SLOTS, slots = hk_min(TASK_SLOTS, work->end - first);
+    /* Which slots are used is a coin toss, so they are listed without a branch. */
+    uint16_t used[TASK_SLOTS];
+    extent own = {0};
+    for (size_t i = 0; i < slots; i++) {
+        used[own.n] = (uint16_t)i;
+        own.n += hk_word_is_used(&table.layout, table.layout.slots[first + i].word);
+    }
+    for (size_t k = 0; storage == HK_HEAP && k < own.n; k++) {
+        if (k + AHEAD_SLOTS < own.n) prefetch_entry(&table, first + used[k + AHEAD_SLOTS], work->end);
+        hk_entry entry = hk_store_entry(&table.shape, &table.layout.store, hk_slot_at(&table, first + used[k]).payload);
+        own.key_bytes += keys.offsets ? entry.key.length : 0;
+        own.row_bytes += rows.offsets ? entry.row.length : 0;
+    }
+    extent at = claim_in_turn(work, task, own);
+    for (size_t k = 0, count = at.n + own.n <= work->out->n ? own.n : 0; k < count; k++, at.n++) {
+        if (storage != HK_INLINE && k + AHEAD_SLOTS < count)
+            prefetch_entry(&table, first + used[k + AHEAD_SLOTS], work->end);
+        hk_slot slot = hk_slot_at(&table, first + used[k]);
+        hk_spot spot = {.slot = table.layout.slots + first + used[k], .payload = slot.payload};
+        uint64_t word;
+        hk_span key = hk_slot_key(&table, first + used[k], slot, &word);
+        if (hk_store_keeps_key(&table.shape))
+            append(keys, at.n, &at.key_bytes, key);
+        else if (keys.data)
+            ((uint64_t *)keys.data)[at.n] = word;
+        append(rows, at.n, &at.row_bytes, hk_spot_row(&table, &spot));
+    }
+}
+
+static void copy_task(void *context, size_t task) {
+    copy_job *work = context;
+    if (work->table->shape.storage == HK_INLINE)
+        copy_slots(work, task, HK_INLINE);
     else
-        memcpy((uint8_t *)column->data + start, item.data, item.length);
+        copy_slots(work, task, work->table->shape.storage == HK_HEAP ? HK_HEAP : HK_RECORDS);
 }
 
 static hk_status copy_out(const hk_hash_index *index, hk_queue queue, size_t first, size_t slots, hk_batch *out) {
     (void)queue;
-    hk_hash table = index->table;
-    size_t n = 0, key_bytes = 0, row_bytes = 0;
+    const hk_shape *shape = &index->table.shape;
+    copy_job work = {&index->table, first, first + slots, out, 0, {0}};
     if (out->keys.offsets) out->keys.offsets[0] = 0;
     if (out->rows.offsets) out->rows.offsets[0] = 0;
-    for (size_t start = first; start < first + slots; start += GATED_SLOTS) {
-        /* Which slots are used is a coin toss, so they are listed without a branch. */
-        uint16_t used[GATED_SLOTS];
-        size_t count = 0;
-        for (size_t i = 0; i < hk_min(GATED_SLOTS, first + slots - start); i++) {
-            used[count] = (uint16_t)i;
-            count += hk_word_is_used(&table.layout, table.layout.slots[start + i].word);
-        }
-        for (size_t k = 0; k < count; k++, n++) {
-            if (k + AHEAD_SLOTS / 2 < count) prefetch_entry(&table, start + used[k + AHEAD_SLOTS / 2], first + slots);
-            hk_slot slot = slot_at(&table.layout, start + used[k]);
-            uint64_t word_key =
-                hk_word_key_of_hash(table.seed, hk_slot_hash(&table.layout, start + used[k], slot.word));
-            hk_entry entry = {.row = {(uint8_t *)&slot.payload, table.shape.row_bytes}};
-            if (table.shape.storage != HK_INLINE)
-                entry = hk_store_entry(&table.shape, &table.layout.store, slot.payload);
-            if (!hk_store_keeps_key(&table.shape)) entry.key = (hk_span){(uint8_t *)&word_key, sizeof word_key};
-            append(&out->keys, n, n < out->n, &key_bytes, entry.key);
-            append(&out->rows, n, n < out->n, &row_bytes, entry.row);
-        }
+    if (slots == hk_slot_count(&index->table.layout) && index->state->counts.keys <= out->n) {
+        if (out->keys.data) hk_parallel_touch(out->keys.data, index->state->counts.keys * shape->key_bytes);
+        if (out->rows.data) hk_parallel_touch(out->rows.data, index->state->counts.keys * shape->row_bytes);
     }
-    bool fits = n <= out->n && key_bytes <= out->keys.size && row_bytes <= out->rows.size;
-    out->n = n;
-    out->keys.size = key_bytes;
-    out->rows.size = row_bytes;
+    hk_parallel(hk_ceil_div(slots, TASK_SLOTS), copy_task, &work);
+    extent all = work.claimed;
+    bool fits = all.n <= out->n && all.key_bytes <= out->keys.size && all.row_bytes <= out->rows.size;
+    out->n = all.n;
+    out->keys.size = all.key_bytes;
+    out->rows.size = all.row_bytes;
     return fits ? HK_OK : HK_ESPACE;
 }
 

@@ -1,6 +1,7 @@
 /* Keyed reads on the CPU. They are bound by cache misses, so a tile goes through in passes, each of which prefetches
  * well ahead and has no branch that depends on what it finds. */
 #include "hash/backends.h"
+#include "rows/cpu.h"
 
 #ifdef __AVX2__
 #include <immintrin.h>
@@ -85,14 +86,8 @@ static void seek_one(const hk_hash *table, const hk_batch *batch, tile *keys, si
     keys->slots[i] = spot.slot;
 }
 
-/* Prefetches the start of an entry, or as much of a wide one as the hardware's own prefetcher is slow to. */
 HK_HD void prefetch_entry(const hk_hash *table, const tile *keys, size_t i) {
-    if (i >= keys->count) return;
-    const uint8_t *entry = hk_store_at(&table->shape, &table->layout.store, keys->payloads[i]);
-    size_t bytes =
-        hk_min(table->shape.storage == HK_HEAP ? 32 + table->shape.row_bytes : table->shape.record_bytes, 512);
-    for (size_t at = 0; at < bytes; at += 64) prefetch(entry + at);
-    prefetch(entry + bytes - 1);
+    if (i < keys->count) hk_prefetch_entry(&table->shape, &table->layout.store, keys->payloads[i]);
 }
 
 HK_HD hk_span pair_at(const void *pairs, size_t i) { return (hk_span){(uint8_t *)pairs + i * PAIR_BYTES, PAIR_BYTES}; }
@@ -168,7 +163,6 @@ static void give_inline_rows(const tile *keys, uint8_t *to, size_t bytes) {
         for (size_t i = 0; i < count; i++) hk_store_word(to + i * bytes, bytes, keys->payloads[i]);
 }
 
-/* Strings go on from offsets[first], and past the capacity are only measured. */
 static void give_stored_rows(const hk_hash *table, const hk_batch *batch, const tile *keys) {
     size_t bytes = table->shape.row_bytes, ahead = bytes > 128 ? AHEAD / 6 : AHEAD / 2;
     for (size_t i = 0; i < ahead; i++) prefetch_entry(table, keys, i);
@@ -176,21 +170,8 @@ static void give_stored_rows(const hk_hash *table, const hk_batch *batch, const 
         prefetch_entry(table, keys, i + ahead);
         hk_span row = {NULL, 0};
         if (keys->found[i]) row = hk_store_entry(&table->shape, &table->layout.store, keys->payloads[i]).row;
-        size_t start = bytes ? item * bytes : (size_t)batch->rows.offsets[item];
-        if (!bytes) batch->rows.offsets[item + 1] = (int64_t)(start + row.length);
-        if (row.length && (bytes || start + row.length <= batch->rows.size))
-            memcpy((uint8_t *)batch->rows.data + start, row.data, row.length);
-        else if (bytes)
-            hk_row_fill((uint8_t *)batch->rows.data + start, bytes, batch->fill);
+        hk_give_row(&batch->rows, bytes, item, row, batch->fill);
     }
-}
-
-/* A call of memcpy costs more than a short row does. */
-HK_HD void copy_row(uint8_t *to, const uint8_t *from, size_t bytes) {
-    enum { STEP = 16, SHORT = 128 };
-    if (bytes < STEP || bytes > SHORT) return (void)memcpy(to, from, bytes);
-    for (size_t at = 0; at < SHORT - STEP && at + STEP < bytes; at += STEP) memcpy(to + at, from + at, STEP);
-    memcpy(to + bytes - STEP, from + bytes - STEP, STEP);
 }
 
 /* Finds a tile's records and gives their rows. Pairs are confirmed in the same pass, under the same misses. */
@@ -210,7 +191,7 @@ static void read_records(const hk_hash *table, const hk_batch *batch, tile *keys
             record = hk_store_at(&own.shape, &own.layout.store, keys->payloads[i]);
         }
         if (keys->found[i])
-            copy_row(to, record + row_start, bytes);
+            hk_copy_short(to, record + row_start, bytes);
         else
             hk_row_fill(to, bytes, batch->fill);
     }

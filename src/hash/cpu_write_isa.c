@@ -2,14 +2,23 @@
  * thread and need no stamps, and threads contend only for empty slots. */
 #include "hash/admission.h"
 #include "hash/backends.h"
+#include "rows/cpu.h"
 
-enum { TILE = 512, AHEAD = 32, KEYS_A_THREAD = 8192, MOST_THREADS = 16, SUM_NUMBERS = 128 };
+#include <stdlib.h>
+
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+enum { TILE = 1024, AHEAD = 48, KEYS_A_THREAD = 4096, MOST_THREADS = 64, SUM_NUMBERS = 128 };
+enum { RUN = 64, NAMED_KEYS_A_TASK = 64 * RUN, NOBODY = UINT8_MAX };
 
 typedef struct {
     hk_hash_index *index;
     hk_write_op op;
     const hk_batch *batch;
     size_t parts;
+    uint8_t *owners; /* The part that takes each item, up to a whole RUN. NULL if one part takes them all. */
     /* For an add that must round once, else NULL: lists that lead from each elected item
      * through its duplicates. A link is the next item plus one, or 0 at the end, with FOLLOWER set in all but the
      * first. */
@@ -23,26 +32,79 @@ typedef struct {
     size_t count;
     size_t items[TILE];
     uint64_t hashes[TILE];
+    const hk_slot *own_first, *own_end; /* the slots that no other part's keys can reach */
 } tile;
 
-/* Takes the part's next keys, from item `next` on. Returns where to go on. */
-HK_HD size_t take_tile(const job *work, const hk_hash *table, size_t part, size_t next, tile *keys) {
-    enum { RUN = 64 };
-    size_t count = 0, parts = work->parts, n = work->batch->n;
-    const uint8_t *admitted = work->batch->masked ? work->batch->mask : NULL;
-    while (next < n && count + RUN <= TILE) {
+static void name_owners(void *context, size_t task) {
+    const job *work = context;
+    const hk_batch *batch = work->batch;
+    uint32_t parts = (uint32_t)work->parts;
+    for (size_t first = task * NAMED_KEYS_A_TASK; first < hk_min((task + 1) * NAMED_KEYS_A_TASK, batch->n);
+         first += RUN) {
         uint64_t hashes[RUN];
-        size_t run = hk_min(RUN, n - next);
-        hk_hash_keys(table, work->batch, next, run, hashes);
-        for (size_t i = 0; i < run; i++, next++) {
-            if (admitted && !admitted[next]) continue;
-            keys->items[count] = next;
-            keys->hashes[count] = hashes[i];
-            count += (hashes[i] >> 32) * parts >> 32 == part;
-        }
+        uint8_t *owners = work->owners + first;
+        size_t run = hk_min(RUN, batch->n - first);
+        hk_hash_keys(&work->index->table, batch, first, run, hashes);
+        for (size_t i = 0; i < run; i++) owners[i] = (uint8_t)((hashes[i] >> 32) * parts >> 32);
+        for (size_t i = 0; batch->masked && i < run; i++) owners[i] = batch->mask[first + i] ? owners[i] : NOBODY;
+        memset(owners + run, NOBODY, RUN - run);
     }
+}
+
+/* A bit for each of RUN owners that is `part`. */
+HK_HD uint64_t owned_by(const uint8_t *owners, size_t part) {
+    uint64_t bits = 0;
+#ifdef __SSE2__
+    for (int i = 0; i < RUN; i += sizeof(__m128i)) {
+        __m128i equal = _mm_cmpeq_epi8(_mm_loadu_si128((const __m128i *)(owners + i)), _mm_set1_epi8((char)part));
+        bits |= (uint64_t)(uint32_t)_mm_movemask_epi8(equal) << i;
+    }
+#else
+    for (int i = 0; i < RUN; i++) bits |= (uint64_t)(owners[i] == part) << i;
+#endif
+    return bits;
+}
+
+/* Takes the part's next keys, from item `next` on. Returns where to go on. */
+static size_t take_tile(const job *work, const hk_hash *table, size_t part, size_t next, tile *keys) {
+    const hk_batch *batch = work->batch;
+    size_t count = 0;
+    if (!work->owners) {
+        keys->count = count = hk_min(TILE, batch->n - next);
+        for (size_t k = 0; k < count; k++) keys->items[k] = next + k;
+        hk_hash_keys(table, batch, next, count, keys->hashes);
+        return next + count;
+    }
+    for (; next < batch->n && count + RUN <= TILE; next += RUN)
+        for (uint64_t mine = owned_by(work->owners + next, part); mine; mine &= mine - 1) {
+            size_t item = keys->items[count++] = next + (size_t)__builtin_ctzll(mine);
+            __builtin_prefetch((const uint8_t *)batch->keys.data + item * table->shape.key_bytes, 0, 2);
+        }
+    for (size_t k = 0; k < count; k++) hk_hash_keys(table, batch, keys->items[k], 1, &keys->hashes[k]);
     keys->count = count;
     return next;
+}
+
+static void find_own_slots(const hk_hash_layout *layout, size_t part, size_t parts, tile *keys) {
+    enum { MARGIN = 4 }; /* for rounding, and for the bucket beside a home */
+    size_t first = layout->buckets * part / parts, end = layout->buckets * (part + 1) / parts;
+    if (parts > 1) end -= MARGIN, first = hk_min(first + HK_PROBE_REACH + MARGIN, end);
+    keys->own_first = layout->slots + first * HK_BUCKET_SLOTS;
+    keys->own_end = layout->slots + end * HK_BUCKET_SLOTS;
+}
+
+/* Where no other thread can come between, a change needs no atomic instruction, nor its wait. */
+HK_HD bool is_own(const tile *keys, const hk_slot *slot) { return slot >= keys->own_first && slot < keys->own_end; }
+
+HK_HD void unlock(const hk_hash_layout *layout, const tile *keys, hk_slot *slot) {
+    if (!is_own(keys, slot)) return hk_slot_unlock(layout, slot, 0);
+    hk_atomic_store(&slot->word, slot->word ^ hk_stamp_mask(layout));
+}
+
+HK_HD bool claim(const hk_hash_layout *layout, const tile *keys, const hk_spot *spot, uint64_t hash, uint32_t stamp) {
+    if (!is_own(keys, spot->slot)) return hk_spot_claim(layout, spot, hash, stamp);
+    hk_atomic_store(&spot->slot->word, hk_spot_word(layout, spot, hash, stamp));
+    return true;
 }
 
 HK_HD hk_key key_in(const job *work, const hk_hash *table, const tile *keys, size_t k) {
@@ -60,23 +122,30 @@ static void link_duplicates(const job *work, const hk_hash *table, const tile *k
     }
 }
 
-HK_HD void add_numbers(const job *work, hk_dtype dtype, size_t numbers, uint8_t *row, bool is_new, size_t item) {
-    uint64_t sums[SUM_NUMBERS];
+HK_HD void add_duplicates(const job *work, hk_dtype dtype, size_t numbers, void *row, size_t item) {
+    double sums[SUM_NUMBERS];
+    float room[SUM_NUMBERS];
+    size_t each = dtype == HK_FLOAT32 ? sizeof(float) : sizeof(uint16_t);
     for (size_t first = 0; first < numbers; first += SUM_NUMBERS) {
         size_t count = hk_min(SUM_NUMBERS, numbers - first);
-        for (size_t c = 0; c < count; c++) sums[c] = is_new ? 0 : hk_load_wide(dtype, row, first + c);
-        for (size_t after = item + 1; after; after = work->links ? work->links[after - 1] & ~FOLLOWER : 0)
-            for (size_t c = 0, start = (after - 1) * numbers + first; c < count; c++)
-                sums[c] = hk_add_wide(dtype, sums[c], hk_load_wide(dtype, work->batch->rows.data, start + c));
-        for (size_t c = 0; c < count; c++) hk_store_wide(dtype, row, first + c, sums[c]);
+        const float *term = hk_widen_floats(dtype, (uint8_t *)row + first * each, count, room);
+        for (size_t c = 0; c < count; c++) sums[c] = term[c];
+        for (size_t after = item + 1; after; after = work->links[after - 1] & ~FOLLOWER) {
+            term = hk_widen_floats(dtype, (uint8_t *)work->batch->rows.data + ((after - 1) * numbers + first) * each,
+                                   count, room);
+            for (size_t c = 0; c < count; c++) sums[c] += term[c];
+        }
+        for (size_t c = 0; c < count; c++) hk_store_wide(dtype, row, first + c, hk_double_bits(sums[c]));
     }
 }
 
-static void add_row(const job *work, const hk_shape *shape, uint8_t *row, bool is_new, size_t item) {
-    if (shape->dtype == HK_FLOAT32) /* a constant dtype lets the commonest case vectorise */
-        add_numbers(work, HK_FLOAT32, shape->numbers, row, is_new, item);
+static void add_row(const job *work, const hk_shape *shape, void *row, size_t item) {
+    if (!work->links || !work->links[item])
+        hk_add_row(shape->dtype, shape->numbers, row, (uint8_t *)work->batch->rows.data + item * shape->row_bytes);
+    else if (shape->dtype == HK_FLOAT32) /* a constant dtype lets the commonest case vectorise */
+        add_duplicates(work, HK_FLOAT32, shape->numbers, row, item);
     else
-        add_numbers(work, shape->dtype, shape->numbers, row, is_new, item);
+        add_duplicates(work, shape->dtype, shape->numbers, row, item);
 }
 
 /* A key's turn, from the search to the row. */
@@ -92,16 +161,16 @@ HK_HD void write_row(const job *work, const hk_hash *table, const tile *keys, co
     hk_span row = hk_batch_row(&table->shape, work->batch, item);
     hk_key key = key_in(work, table, keys, mine->k);
     uint8_t *to = hk_spot_prepare(table, &mine->spot, key, row.length, mine->room, start, change);
-    bool is_new = mine->spot.outcome == HK_VACANT;
     if (table->shape.storage == HK_INLINE) {
-        /* Other threads read the payloads of this bucket as they search it. */
+        /* Other threads read the payloads of this bucket as they search it. A vacant spot's is 0. */
         uint64_t payload = work->op == HK_PUT ? hk_load_word(row.data, row.length) : mine->spot.payload;
-        if (work->op == HK_ADD) add_row(work, &table->shape, (uint8_t *)&payload, is_new, item);
+        if (work->op == HK_ADD) add_row(work, &work->index->table.shape, &payload, item);
         hk_atomic_store(&mine->spot.slot->payload, payload);
     } else if (work->op == HK_ADD) {
-        add_row(work, &table->shape, to, is_new, item);
-    } else if (row.length) {
-        memcpy(to, row.data, row.length);
+        if (mine->spot.outcome == HK_VACANT) memset(to, 0, row.length);
+        add_row(work, &work->index->table.shape, to, item);
+    } else {
+        hk_copy_short(to, row.data, row.length);
     }
 }
 
@@ -109,7 +178,7 @@ HK_HD void write_row(const job *work, const hk_hash *table, const tile *keys, co
 typedef struct {
     size_t count;
     uint64_t room;
-    turn turns[TILE / 8];
+    turn turns[64];
 } waiting;
 
 static void serve_waiting(const job *work, const hk_hash *table, const tile *keys, waiting *line,
@@ -119,71 +188,107 @@ static void serve_waiting(const job *work, const hk_hash *table, const tile *key
     for (size_t w = 0; w < line->count; start += line->turns[w++].room)
         write_row(work, table, keys, &line->turns[w], start, change);
     for (size_t w = 0; w < line->count; w++)
-        if (line->turns[w].room) hk_slot_unlock(&table->layout, line->turns[w].spot.slot, 0);
+        if (line->turns[w].room) unlock(&table->layout, keys, line->turns[w].spot.slot);
     line->count = line->room = 0;
 }
 
-HK_HD void prefetch_home(const hk_hash *table, const tile *keys, size_t k) {
-    if (k < keys->count) __builtin_prefetch(hk_bucket(&table->layout, keys->hashes[k], 0), 1);
-}
-
-/* Halfway to a key's turn its home has arrived, and tells whether the search is likely to go on. */
-HK_HD void prefetch_ahead(const hk_hash *table, const tile *keys, size_t k) {
-    prefetch_home(table, keys, k + AHEAD);
-    if (k + AHEAD / 2 >= keys->count) return;
-    uint64_t hash = keys->hashes[k + AHEAD / 2];
-    uint64_t last = hk_atomic_load(&hk_bucket(&table->layout, hash, 0)[HK_BUCKET_SLOTS - 1].word);
-    __builtin_prefetch(hk_bucket(&table->layout, hash, last != 0), 1);
-}
-
-HK_HD void store_tile(const job *work, const hk_hash *table, const tile *keys, hk_hash_counts *change) {
+HK_HD void store_key(const job *work, const hk_hash *table, const tile *keys, size_t k, hk_spot spot, waiting *line,
+                     hk_hash_counts *change) {
     const hk_hash_layout *layout = &table->layout;
+    hk_key key = key_in(work, table, keys, k);
+    size_t length = hk_batch_row(&table->shape, work->batch, keys->items[k]).length;
+    turn mine = {spot, k, 0};
+    for (;; mine.spot = hk_hash_seek(table, true, key, HK_TO_INSERT)) {
+        if (mine.spot.outcome == HK_ABSENT)
+            return __atomic_store_n(&work->index->report->write_fault, HK_FAULT_NO_SLOT, __ATOMIC_RELAXED);
+        if (table->shape.storage != HK_INLINE && mine.spot.outcome == HK_LOCKED) { /* by a duplicate in the line */
+            serve_waiting(work, &work->index->table, keys, line, change);
+            continue;
+        }
+        mine.room = hk_spot_room(table, &mine.spot, key, length);
+        if (mine.spot.outcome == HK_STORED && !mine.room) break;
+        if (claim(layout, keys, &mine.spot, key.hash, mine.room ? hk_stamp_mask(layout) : 0)) break;
+    }
+    /* At once, since a duplicate must see a string's new length. */
+    if (table->shape.storage == HK_INLINE || (table->shape.storage == HK_HEAP && !mine.room))
+        return write_row(work, table, keys, &mine, 0, change);
+    if (!mine.room) hk_prefetch_entry(&table->shape, &layout->store, mine.spot.payload);
+    line->room += mine.room;
+    line->turns[line->count++] = mine;
+    if (line->count == HK_COUNT(line->turns)) serve_waiting(work, &work->index->table, keys, line, change);
+}
+
+/* What a tile leaves to do at its end. */
+typedef struct {
     waiting line;
-    line.count = line.room = 0;
-    for (size_t k = 0; k < keys->count; k++) {
-        prefetch_ahead(table, keys, k);
-        if (work->links && work->links[keys->items[k]] & FOLLOWER) continue;
-        hk_key key = key_in(work, table, keys, k);
-        size_t length = hk_batch_row(&table->shape, work->batch, keys->items[k]).length;
-        turn mine = {.k = k};
-        for (bool owned = false; !owned;) {
-            mine.spot = hk_hash_seek(table, true, key, HK_TO_INSERT);
-            if (mine.spot.outcome == HK_ABSENT) break;
-            if (mine.spot.outcome == HK_LOCKED) { /* by an earlier duplicate, which is in the line */
-                serve_waiting(work, table, keys, &line, change);
+    size_t freed_count;
+    uint64_t freed[TILE];
+    uint8_t removed[TILE];
+} pending;
+
+HK_HD void finish_key(const job *work, const hk_hash *table, const tile *keys, size_t k, hk_spot spot,
+                      hk_purpose purpose, pending *rest, hk_hash_counts *change) {
+    if (purpose == HK_TO_INSERT) return store_key(work, table, keys, k, spot, &rest->line, change);
+    rest->removed[k] = spot.outcome == HK_STORED && hk_spot_remove(table, &spot, change);
+    if (table->shape.storage == HK_RECORDS && rest->removed[k]) rest->freed[rest->freed_count++] = spot.payload;
+}
+
+HK_HD void prefetch_bucket(const hk_hash *table, uint64_t hash, uint32_t probe) {
+    __builtin_prefetch(hk_bucket(&table->layout, hash, probe), 0, 2);
+}
+
+/* Whether a key has a match at home whose string is yet to be fetched. */
+HK_HD bool prefetch_string(const hk_hash *table, uint64_t hash) {
+    if (!hk_store_keeps_key(&table->shape)) return false;
+    hk_glance glance =
+        hk_glance_at(table, hk_home(&table->layout, hash), hk_identity(&table->layout, hash, 0), 0, HK_TO_DELETE);
+    if (!hk_glance_set(&glance, HK_MATCHES)) return false;
+    hk_prefetch_entry(&table->shape, &table->layout.store, glance.payload);
+    return true;
+}
+
+/* Most keys need their home bucket alone. The others wait for more to be prefetched; and whatever makes one wait does
+ * the same to its later duplicates, so their order holds. */
+HK_HD void write_tile(const job *work, const hk_hash *table, const tile *keys, hk_purpose purpose,
+                      hk_hash_counts *change) {
+    enum { LATE_KEYS = 32 };
+    size_t late[LATE_KEYS], count = keys->count;
+    const uint8_t *rows = work->owners && purpose == HK_TO_INSERT ? work->batch->rows.data : NULL;
+    pending rest;
+    rest.line.count = rest.line.room = rest.freed_count = 0;
+    for (size_t k = 0; k < hk_min(AHEAD, count); k++) prefetch_bucket(table, keys->hashes[k], 0);
+    for (size_t k = 0; k < count;) {
+        size_t lates = 0;
+        for (; k < count && lates < LATE_KEYS; k++) {
+            if (k + AHEAD < count) prefetch_bucket(table, keys->hashes[k + AHEAD], 0);
+            if (k + AHEAD < count && rows)
+                __builtin_prefetch(rows + keys->items[k + AHEAD] * table->shape.row_bytes, 0, 2);
+            if (purpose == HK_TO_INSERT && work->links && work->links[keys->items[k]] & FOLLOWER) continue;
+            hk_search search = hk_search_for(true, key_in(work, table, keys, k));
+            if (prefetch_string(table, keys->hashes[k])) {
+                late[lates++] = k;
                 continue;
             }
-            mine.room = hk_spot_room(table, &mine.spot, key, length);
-            owned = mine.room ? hk_spot_lock(layout, &mine.spot, key.hash)
-                              : mine.spot.outcome == HK_STORED || hk_spot_claim(layout, &mine.spot, key.hash, 0);
+            hk_search_step(table, &search, purpose);
+            if (!search.seeking) {
+                finish_key(work, table, keys, k, search.spot, purpose, &rest, change);
+                continue;
+            }
+            for (uint32_t probe = 1; probe <= 2; probe++) prefetch_bucket(table, keys->hashes[k], probe);
+            late[lates++] = k;
         }
-        if (mine.spot.outcome == HK_ABSENT) {
-            __atomic_store_n(&work->index->report->write_fault, HK_FAULT_NO_SLOT, __ATOMIC_RELAXED);
-        } else if (table->shape.storage == HK_INLINE || (table->shape.storage == HK_HEAP && !mine.room)) {
-            write_row(work, table, keys, &mine, 0, change); /* at once: a duplicate must see a string's new length */
-        } else {
-            if (!mine.room) __builtin_prefetch(hk_store_at(&table->shape, &layout->store, mine.spot.payload), 1);
-            line.room += mine.room;
-            line.turns[line.count++] = mine;
-            if (line.count == HK_COUNT(line.turns)) serve_waiting(work, table, keys, &line, change);
+        for (size_t j = 0; j < lates; j++) {
+            hk_spot spot = hk_hash_seek(table, true, key_in(work, table, keys, late[j]), purpose);
+            finish_key(work, table, keys, late[j], spot, purpose, &rest, change);
         }
     }
-    if (line.count) serve_waiting(work, table, keys, &line, change);
-}
-
-HK_HD void delete_tile(const job *work, const hk_hash *table, const tile *keys, hk_hash_counts *change) {
-    uint64_t freed[TILE];
-    size_t count = 0;
-    for (size_t k = 0; k < keys->count; k++) {
-        prefetch_ahead(table, keys, k);
-        hk_spot spot = hk_hash_seek(table, true, key_in(work, table, keys, k), HK_TO_DELETE);
-        bool removed = spot.outcome == HK_STORED && hk_spot_remove(table, &spot, change);
-        if (work->batch->mask) work->batch->mask[keys->items[k]] = removed;
-        if (removed) freed[count++] = spot.payload;
-    }
-    if (table->shape.storage != HK_RECORDS) return;
-    uint64_t top = hk_atomic_fetch_add(&work->index->state->counts.keys, -count);
-    for (size_t f = 0; f < count; f++) hk_record_give(&table->shape, &table->layout.store, --top, freed[f]);
+    if (rest.line.count) serve_waiting(work, &work->index->table, keys, &rest.line, change);
+    for (size_t k = 0; purpose == HK_TO_DELETE && work->batch->mask && k < count; k++)
+        work->batch->mask[keys->items[k]] = rest.removed[k];
+    if (!rest.freed_count) return;
+    uint64_t top = hk_atomic_fetch_add(&work->index->state->counts.keys, -rest.freed_count);
+    for (size_t f = 0; f < rest.freed_count; f++)
+        hk_record_give(&table->shape, &table->layout.store, --top, rest.freed[f]);
 }
 
 HK_HD void write_part_stored_as(const job *work, size_t part, hk_storage storage) {
@@ -192,18 +297,18 @@ HK_HD void write_part_stored_as(const job *work, size_t part, hk_storage storage
     table.shape.storage = storage;
     hk_hash_counts change = {0};
     tile keys;
+    find_own_slots(&table.layout, part, work->parts, &keys);
     for (size_t next = 0; work->links && next < work->batch->n;) {
-        next = take_tile(work, &table, part, next, &keys);
-        link_duplicates(work, &table, &keys);
+        next = take_tile(work, &work->index->table, part, next, &keys);
+        link_duplicates(work, &work->index->table, &keys);
     }
     for (size_t next = 0; next < work->batch->n;) {
-        next = take_tile(work, &table, part, next, &keys);
-        for (size_t k = 0; k < AHEAD; k++) prefetch_home(&table, &keys, k);
+        next = take_tile(work, &work->index->table, part, next, &keys);
         uint64_t pass = hk_gate_enter(&state->gate, HK_WRITER);
         if (work->op == HK_DELETE)
-            delete_tile(work, &table, &keys, &change);
+            write_tile(work, &table, &keys, HK_TO_DELETE, &change);
         else
-            store_tile(work, &table, &keys, &change);
+            write_tile(work, &table, &keys, HK_TO_INSERT, &change);
         hk_gate_leave(&state->gate, HK_WRITER, pass);
     }
     hk_hash_counts_add(&state->counts, &change);
@@ -230,8 +335,12 @@ hk_status HK_ISA_NAME(hk_hash_cpu_write)(hk_hash_index *index, hk_queue queue, h
     size_t scratch_bytes = (work.election.cells + batch->n) * sizeof(uint64_t);
     if (rounds) HK_TRY(hk_runtime_cpu.alloc(scratch_bytes, &work.election.set));
     if (rounds) work.links = work.election.set + work.election.cells;
-    hk_status status = hk_admission_evict(admission, queue);
+    hk_status status = HK_OK;
+    if (work.parts > 1 || batch->masked) status = hk_malloc(hk_round_up(batch->n, RUN), 1, &work.owners);
+    if (status == HK_OK) status = hk_admission_evict(admission, queue);
+    if (status == HK_OK && work.owners) hk_parallel(hk_ceil_div(batch->n, NAMED_KEYS_A_TASK), name_owners, &work);
     if (status == HK_OK) hk_parallel(work.parts, write_part, &work);
+    free(work.owners);
     if (rounds) hk_runtime_cpu.free(work.election.set, scratch_bytes);
     hk_hash_publish(index->report, index->demand, &index->state->counts);
     return status;
