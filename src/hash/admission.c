@@ -46,16 +46,6 @@ static hk_status choose_leavers(hk_admission *job, hk_queue queue) {
     return run(job, queue, HK_STEP_REFUSE, job->batch.n);
 }
 
-/* Turns the lengths of n strings, in a column's offsets, into offsets, and sets its size. */
-static hk_status size_strings(hk_queue queue, hk_bytes *column, size_t n) {
-    const hk_runtime *runtime = hk_runtime_of(queue.device);
-    if (!column->offsets) return HK_OK;
-    HK_TRY(hk_column_empty(queue, column));
-    HK_TRY(hk_scan(column->offsets + 1, HK_INT64, n, column->offsets + 1, NULL, queue.stream));
-    HK_TRY(runtime->copy(queue, &column->size, column->offsets + n, sizeof column->size));
-    return runtime->stream_wait(queue.stream);
-}
-
 static hk_status give_leavers(hk_admission *job, hk_queue queue, hk_batch *out) {
     const hk_runtime *runtime = hk_runtime_of(queue.device);
     hk_admission_tally tally;
@@ -66,8 +56,8 @@ static hk_status give_leavers(hk_admission *job, hk_queue queue, hk_batch *out) 
     if (!hk_column_is_used(&out->keys) && !hk_column_is_used(&out->rows)) return HK_OK;
     if (out->n > job->leaving.n) return HK_ESPACE;
     if (out->keys.offsets || out->rows.offsets) HK_TRY(run(job, queue, HK_STEP_MEASURE, out->n));
-    HK_TRY(size_strings(queue, &out->keys, out->n));
-    HK_TRY(size_strings(queue, &out->rows, out->n));
+    HK_TRY(hk_column_sum_lengths(queue, &out->keys, out->n));
+    HK_TRY(hk_column_sum_lengths(queue, &out->rows, out->n));
     if (out->keys.size > job->leaving.keys.size || out->rows.size > job->leaving.rows.size) return HK_ESPACE;
     return run(job, queue, HK_STEP_EMIT, out->n * job->team);
 }

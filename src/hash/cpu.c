@@ -1,7 +1,7 @@
 /* The CPU back end's passes over all slots, and its table of functions. */
 #include "rows/cpu.h"
 #include "hash/backends.h"
-#include "hash/walk.h"
+#include "hash/slots.h"
 
 enum { TASK_SLOTS = 16384, GATED_SLOTS = 2048, AHEAD_SLOTS = 32 };
 

@@ -3,10 +3,6 @@
 #include "hash/backends.h"
 #include "rows/cpu.h"
 
-#ifdef __AVX2__
-#include <immintrin.h>
-#endif
-
 enum { TILE = HK_LOCATED_KEYS, AHEAD = 96, TILES_A_TASK = 4, FEW_KEYS = 3, PAIR_BYTES = 16 };
 
 typedef struct {
@@ -20,36 +16,13 @@ typedef struct {
 /* Into the second cache, which keeps more misses in flight than the first. */
 HK_HD void prefetch(const void *address) { __builtin_prefetch(address, 0, 2); }
 
-/* hk_glance_at's matches, with slot j at bit 2j. The compiler's own version takes twice the time.
- * Vectors also load the payloads, whose scores other readers may be writing, and drop them; TSan would object. */
-HK_HD uint32_t matches_in(const hk_hash_layout *layout, const hk_slot *bucket, uint64_t identity) {
-#if defined(__AVX512F__) && !defined(__SANITIZE_THREAD__)
-    __m512i held = _mm512_and_si512(_mm512_load_si512(bucket), _mm512_set1_epi64((long long)hk_identity_mask(layout)));
-    return _mm512_mask_cmpeq_epi64_mask(0x55, held, _mm512_set1_epi64((long long)identity));
-#elif defined(__AVX2__) && !defined(__SANITIZE_THREAD__)
-    __m256i mask = _mm256_set1_epi64x((long long)hk_identity_mask(layout));
-    uint32_t matches = 0;
-    for (int half = 0; half < 2; half++) {
-        __m256i held = _mm256_and_si256(_mm256_load_si256((const __m256i *)bucket + half), mask);
-        __m256i equal = _mm256_cmpeq_epi64(held, _mm256_set1_epi64x((long long)identity));
-        matches |= (uint32_t)_mm256_movemask_pd(_mm256_castsi256_pd(equal)) << 4 * half;
-    }
-    return matches & 0x55;
-#else
-    uint32_t matches = 0;
-    for (int j = 0; j < HK_BUCKET_SLOTS; j++)
-        matches |= (uint32_t)((bucket[j].word & hk_identity_mask(layout)) == identity) << 2 * j;
-    return matches;
-#endif
-}
-
 /* Looks in one bucket for the key at `i` of the tile. True if the search must go on. */
 HK_HD bool try_bucket(const hk_hash_layout *layout, tile *keys, size_t i, uint32_t probe, uint64_t fill,
                       bool wants_slots) {
     uint64_t hash = keys->hashes[i];
     hk_slot *bucket = hk_bucket(layout, hash, probe);
-    uint32_t matches = matches_in(layout, bucket, hk_identity(layout, hash, probe));
-    hk_slot *slot = (hk_slot *)((uint64_t *)bucket + hk_lowest_bit(matches | 0x40));
+    uint32_t matches = hk_bucket_matches(layout, bucket, hk_identity(layout, hash, probe));
+    hk_slot *slot = bucket + hk_lowest_bit(matches | 1 << (HK_BUCKET_SLOTS - 1));
     uint64_t payload = wants_slots ? hk_atomic_load(&slot->payload) : slot->payload, missed = -(uint64_t)!matches;
     if (wants_slots) keys->slots[i] = slot;
     keys->payloads[i] = payload ^ ((payload ^ fill) & missed);

@@ -1,7 +1,7 @@
 /* The GPU back end's passes over all slots, and its table of functions. */
 #include "hash/admission.h"
 #include "hash/backends.h"
-#include "hash/walk.h"
+#include "hash/slots.h"
 #include "rows/copy.cuh"
 #include "rows/cuda.h"
 

@@ -137,6 +137,10 @@ HK_HD uint32_t hk_bucket_sets(const hk_hash_layout *layout, const hk_slot *bucke
     return sets;
 }
 
+HK_HD uint32_t hk_bucket_matches(const hk_hash_layout *layout, const hk_slot *bucket, uint64_t identity) {
+    return hk_bucket_sets(layout, bucket, identity, HK_TO_READ) >> HK_MATCHES & HK_EVERY_SLOT;
+}
+
 /* With no branch on what it finds. A matching slot is this thread's alone, so it can be read again. */
 HK_HD hk_glance hk_glance_at(const hk_hash *table, uint32_t bucket, uint64_t identity, uint32_t ruled_out,
                              hk_purpose purpose) {

@@ -1,6 +1,7 @@
 /* How large a hash index is, and when it grows. */
 #include "hash/hash.h"
 #include "hash/admission.h"
+#include "rows/heap.h"
 
 #include <sys/random.h>
 
@@ -9,7 +10,6 @@ enum {
     DENSE_BYTES_A_KEY = 21,
     FULL_PERCENT = 80,
     SLOTS_A_STALE_MARK = 16,
-    SMALLEST_HEAP = 64 << 10,
     /* Records beyond those reserved, so that a small write to a table at its reserved size need not ask the device. */
     EXTRA_RECORDS = 4096,
     EXTRA_RECORD_BYTES = 1 << 20,
@@ -108,7 +108,7 @@ hk_status hk_hash_create(hk_hash_index *index, hk_queue queue, const hk_table_op
     if (index->backend->load) HK_TRY(index->backend->load());
     HK_TRY(runtime->alloc(sizeof *index->state, &index->state));
     HK_TRY(runtime->alloc_mapped(sizeof *index->report, &index->report));
-    HK_TRY(alloc_layout(index, 0, shape.storage == HK_HEAP ? SMALLEST_HEAP : 0));
+    HK_TRY(alloc_layout(index, 0, shape.storage == HK_HEAP ? HK_SMALLEST_HEAP : 0));
     HK_TRY(runtime->copy(queue, &index->state->table, &index->table, sizeof index->table));
     return runtime->stream_wait(queue.stream);
 }
@@ -187,14 +187,8 @@ static hk_status rebuild(hk_hash_index *index, hk_queue queue, size_t keys, size
     return HK_OK;
 }
 
-static hk_status too_many_keys(size_t keys) {
-    return hk_fail(HK_ELIMIT, "%zu keys are more than a table's limit of %zu", keys, HK_MAX_KEYS);
-}
-
-/* Half as much again, and no less than the index: so that packing costs a bounded amount for each byte written. */
 static size_t roomy_heap(const hk_hash_index *index, size_t bytes) {
-    if (index->table.shape.storage != HK_HEAP) return 0;
-    return hk_max(hk_size_add(bytes, hk_max(bytes / 2, slot_bytes(index) / 8)), SMALLEST_HEAP);
+    return index->table.shape.storage == HK_HEAP ? hk_roomy_heap(bytes, slot_bytes(index) / 8) : 0;
 }
 
 static size_t live_heap(const hk_hash_index *index, const hk_hash_counts *counts) {
@@ -234,7 +228,6 @@ static hk_status fit_batch(hk_hash_index *index, hk_queue queue, const hk_batch 
     size_t keys = after_eviction(index, counts.keys + absent),
            heap_bytes = hk_size_add(live_heap(index, &counts), incoming);
     if (keys <= index->capacity && hk_size_add(counts.heap_used, incoming) <= index->heap_bytes) return HK_OK;
-    if (keys > HK_MAX_KEYS) return too_many_keys(keys);
     if (keys > index->limit) return hk_fail_past_capacity(keys, index->limit);
     size_t grown = frugal ? keys : grown_size(index, keys);
     return rebuild(index, queue, keys > index->capacity ? grown : index->sized_for,
@@ -262,17 +255,17 @@ void hk_hash_stretch(hk_hash_index *index, hk_queue queue, const hk_batch *batch
 }
 
 hk_status hk_hash_trim(hk_hash_index *index, hk_queue queue) {
-    enum { HARMLESS_HEAP = 32 << 20, TOO_ROOMY = 4 };
-    if (index->heap_bytes <= HARMLESS_HEAP) return HK_OK;
+    if (index->heap_bytes <= HK_HARMLESS_HEAP) return HK_OK;
     hk_hash_counts counts;
     HK_TRY(hk_hash_count(index, queue, &counts));
     size_t enough = roomy_heap(index, live_heap(index, &counts));
-    hk_status status = index->heap_bytes / TOO_ROOMY > enough ? rebuild(index, queue, index->sized_for, enough) : HK_OK;
+    hk_status status =
+        hk_heap_is_worth_trimming(index->heap_bytes, enough) ? rebuild(index, queue, index->sized_for, enough) : HK_OK;
     return status == HK_ENOMEM ? HK_OK : status;
 }
 
 hk_status hk_hash_reserve(hk_hash_index *index, hk_queue queue, size_t keys) {
-    if (keys > HK_MAX_KEYS) return too_many_keys(keys);
+    if (keys > HK_MAX_KEYS) return hk_fail_past_capacity(keys, index->limit);
     keys = hk_min(keys, index->limit);
     return keys <= index->capacity ? HK_OK : rebuild(index, queue, keys, index->heap_bytes);
 }

@@ -10,14 +10,6 @@ static void prefetch_entry(const hk_hash_layout *layout, uint64_t payload) {
     __builtin_prefetch(entry + 87, 0, 2);
 }
 
-/* The slot in one bucket that has the key's hash, or NULL. */
-static const hk_slot *match_in(const hk_hash_layout *layout, const hk_slot *bucket, uint64_t identity) {
-    const hk_slot *match = NULL;
-    for (int j = 0; j < HK_BUCKET_SLOTS; j++)
-        match = (bucket[j].word & hk_identity_mask(layout)) == identity ? bucket + j : match;
-    return match;
-}
-
 /* In passes, each of which prefetches for the next. */
 static void peek_tile(const hk_hash *table, hk_peek *keys, size_t n) {
     const hk_hash_layout *layout = &table->layout;
@@ -35,7 +27,8 @@ static void peek_tile(const hk_hash *table, hk_peek *keys, size_t n) {
             size_t i = pending[k];
             uint64_t hash = keys[i].hash;
             const hk_slot *bucket = hk_bucket(layout, hash, probe);
-            matches[i] = match_in(layout, bucket, hk_identity(layout, hash, probe));
+            uint32_t same = hk_bucket_matches(layout, bucket, hk_identity(layout, hash, probe));
+            matches[i] = same ? bucket + hk_lowest_bit(same) : NULL;
             if (matches[i]) {
                 prefetch_entry(layout, matches[i]->payload);
             } else if (bucket[hash % HK_BUCKET_SLOTS].word & hk_overflow_bit(layout) && probe + 1 < HK_MAX_PROBES) {

@@ -51,7 +51,18 @@ hk_status hk_column_empty(hk_queue queue, hk_bytes *column) {
     return column->offsets ? hk_runtime_of(queue.device)->fill(queue, column->offsets, 0, sizeof(int64_t)) : HK_OK;
 }
 
+hk_status hk_column_sum_lengths(hk_queue queue, hk_bytes *column, size_t n) {
+    const hk_runtime *runtime = hk_runtime_of(queue.device);
+    if (!column->offsets) return HK_OK;
+    HK_TRY(hk_column_empty(queue, column));
+    HK_TRY(hk_scan(column->offsets + 1, HK_INT64, n, column->offsets + 1, NULL, queue.stream));
+    HK_TRY(runtime->copy(queue, &column->size, column->offsets + n, sizeof column->size));
+    return runtime->stream_wait(queue.stream);
+}
+
 hk_status hk_fail_past_capacity(size_t keys, size_t capacity) {
+    if (keys > HK_MAX_KEYS)
+        return hk_fail(HK_ELIMIT, "%zu keys are more than a table's limit of %zu", keys, HK_MAX_KEYS);
     return hk_fail(HK_ELIMIT, "%zu keys would pass the table's capacity of %zu, and it does not evict", keys, capacity);
 }
 

@@ -123,7 +123,10 @@ HK_EXTERN hk_batch hk_batch_slice(const hk_shape *shape, const hk_batch *batch, 
 /* Makes an output on the queue's device hold no strings: one offset, if it has offsets. */
 HK_EXTERN hk_status hk_column_empty(hk_queue queue, hk_bytes *column);
 
-/* The error of a write that would leave `keys` in a table of less capacity. */
+/* Turns the lengths of n strings, in a column's offsets after the first, into offsets. Waits, and sets its size. */
+HK_EXTERN hk_status hk_column_sum_lengths(hk_queue queue, hk_bytes *column, size_t n);
+
+/* The error for `keys` in a table of less capacity, or for more than any table holds. */
 HK_EXTERN hk_status hk_fail_past_capacity(size_t keys, size_t capacity);
 
 /* Writes a fill word over a row in host memory. */

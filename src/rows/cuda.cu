@@ -35,10 +35,7 @@ static __global__ void __launch_bounds__(HK_BLOCK)
 
 hk_status hk_strings_gather_on_gpu(hk_queue queue, const uint8_t *const *sources, size_t n, hk_bytes *column) {
     size_t capacity = column->size;
-    HK_TRY(hk_runtime_cuda.fill(queue, column->offsets, 0, sizeof(int64_t)));
-    HK_TRY(hk_scan(column->offsets + 1, HK_INT64, n, column->offsets + 1, NULL, queue.stream));
-    HK_TRY(hk_runtime_cuda.copy(queue, &column->size, column->offsets + n, sizeof column->size));
-    HK_TRY(hk_runtime_cuda.stream_wait(queue.stream));
+    HK_TRY(hk_column_sum_lengths(queue, column, n));
     if (column->size > capacity) return HK_ESPACE;
     if (column->size == 0) return HK_OK;
     unsigned tile = hk_keys_a_block(queue, n, column->size / n, HK_BLOCK);

@@ -4,7 +4,7 @@
 #define HK_TABLE_SIEVE_H
 
 #include "device/isa.h"
-#include "hash/walk.h"
+#include "hash/slots.h"
 #include "rows/key_order.h"
 #include "topk/order.h"
 
@@ -244,7 +244,6 @@ HK_HD void hk_sieve_work(const hk_sieve *sieve, hk_sieve_step step, size_t first
         break;
     case HK_SIEVE_MEASURE:
         for (size_t i = first; i < end; i++) sieve->offsets[i + 1] = (int64_t)sieve->list.rows[i].key_length;
-        if (first == 0) sieve->offsets[0] = 0;
         break;
     default:
         for (size_t i = first; i < end; i++) hk_sieve_pack(sieve, i);

@@ -143,8 +143,10 @@ static hk_status measure_keys(search *s) {
     sieve->offsets = NULL;
     HK_TRY(alloc(s, (list->count + 1) * sizeof *sieve->offsets, &sieve->offsets));
     HK_TRY(work(s, HK_SIEVE_MEASURE, list->count));
-    HK_TRY(hk_scan(sieve->offsets + 1, HK_INT64, list->count, sieve->offsets + 1, NULL, s->table->queue.stream));
-    return fetch(s, &list->key_bytes, sieve->offsets + list->count, sizeof list->key_bytes);
+    hk_bytes keys = {.offsets = sieve->offsets};
+    HK_TRY(hk_column_sum_lengths(s->table->queue, &keys, list->count));
+    list->key_bytes = keys.size;
+    return HK_OK;
 }
 
 /* The rows go to and fro between `list` and `next`. */

@@ -1,6 +1,6 @@
 /* What a pass over all slots sees of each, while no writer runs. */
-#ifndef HK_HASH_WALK_H
-#define HK_HASH_WALK_H
+#ifndef HK_HASH_SLOTS_H
+#define HK_HASH_SLOTS_H
 
 #include "hash/seek.h"
 
