@@ -98,36 +98,67 @@ HK_DEVICE void hk_tile_list_duplicates(hk_tile *tile, hk_tile_range range) {
     __syncthreads();
 }
 
+/* hk_tile_add for numbers of one type. The loads of several are in flight before the first is looked at. */
+template <typename Number>
+HK_DEVICE void hk_tile_add_numbers(const hk_tile *tile, const hk_write_job *job, hk_dtype dtype, hk_tile_range range,
+                                   unsigned round) {
+    enum { IN_FLIGHT = sizeof(Number) > 4 ? 2 : 4 };
+    const hk_moves *moves = &tile->moves;
+    unsigned numbers = job->table.shape.numbers, count = min(range.count - round, HK_BLOCK);
+    const Number *terms = (const Number *)job->batch.rows.data + range.first * numbers;
+    hk_cell step = hk_cell_at(HK_BLOCK, numbers);
+    for (hk_cell at = hk_cell_at(threadIdx.x, numbers); at.row < count;) {
+        Number olds[IN_FLIGHT], firsts[IN_FLIGHT];
+        hk_cell ahead = at;
+#pragma unroll
+        for (int k = 0; k < IN_FLIGHT; k++, ahead = hk_cell_after(ahead, step, numbers)) {
+            const Number *to = ahead.row < count ? (const Number *)moves->to[ahead.row] : NULL;
+            bool acts = to || (ahead.row < count && moves->from[ahead.row]);
+            olds[k] = to && !moves->length[ahead.row] ? to[ahead.column] : 0;
+            firsts[k] = acts ? terms[(size_t)(round + ahead.row) * numbers + ahead.column] : 0;
+        }
+#pragma unroll 1
+        for (int k = 0; k < IN_FLIGHT && at.row < count; k++, at = hk_cell_after(at, step, numbers)) {
+            Number old = olds[0], term = firsts[0];
+#pragma unroll
+            for (int j = 1; j < IN_FLIGHT; j++) olds[j - 1] = olds[j], firsts[j - 1] = firsts[j];
+            uint8_t *to = moves->to[at.row];
+            uint64_t *shared = (uint64_t *)moves->from[at.row];
+            if (!to && !shared) continue;
+            uint64_t sum = hk_load_wide(dtype, &old, 0);
+            if (to && shared) sum = hk_add_wide(dtype, sum, shared[at.column]);
+            for (unsigned after = tile->lists.heads[round + at.row];; after = tile->lists.next[after - 1]) {
+                sum = hk_add_wide(dtype, sum, hk_load_wide(dtype, &term, 0));
+                if (!after) break;
+                term = terms[(size_t)(after - 1) * numbers + at.column];
+            }
+            if (to)
+                hk_store_wide(dtype, to, at.column, sum);
+            else if (hk_dtype_is_float(dtype))
+                atomicAdd((double *)shared + at.column, hk_bits_double(sum));
+            else
+                hk_atomic_add(shared + at.column, sum);
+        }
+    }
+}
+
 /* Thread t names chosen item `round` + t, whose rows the block sums and adds to `row`, if that is not NULL, with
  * `rivals`; or else into `rivals`, if that is not NULL. A barrier must come before the tile's moves are used again. */
 HK_DEVICE void hk_tile_add(hk_tile *tile, const hk_write_job *job, hk_tile_range range, unsigned round, uint8_t *row,
                            bool is_new, uint64_t *rivals) {
-    hk_moves *moves = &tile->moves;
-    moves->to[threadIdx.x] = row;
-    moves->from[threadIdx.x] = (const uint8_t *)rivals;
-    moves->length[threadIdx.x] = is_new;
+    tile->moves.to[threadIdx.x] = row;
+    tile->moves.from[threadIdx.x] = (const uint8_t *)rivals;
+    tile->moves.length[threadIdx.x] = is_new;
     __syncthreads();
-    hk_dtype dtype = job->table.shape.dtype;
-    unsigned numbers = job->table.shape.numbers, bits = hk_team_bits(numbers),
-             count = min(range.count - round, HK_BLOCK);
-    for (unsigned r = threadIdx.x >> bits; r < count; r += HK_BLOCK >> bits) {
-        uint8_t *to = moves->to[r];
-        uint64_t *shared = (uint64_t *)moves->from[r];
-        for (unsigned c = threadIdx.x & ((1u << bits) - 1); c < numbers && (to || shared); c += 1u << bits) {
-            uint64_t sum = to && !moves->length[r] ? hk_load_wide(dtype, to, c) : 0;
-            if (to && shared) sum = hk_add_wide(dtype, sum, shared[c]);
-            for (unsigned i = round + r, after = tile->lists.heads[i];; i = after - 1, after = tile->lists.next[i]) {
-                sum =
-                    hk_add_wide(dtype, sum, hk_load_wide(dtype, job->batch.rows.data, (range.first + i) * numbers + c));
-                if (!after) break;
-            }
-            if (to)
-                hk_store_wide(dtype, to, c, sum);
-            else if (hk_dtype_is_float(dtype))
-                atomicAdd((double *)shared + c, hk_bits_double(sum));
-            else
-                hk_atomic_add(shared + c, sum);
-        }
+    switch (job->table.shape.dtype) {
+    case HK_UINT8: return hk_tile_add_numbers<uint8_t>(tile, job, HK_UINT8, range, round);
+    case HK_FLOAT16: return hk_tile_add_numbers<uint16_t>(tile, job, HK_FLOAT16, range, round);
+    case HK_BFLOAT16: return hk_tile_add_numbers<uint16_t>(tile, job, HK_BFLOAT16, range, round);
+    case HK_FLOAT32: return hk_tile_add_numbers<float>(tile, job, HK_FLOAT32, range, round);
+    case HK_FLOAT64: return hk_tile_add_numbers<uint64_t>(tile, job, HK_FLOAT64, range, round);
+    case HK_INT32:
+    case HK_UINT32: return hk_tile_add_numbers<uint32_t>(tile, job, HK_UINT32, range, round);
+    default: return hk_tile_add_numbers<uint64_t>(tile, job, HK_UINT64, range, round);
     }
 }
 

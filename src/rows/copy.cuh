@@ -15,25 +15,35 @@ typedef struct {
 /* log2 of the threads that share a row of so many units. */
 HK_DEVICE unsigned hk_team_bits(uint32_t units) { return min(32 - __clz(units - 1), 31 - __clz(HK_BLOCK)); }
 
+/* A block goes through rows of equal width as if they lay end to end, so that no thread idles whatever the width. */
+struct hk_cell {
+    uint32_t row, column;
+};
+
+HK_DEVICE hk_cell hk_cell_at(uint32_t number, uint32_t width) { return {number / width, number % width}; }
+
+HK_DEVICE hk_cell hk_cell_after(hk_cell cell, hk_cell step, uint32_t width) {
+    bool wraps = cell.column + step.column >= width;
+    return {cell.row + step.row + wraps, cell.column + step.column - (wraps ? width : 0)};
+}
+
 template <typename Unit>
 HK_DEVICE void hk_move_units(const hk_moves *moves, unsigned count, uint32_t bytes, Unit fill, bool read_once) {
     enum { IN_FLIGHT = 4 };
-    uint32_t units = bytes / sizeof(Unit), bits = hk_team_bits(units), team = 1u << bits;
-    uint32_t span = (units + team - 1) & ~(team - 1), teams = HK_BLOCK >> bits;
-    uint32_t row = threadIdx.x >> bits, unit = threadIdx.x & (team - 1);
-    while (row < count) {
+    uint32_t units = bytes / sizeof(Unit);
+    hk_cell step = hk_cell_at(HK_BLOCK, units);
+    for (hk_cell at = hk_cell_at(threadIdx.x, units); at.row < count;) {
         Unit value[IN_FLIGHT];
+        hk_cell ahead = at;
 #pragma unroll
-        for (uint32_t k = 0, r = row, u = unit; k < IN_FLIGHT; k++) {
-            const Unit *from = r < count && u < units ? (const Unit *)moves->from[r] : NULL;
-            value[k] = !from ? fill : read_once ? __ldcs(from + u) : from[u];
-            if ((u += team) >= span) u -= span, r += teams;
+        for (int k = 0; k < IN_FLIGHT; k++, ahead = hk_cell_after(ahead, step, units)) {
+            const Unit *from = ahead.row < count ? (const Unit *)moves->from[ahead.row] : NULL;
+            value[k] = !from ? fill : read_once ? __ldcs(from + ahead.column) : from[ahead.column];
         }
 #pragma unroll
-        for (int k = 0; k < IN_FLIGHT; k++) {
-            Unit *to = row < count && unit < units ? (Unit *)moves->to[row] : NULL;
-            if (to) __stcs(to + unit, value[k]);
-            if ((unit += team) >= span) unit -= span, row += teams;
+        for (int k = 0; k < IN_FLIGHT; k++, at = hk_cell_after(at, step, units)) {
+            Unit *to = at.row < count ? (Unit *)moves->to[at.row] : NULL;
+            if (to) __stcs(to + at.column, value[k]);
         }
     }
 }
