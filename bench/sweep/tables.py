@@ -244,7 +244,8 @@ def build(setup: Setup, kind: str = "random") -> Contest:
     stock = stock_of(setup)
     order = stock.draw(stock.size, "distinct") if kind == "random" else torch.arange(stock.size, device=setup.device)
     keys, rows = stock.keys[order], take(stock.rows, order)
-    our_keys, our_rows, tables = stock.our_keys(keys), stock.our_rows(rows), []
+    our_keys, our_rows = stock.our_keys(keys), stock.our_rows(rows)
+    tables: list[hk.Table] = []
 
     def ours() -> hk.Table:
         tables.append(setup.create())
@@ -339,7 +340,7 @@ def pool(setup: Setup, n: int, bag: int, kind: str = "random") -> Contest:
         return embedding_bag(places, stock.rows.view(stock.size, -1), offsets, mode="sum", include_last_offset=True)
 
     def agree(ours: Any, theirs: Any) -> bool:
-        return torch.allclose(as_tensor(ours).to(theirs).view_as(theirs), theirs, rtol=0.02)
+        return bool(torch.allclose(as_tensor(ours).to(theirs).view_as(theirs), theirs, rtol=0.02))
 
     return Contest(partial(stock.table.pool, stock.our_keys(keys), stock.ours(offsets)), {"torch": in_torch}, agree)
 
