@@ -42,7 +42,9 @@ static hk_status split_pair(hk_keys *keys, hk_text text, hk_text halves[2]) {
         return HK_OK;
     }
     hk_text rest = text;
-    if (hk_take_record(&rest, ',', &keys->fields) != HK_OK || rest.size || keys->fields.count != 2)
+    hk_status status = hk_take_record(&rest, ',', &keys->fields);
+    if (status == HK_ENOMEM) return status;
+    if (status != HK_OK || rest.size || keys->fields.count != 2)
         return hk_fail(HK_EINVAL, "\"%.*s\" is not a key of the form %.60s,%.60s", HK_SHOW(text),
                        hk_key_column_name(keys->options, 0), hk_key_column_name(keys->options, 1));
     for (size_t i = 0; i < 2; i++) halves[i] = hk_field(&keys->fields, i);

@@ -33,7 +33,9 @@ typedef struct {
 /* Reads an option that lists columns into `listed`. It is a CSV record, so a name with a comma goes in quotes. */
 static hk_status read_list(loader *l, const char *option, const char *value) {
     hk_text rest = hk_text_of(value);
-    bool valid = hk_take_record(&rest, ',', &l->listed) == HK_OK && !rest.size && l->listed.count;
+    hk_status status = hk_take_record(&rest, ',', &l->listed);
+    if (status == HK_ENOMEM) return status;
+    bool valid = status == HK_OK && !rest.size && l->listed.count;
     for (size_t i = 0; i < l->listed.count; i++) valid &= hk_field(&l->listed, i).size > 0;
     return valid ? HK_OK : hk_fail(HK_EINVAL, "--%s needs names of columns, separated by commas", option);
 }
