@@ -1,4 +1,8 @@
-target_link_libraries(parse_test PRIVATE hotkeel_cli)
+target_link_libraries(cli_helpers PUBLIC hotkeel_cli)
+
+add_library(with_commands INTERFACE)
+target_link_libraries(with_commands INTERFACE cli_helpers)
+target_link_options(with_commands INTERFACE LINKER:--wrap=hk_tell)
 
 foreach(device cpu cuda)
   string(REPLACE cuda gpu label ${device})

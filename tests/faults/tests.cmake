@@ -11,6 +11,7 @@ target_link_options(with_faults INTERFACE ${wrapped} LINKER:--undefined=__wrap_m
 target_link_libraries(faults_table_test PRIVATE with_faults table_helpers)
 target_link_libraries(faults_calls_test PRIVATE with_faults table_helpers store_helpers)
 target_link_libraries(faults_server_test PRIVATE with_faults table_helpers store_helpers server_helpers)
+target_link_libraries(faults_command_test PRIVATE with_faults with_commands store_helpers)
 target_link_libraries(limits_test PRIVATE with_faults table_helpers store_helpers server_helpers)
 
 add_test(NAME faults_listed/cpu COMMAND ${CMAKE_CURRENT_LIST_DIR}/listed_test.sh ${PROJECT_SOURCE_DIR})

@@ -111,16 +111,16 @@ static void write_to_tables(void) {
 void sow_directory(hk_strings *seeds) {
     static const char *const histories[] = {
         "SET a 1\r\n",
-        "MSET a 1 b 2\r\nSET c 3 EX 100000\r\nDEL a\r\nPING\r\nHK.DROP t\r\nFLUSHALL\r\n",
+        "MSET a 1 b 2\r\nSET c 3 EX 100000\r\nEXPIRE z 100000\r\nDEL a\r\nPING\r\nHK.DROP t\r\nFLUSHALL\r\n",
         "HK.CREATE u DTYPE uint8 INDEX ordered\r\nHK.PUT u 12345678abcdefgh ab\r\nHK.ADD u 12345678 c\r\n",
         "HK.CREATE u DTYPE uint8 CAPACITY 1 EVICT lru\r\nHK.PUT u 12345678 a\r\nHK.PUTWITH u abcdefgh b\r\n",
     };
     for (size_t i = 0; i < HK_COUNT(histories); i++) {
         assert_ok(hosted_start(true));
-        assert_null(
-            strchr(hosted_talk(hk_span_of("SET z 0\r\nHK.CREATE t KEY bytes DTYPE bytes CAPACITY 2 EVICT lfu\r\n"
-                                          "SAVE\r\n")),
-                   '-'));
+        assert_null(strchr(
+            hosted_talk(hk_span_of("SET z 0 EX 100000\r\nHK.CREATE t KEY bytes DTYPE bytes CAPACITY 2 EVICT lfu\r\n"
+                                   "SAVE\r\n")),
+            '-'));
         if (i == 0) write_to_tables();
         assert_null(strstr(hosted_talk(hk_span_of(histories[i])), "-ERR"));
         assert_ok(hosted_stop());

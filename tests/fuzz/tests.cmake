@@ -1,6 +1,5 @@
 target_link_libraries(fuzz_helpers PUBLIC with_faults store_helpers server_helpers wire_helpers resident_helpers
-                                          hotkeel_cli)
-target_link_options(fuzz_helpers INTERFACE LINKER:--wrap=hk_tell)
+                                          with_commands)
 
 if(HOTKEEL_SANITIZE MATCHES fuzzer)
   add_executable(fuzzer fuzz/driver/libfuzzer.c)

@@ -1,39 +1,30 @@
 /* What people type and save: CSV files, numbers, times and keys. The first byte of each input chooses the options. */
+#include "cli/invoke.h"
 #include "fuzz.h"
 #include "store/sample.h"
 
-#include "cli/command.h"
 #include "cli/keys.h"
 #include "cli/number.h"
 #include "cli/timestamp.h"
 #include <math.h>
 
-extern const hk_command hk_command_load;
-
-void __wrap_hk_tell(const char *format, ...) {}
-
 static hk_text text_of(hk_span span) { return (hk_text){(const char *)span.data, span.length}; }
-
-static void set_option(hk_invocation *call, const char *name, const char *value) {
-    const hk_option *option = hk_command_load.options;
-    while (strcmp(option->name, name) != 0) option++;
-    call->options[option - hk_command_load.options] = value;
-}
 
 /* A file is refused with a message, or gives a table that loads. */
 void fuzz_csv(hk_span input) {
     unsigned way = take_byte(&input);
-    hk_invocation call = {(char *[]){"in.csv"}, .operand_count = 1};
     hk_table *table;
-    set_option(&call, "output", "out.hk");
-    set_option(&call, "key", way & 1 ? "a,b" : "a");
-    set_option(&call, "value", way & 2 ? "c,d" : "c");
-    set_option(&call, "index", way & 4 ? way & 8 ? "hash" : "ordered" : NULL);
-    set_option(&call, "dates", way & 16 ? "dmy" : NULL);
-    set_option(&call, "decimal", way & 32 ? "comma" : NULL);
-    set_option(&call, "text", way & 64 ? "a" : NULL);
+    setting settings[] = {{"output", "out.hk"},
+                          {"key", way & 1 ? "a,b" : "a"},
+                          {"value", way & 2 ? "c,d" : "c"},
+                          {"index", way & 4 ? way & 8 ? "hash" : "ordered" : NULL},
+                          {"dates", way & 16 ? "dmy" : NULL},
+                          {"decimal", way & 32 ? "comma" : NULL},
+                          {"text", way & 64 ? "a" : NULL},
+                          {0}};
     write_file("in.csv", input.data, input.length);
-    if (!succeeded(hk_command_load.run(&call), ANY_OF(HK_EINVAL) | ANY_OF(HK_EFORMAT) | ANY_OF(HK_ELIMIT))) return;
+    hk_status status = invoke(&hk_command_load, (char *[]){"in.csv", NULL}, settings);
+    if (!succeeded(status, ANY_OF(HK_EINVAL) | ANY_OF(HK_EFORMAT) | ANY_OF(HK_ELIMIT))) return;
     assert_ok(hk_table_load("out.hk", NULL, &table));
     hk_table_close(table);
 }
