@@ -261,7 +261,7 @@ def build(setup: Setup, kind: str = "random") -> Contest:
 
 
 def reserve(setup: Setup) -> Contest:
-    stock, tables = stock_of(setup), []
+    stock, tables = stock_of(setup), [setup.create()]
 
     def ours() -> hk.Table:
         tables[-1].reserve(setup.size)
