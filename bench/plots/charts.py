@@ -9,6 +9,7 @@ from html import escape
 
 GREY, BLUE, ORANGE, GREEN = "#777e87", "#2f81f7", "#db6d28", "#2ea043"
 WIDTH = 780
+MOST_SPEED = 64  # Greater leads are drawn here, so that they do not squeeze the rest. Losses are drawn in full.
 
 
 @dataclass(frozen=True)
@@ -50,16 +51,17 @@ def _document(title: str, height: int, parts: Sequence[str]) -> str:
 
 def times(speed: float) -> str:
     """A ratio, with enough digits that a loss never reads as a tie."""
-    return f"{speed:,.0f}x" if speed >= 9.95 else f"{speed:.1f}x" if speed >= 1 else f"{min(speed, 0.99):.2f}x"
+    return f"{speed:,.0f}x" if speed >= 9.95 else f"{speed:.1f}x" if speed >= 1 else f"{min(speed, 0.99):#.2g}x"
 
 
 def _speed_axis(speeds: Sequence[float], start: int, end: int, bottom: int) -> tuple[_LogScale, list[str]]:
-    scale = _LogScale(min(*speeds, 0.5) / 1.1, max(*speeds, 2) * 1.1, start, end)
+    scale = _LogScale(min(*speeds, 0.5) / 1.1, min(max(*speeds, 2), MOST_SPEED) * 1.1, start, end)
     ticks = next(ticks for base in (2, 4, 16) if len(ticks := scale.ticks(base)) <= 8 or base == 16)
     parts = [_stroke("".join(f"M{scale(tick)} 42V{bottom}" for tick in ticks), GREY, 1, 0.25)]
     parts += [_stroke(f"M{scale(1)} 26V{bottom}", GREY, 1)]
     for tick in ticks:
-        parts.append(_text(scale(tick), bottom + 15, f"{tick:g}x" if tick >= 1 else f"1/{1 / tick:g}", "middle"))
+        label = f"{tick:g}x{'+' * (tick == MOST_SPEED)}" if tick >= 1 else f"1/{1 / tick:g}"
+        parts.append(_text(scale(tick), bottom + 15, label, "middle"))
     parts += [_text(scale(1) - 6, 36, "slower", "end", ORANGE), _text(scale(1) + 6, 36, "faster", colour=BLUE)]
     return scale, parts
 
@@ -70,22 +72,22 @@ def bars(title: str, cases: Sequence[tuple[str, str, float]]) -> str:
     scale, parts = _speed_axis([speed for *_, speed in cases], 240, 530, bottom)
     for place, (name, peer, speed) in enumerate(cases):
         y, colour = 54 + 18 * place, BLUE if speed >= 1 else ORANGE
-        parts += [_text(0, y + 4, name), _stroke(f"M{scale(1)} {y}H{scale(speed)}", colour, 11)]
+        parts += [_text(0, y + 4, name), _stroke(f"M{scale(1)} {y}H{scale(min(speed, MOST_SPEED))}", colour, 11)]
         parts += [_text(572, y + 4, times(speed), "end", colour), _text(582, y + 4, peer)]
     return _document(title, bottom + 22, parts)
 
 
 def spreads(title: str, groups: Mapping[str, Sequence[float]]) -> str:
     """A row for each group of speeds, whose marks are taller where more of its cases lie."""
-    bottom = 46 + 26 * len(groups)
-    scale, parts = _speed_axis([speed for group in groups.values() for speed in group], 300, 620, bottom)
+    bottom, start = 46 + 22 * len(groups), 30 + round(6.3 * max(map(len, groups)))
+    scale, parts = _speed_axis([speed for group in groups.values() for speed in group], start, 620, bottom)
     parts += [_text(x, 36, words, "end") for x, words in ((672, "Median"), (724, "Cases"), (WIDTH, "Slower"))]
     for place, (name, speeds) in enumerate(groups.items()):
-        y, slower = 58 + 26 * place, sum(speed < 1 for speed in speeds)
-        bins = Counter((scale(speed) - scale(1) - (speed < 1)) // 3 for speed in speeds)
+        y, slower = 56 + 22 * place, sum(speed < 1 for speed in speeds)
+        bins = Counter((scale(min(speed, MOST_SPEED)) - scale(1) - (speed < 1)) // 3 for speed in speeds)
         marks = {ORANGE: "", BLUE: ""}
         for number, count in sorted(bins.items()):
-            half = round(2 + 8 * count / max(*bins.values(), 3))
+            half = round(2 + 7 * count / max(*bins.values(), 3))
             marks[ORANGE if number < 0 else BLUE] += f"M{scale(1) + 3 * number + 2} {y - half}v{2 * half}"
         parts += [_text(0, y + 4, name), *(_stroke(path, colour, 2.5) for colour, path in marks.items() if path)]
         parts += [_text(672, y + 4, times(statistics.median(speeds)), "end")]

@@ -15,6 +15,10 @@ PLOTS = ROOT / "docs/performance/plots"
 WORST_SHOWN = 5
 UNITS = (1e6, "s"), (1e3, "ms"), (1, "µs"), (1e-3, "ns")
 
+DOORS = """The last plot has no peer: it shows what a socket, shared memory or sharding adds to a call.
+
+![Calls on a table elsewhere, beside a local table's](plots/doors.svg)"""
+
 # The README's table: what was done, on which device, as which case, and the peer's name if not the recorded one.
 HEADLINES = [
     ("Get 1 key, from host to host", "cuda", "resident/get-1", "Copy, launch, copy"),
@@ -45,6 +49,13 @@ AREAS = [
     ("Server / Valkey", "cpu", "server/"),
     ("Collectives / Open MPI at its best", "cpu", "collective/"),
 ]
+
+SWEEPS = {
+    "command": "The command / pandas, Polars",
+    "sweep-arrays": "Sweep of arrays / PyTorch, NumPy",
+    "sweep-doors": "Sweep of server and cluster / Valkey, MPI",
+    "sweep-tables": "Sweep of tables / PyTorch, NumPy, dict",
+}
 
 # Plots with a bar for each case: the file, a title, a device, and a pattern.
 BARS = [
@@ -102,16 +113,15 @@ def draw_cluster(found: Sequence[Comparison]) -> str:
     return charts.spreads("The cluster: speed over MPI's", speeds_by(named))
 
 
-def draw_sweep(file: str, found: Sequence[Comparison]) -> str:
+def draw_sweep(title: str, found: Sequence[Comparison]) -> str:
     ranked = sorted(found, key=lambda one: device_name(one.device) != "GPU")
     groups = speeds_by((f"{one.case.split('/')[0]}, {device_name(one.device)}", one) for one in ranked)
-    return charts.spreads(f"{file}.csv: speed over the quickest peer's", groups)
+    return charts.spreads(title, groups)
 
 
 def draw_plots(found: Sequence[Comparison], sweeps: dict[str, list[Comparison]]) -> dict[str, str]:
     areas = {name: [one.speed for one in select(found, device, pattern)] for name, device, pattern in AREAS}
-    if swept := [one.speed for sweep in sweeps.values() for one in sweep]:
-        areas["Sweeps of odd sizes, types and inputs"] = swept
+    areas |= {SWEEPS.get(file, file): [one.speed for one in sweep] for file, sweep in sweeps.items()}
     plots = {
         "overview": charts.spreads("hotkeel's speed over the quickest peer's, in every recorded case", areas),
         "host-gets": draw_host_gets(),
@@ -120,7 +130,11 @@ def draw_plots(found: Sequence[Comparison], sweeps: dict[str, list[Comparison]])
     for name, title, device, pattern in BARS:
         cases = [(one.case.removeprefix("server/"), one.peer, one.speed) for one in select(found, device, pattern)]
         plots[name] = charts.bars(f"{title}: speed over the quickest peer's", cases)
-    return plots | {file: draw_sweep(file, sweep) for file, sweep in sweeps.items()}
+    if doors := results.doors():
+        plots["doors"] = draw_sweep("The cost of each door: speed over the same call on a local table", doors)
+    return plots | {
+        file: draw_sweep(f"{file}: speed over the quickest peer's", sweep) for file, sweep in sweeps.items()
+    }
 
 
 def duration(microseconds: float) -> str:
@@ -157,9 +171,10 @@ def with_section(page: Path, text: str) -> str:
 def render() -> dict[Path, str]:
     """What each file should hold."""
     found, sweeps = results.benchmarks(), results.sweeps()
+    swept = [sweep_section(*sweep) for sweep in sweeps.items()] + [DOORS] * bool(results.doors())
     sections = {
         ROOT / "README.md": headlines(found),
-        PLOTS.parent / "README.md": "\n\n".join(sweep_section(*sweep) for sweep in sweeps.items()),
+        PLOTS.parent / "README.md": "\n\n".join(swept),
     }
     plots = {PLOTS / f"{name}.svg": plot for name, plot in draw_plots(found, sweeps).items()}
     return plots | {page: with_section(page, text) for page, text in sections.items()}

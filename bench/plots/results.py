@@ -113,9 +113,18 @@ def benchmarks() -> list[Comparison]:
     return sorted(_quickest(one for part in parts for one in part), key=lambda one: places.get(one.case, len(places)))
 
 
-def sweeps() -> dict[str, list[Comparison]]:
+def _swept() -> dict[str, list[Comparison]]:
     """Every file with the columns of bench/sweep/harness.py, by name."""
     files = sorted(path.stem for path in FOLDER.glob("*.csv"))
-    return {
-        file: list(_sweep(file)) for file in files if rows(file) and {"hotkeel_us", "peer_us"} <= set(rows(file)[0])
-    }
+    return {file: list(_sweep(file)) for file in files if {"hotkeel_us", "peer_us"} <= set(rows(file)[0])}
+
+
+def sweeps() -> dict[str, list[Comparison]]:
+    """The swept cases whose peer is another program, by file."""
+    others = {file: [one for one in found if one.peer != "local"] for file, found in _swept().items()}
+    return {file: found for file, found in others.items() if found}
+
+
+def doors() -> list[Comparison]:
+    """Calls on a table elsewhere, beside the same calls on one in the caller's process."""
+    return [one for found in _swept().values() for one in found if one.peer == "local"]
