@@ -132,13 +132,23 @@ static void tables(void **state) {
     unlink(path);
 }
 
+static void a_job_has_256_tables(void **state) {
+    hk_table *tables[256], *more;
+    hk_table_options options = {sizeof options, .device = "cpu"};
+    for (size_t i = 0; i < HK_COUNT(tables); i++) assert_ok(hk_cluster_table_create(&options, NULL, &tables[i]));
+    assert_refused(hk_cluster_table_create(&options, NULL, &more), HK_ELIMIT, "256");
+    assert_ok(hk_table_get(tables[HK_COUNT(tables) - 1], keys, N, got, NULL, NULL, HK_HOST));
+    for (size_t i = 0; i < HK_COUNT(tables); i++) hk_table_close(tables[i]);
+}
+
 int main(void) {
     test_start_pe();
     assert_in_range(test_size, 1, MOST_PES);
     faults_anywhere = on_any_pe;
     for (int i = 0; i < N; i++) keys[i] = i;
     (void)snprintf(path, sizeof path, "/tmp/hotkeel-faults-%d.hk", getpid());
-    const struct CMUnitTest tests[] = {cmocka_unit_test(collectives), cmocka_unit_test(tables)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(collectives), cmocka_unit_test(tables),
+                                       cmocka_unit_test(a_job_has_256_tables)};
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
     faults_plan(FAULT_ANY, 0, true);
     watch();

@@ -1,5 +1,6 @@
 /* Each stated limit, under a cap on memory. Past it the refusal names the limit and comes before any array is touched;
  * at it the call works, in memory that is in proportion. TEST_HUGE adds the cases that need gigabytes. */
+#include "resident/owner.h"
 #include "server/server.h"
 
 #include "faults.h"
@@ -162,6 +163,22 @@ static void large_calls_take_memory_in_proportion(void **state) {
     free(out);
 }
 
+static void an_owner_has_1024_guests(void **state) {
+    if (on_gpu()) skip();
+    size_t each = hk_guest_ring_bytes(), bytes = (HK_MAX_GUESTS + 1) * each;
+    char *rings = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    within(8 * MIB) {
+        hk_owner *owner;
+        uint32_t asleep = 0;
+        assert_ok(hk_owner_open(HK_CPU, &asleep, &owner));
+        for (size_t i = 0; i <= HK_MAX_GUESTS; i++)
+            assert_status(hk_owner_attach(owner, (hk_guest_ring *)(rings + i * each), &(unsigned){0}),
+                          i < HK_MAX_GUESTS ? HK_OK : HK_ELIMIT);
+        hk_owner_close(owner);
+    }
+    munmap(rings, bytes);
+}
+
 /* ---- The server ---- */
 
 /* Sends `head`, `count` times `each`, which may have a %zu for its number, and `tail`. */
@@ -217,6 +234,7 @@ int main(void) {
         cmocka_unit_test(the_longest_rows_fit),
         cmocka_unit_test(many_long_names_fit),
         cmocka_unit_test(large_calls_take_memory_in_proportion),
+        cmocka_unit_test(an_owner_has_1024_guests),
         cmocka_unit_test(a_server_keeps_its_limits),
     };
     return cmocka_run_group_tests(tests, enter_empty_folder, remove_folder);

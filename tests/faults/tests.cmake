@@ -18,6 +18,6 @@ add_test(NAME faults_listed/cpu COMMAND ${CMAKE_CURRENT_LIST_DIR}/listed_test.sh
 set_tests_properties(faults_listed/cpu PROPERTIES LABELS cpu)
 
 if(HOTKEEL_CLUSTER)
-  hotkeel_job_program(faults/faults_job.c "openshmem-memory-2" "mpi-tcp-3")
+  hotkeel_job_program(faults/faults_job.c "openshmem-memory-2" "")
   target_link_libraries(faults_job PRIVATE with_faults table_helpers)
 endif()
