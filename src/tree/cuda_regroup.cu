@@ -55,15 +55,19 @@ static __global__ void __launch_bounds__(HK_BLOCK, WORDS == 1 ? 4 : 2) group_ker
     __shared__ uint16_t origins[TILE];
     __shared__ uint32_t counts[HK_SUBTREES];
     const hk_grouping *grouping = &job.grouping;
-    if (!grouping->plan->pays) return;
-    unsigned mine = items_among(job.batch.n);
+    if (!grouping->plan->pays) { /* The scan of the cells runs all the same. */
+        grouping->cell_starts[(size_t)blockIdx.x * HK_BLOCK + threadIdx.x + 1] = 0;
+        if (blockIdx.x == 0 && threadIdx.x == 0) grouping->cell_starts[0] = 0;
+        return;
+    }
+    unsigned mine = items_among(job.batch.n), splitter = max(threadIdx.x, 1u);
     uint64_t keys[ITEMS][WORDS] = {};
 #pragma unroll
     for (unsigned k = 0; k < ITEMS; k++)
         for (unsigned word = 0; word < WORDS; word++)
             if (k < mine) keys[k][word] = __ldcs((const uint64_t *)job.batch.keys.data + tile_item(k) * WORDS + word);
-    shared.splitters.high[threadIdx.x] = grouping->plan->splitters.high[threadIdx.x];
-    shared.splitters.low[threadIdx.x] = grouping->plan->splitters.low[threadIdx.x];
+    shared.splitters.high[threadIdx.x] = grouping->plan->splitters.high[splitter];
+    shared.splitters.low[threadIdx.x] = grouping->plan->splitters.low[splitter];
     counts[threadIdx.x] = 0;
     __syncthreads();
     uint32_t slots[ITEMS];
