@@ -103,6 +103,17 @@ static uint64_t identity_of(hk_dtype dtype, hk_op op) {
     return op == HK_OP_MIN ? greatest : is_signed ? ~greatest : 0;
 }
 
+hk_status hk_fold_prepare(hk_fold_job *job) {
+    hk_dtype dtype = job->ranges.rows.dtype;
+    HK_TRY(hk_aggregate_dtype(dtype, job->op, &job->out_dtype));
+    job->kind = job->op == HK_OP_MIN || job->op == HK_OP_MAX ? HK_FOLD_EXTREME
+                : hk_dtype_is_float(dtype)                   ? HK_FOLD_FLOATS
+                                                             : HK_FOLD_INTEGERS;
+    job->number_bytes = (unsigned)hk_dtype_bytes(dtype);
+    job->identity = identity_of(dtype, job->op);
+    return HK_OK;
+}
+
 /* Joins the pieces of each range: into totals, or if `totals` is NULL into what comes before each piece, in place. */
 static hk_status join_pieces(hk_queue queue, const hk_fold_job *job, uint64_t *words, bool firsts, uint64_t *totals) {
     hk_dtype dtype = job->ranges.rows.dtype;
@@ -152,13 +163,8 @@ hk_status hk_ranges_fold(const hk_tree_index *index, hk_queue queue, const hk_ra
                          void *values) {
     const hk_runtime *runtime = hk_runtime_of(queue.device);
     hk_fold_job job = {.ranges = *ranges, .op = op, .values = values, .pieces = ranges->n};
-    HK_TRY(hk_aggregate_dtype(index->rows.dtype, op, &job.out_dtype));
+    HK_TRY(hk_fold_prepare(&job));
     if (!ranges->n) return HK_OK;
-    job.kind = op == HK_OP_MIN || op == HK_OP_MAX     ? HK_FOLD_EXTREME
-               : hk_dtype_is_float(index->rows.dtype) ? HK_FOLD_FLOATS
-                                                      : HK_FOLD_INTEGERS;
-    job.number_bytes = (unsigned)hk_dtype_bytes(index->rows.dtype);
-    job.identity = identity_of(index->rows.dtype, op);
     job.piece_entries =
         hk_max(index->backend->fold_entries(ranges), ranges->total / hk_max(MOST_PIECE_CELLS / index->rows.numbers, 1));
     HK_TRY(runtime->alloc_scratch(queue, (ranges->n + 1) * sizeof *job.piece_offsets, &job.piece_offsets));

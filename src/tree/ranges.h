@@ -58,6 +58,9 @@ typedef struct {
     uint64_t *firsts, *seconds;
 } hk_fold_job;
 
+/* Fills in what follows from the operator and the rows' dtype. */
+HK_EXTERN hk_status hk_fold_prepare(hk_fold_job *job);
+
 enum { HK_LOW_BITS = 34 };
 
 typedef struct {
