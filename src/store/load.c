@@ -27,6 +27,8 @@ typedef struct {
     hk_buffer names; /* Of the columns, each with its NUL. */
     hk_buffer scratch;
     hk_table_maker *make;
+    hk_table_visitor *visit; /* With `size`, or else the items go into the table. */
+    hk_snapshot_size *size;
     void *context;
     uint64_t most_keys;
     hk_table *table;
@@ -175,6 +177,7 @@ static hk_status expect_items(reader *in, uint64_t n) {
 }
 
 static hk_status take_items(reader *in, const void *const *arrays, size_t n) {
+    if (in->visit) return in->visit(in->context, arrays[0], arrays[1], n);
     if (in->loaded + n > in->reserved) {
         for (in->reserved = in->header.keys; in->reserved / STRIDE >= in->loaded + n;) in->reserved /= STRIDE;
         HK_TRY(expect_items(in, in->reserved - in->loaded));
@@ -227,6 +230,10 @@ static hk_status check_end(reader *in) {
     HK_TRY(read_up_to(in, &(char){0}, 1));
     if (in->offset != end || end != in->header.file_bytes) return damaged(in, "bytes follow the last block");
     if (in->checksum != in->header.last_checksum) return damaged(in, "the blocks belong to another header");
+    if (in->visit) {
+        *in->size = (hk_snapshot_size){in->header.keys, end};
+        return HK_OK;
+    }
     size_t keys = 0;
     HK_TRY(hk_table_items(in->table, NULL, NULL, &keys, HK_HOST));
     bool shards_evict = hk_table_is_elsewhere(in->table) && in->table->options.evict; /* each when it is full */
@@ -260,6 +267,17 @@ static hk_status read_file(reader in, hk_table **table) {
 hk_status hk_load_items(const char *path, hk_table_maker *make, void *context, hk_table **table) {
     return read_file((reader){.path = path, .make = make, .context = context, .most_keys = SIZE_MAX / HK_MAX_ROW_BYTES},
                      table);
+}
+
+hk_status hk_visit_snapshot(const char *path, hk_table_maker *make, hk_table_visitor *visit, void *context,
+                            hk_table **table, hk_snapshot_size *size) {
+    reader in = {.path = path,
+                 .make = make,
+                 .visit = visit,
+                 .size = size,
+                 .context = context,
+                 .most_keys = SIZE_MAX / HK_MAX_ROW_BYTES};
+    return read_file(in, table);
 }
 
 static hk_status create_on(void *device, const hk_table_options *options, hk_table **table) {
