@@ -1,29 +1,44 @@
-#include "base/shape.h"
 #include "cli/ordered.h"
 #include "cli/query.h"
+#include "cli/totals.h"
 
 enum { OP, JSON };
 
-static hk_status print_aggregate(hk_invocation *call, hk_printer *printer) {
-    const hk_table_options *options = hk_table_describe(printer->table);
-    hk_results results = {.n = 1};
+typedef struct {
+    const hk_invocation *call;
     hk_key_range range;
-    hk_op op;
-    HK_TRY(hk_parse_range(options, call->operands[0], call->operands[1], call->operands[2], &range));
-    HK_TRY(hk_parse_op(options, "op", call->options[OP], &op, &results.dtype));
-    int64_t *values;
-    HK_TRY(hk_malloc(hk_column_count(options), sizeof *values, &values));
-    results.rows = values;
-    hk_status status = options->dtype == HK_BYTES
-                           ? hk_table_count(printer->table, range.lo, range.hi, 1, values, HK_HOST)
-                           : hk_table_aggregate(printer->table, range.lo, range.hi, 1, op, values, HK_HOST);
-    printer->values_only = true;
-    if (status == HK_OK) status = hk_print(printer, &results);
-    free(values);
-    return status;
+    hk_totals totals;
+} aggregate;
+
+static hk_status prepare(void *context, const hk_table_options *options) {
+    aggregate *a = context;
+    char *const *operands = a->call->operands;
+    HK_TRY(hk_parse_range(options, operands[0], operands[1], operands[2], &a->range));
+    return hk_totals_start(&a->totals, options, "op", a->call->options[OP]);
 }
 
-static hk_status run(hk_invocation *call) { return hk_query_table(call, call->options[JSON], print_aggregate); }
+/* The rows are combined as they pass, and none is kept. */
+static hk_status combine(void *context, const void *keys, const void *rows, size_t n, uint8_t *keep) {
+    aggregate *a = context;
+    hk_mark_range(&a->range, keys, n, keep);
+    hk_totals_add(&a->totals, rows, n, keep);
+    memset(keep, 0, n);
+    return HK_OK;
+}
+
+static hk_status print(void *context, hk_printer *printer) {
+    hk_totals *totals = &((aggregate *)context)->totals;
+    HK_TRY(hk_totals_give(totals));
+    printer->values_only = true;
+    return hk_print(printer, &(hk_results){.n = 1, .rows = totals->values.data, .dtype = totals->job.out_dtype});
+}
+
+static hk_status run(hk_invocation *call) {
+    aggregate a = {.call = call};
+    hk_status status = hk_query_table(call, call->options[JSON], &(hk_sieve){prepare, combine, &a}, print);
+    hk_totals_free(&a.totals);
+    return status;
+}
 
 const hk_command hk_command_agg = {
     .name = "agg",

@@ -1,8 +1,20 @@
 #include "cli/cells.h"
 
 #include "base/dtype.h"
-#include "cli/number.h"
+#include "cli/plain.h"
+#include "cli/sort.h"
 #include <math.h>
+
+/* A cell's shape, and its word until the column is settled:
+ *   that of a plain number                       its digits
+ *   TIME plus the form of a plain time           the time
+ *   EMPTY, NA                                    NaN
+ *   IRREGULAR, and the text is kept              a time, a float64, or nothing */
+enum { TIME = 2 * HK_SHAPE_NEGATIVE, EMPTY = TIME + HK_PLAIN_TIME_FORMS, NA, IRREGULAR };
+static_assert((int)IRREGULAR < HK_SHAPE_NOT_PLAIN, "a shape is a byte");
+
+enum { SPARE_BYTES = HK_TIME_TEXT_BYTES };
+static_assert((int)HK_NUMBER_TEXT_BYTES <= SPARE_BYTES, "one buffer spells both");
 
 static bool says_missing(hk_text text) {
     static const char *const words[] = {"na", "n/a", "nan", "null", "#n/a"};
@@ -12,225 +24,296 @@ static bool says_missing(hk_text text) {
     return false;
 }
 
-/* A cell's shape is the decimals of a plain number, TIME plus the form of a plain time, or one of the rest. */
-enum { TIME = HK_PLAIN_DIGITS + 1, EMPTY = TIME + HK_PLAIN_TIME_FORMS, NA, IRREGULAR };
-static_assert((int)HK_TIME_TEXT_BYTES <= HK_NUMBER_TEXT_BYTES, "one buffer spells both");
-
-static inline unsigned number_traits(const hk_number *number, uint64_t *word) {
-    *word = hk_double_bits(number->real);
-    return HK_CELL_NUMBER | number->traits | (number->traits & HK_NUMBER_INT64 ? 0 : HK_CELL_NOT_INT64) |
-           (number->traits & HK_NUMBER_UINT64 ? 0 : HK_CELL_NOT_UINT64);
+static inline unsigned number_traits(unsigned traits) {
+    return HK_CELL_NUMBER | traits | (traits & HK_NUMBER_INT64 ? 0 : HK_CELL_NOT_INT64) |
+           (traits & HK_NUMBER_UINT64 ? 0 : HK_CELL_NOT_UINT64);
 }
 
+static unsigned time_traits(hk_text text, hk_time_verdict verdict) {
+    if (verdict == HK_TIME_OK) return HK_CELL_TIME;
+    hk_date_order shown = verdict == HK_TIME_NO_ORDER ? hk_shown_date_order(text) : HK_DATES_UNKNOWN;
+    return HK_CELL_BAD_TIME | (shown == HK_DATES_DMY ? HK_CELL_DAY_FIRST : 0) |
+           (shown == HK_DATES_MDY ? HK_CELL_MONTH_FIRST : 0);
+}
+
+/* All of a cell's traits but HK_CELL_NOT_UTF8. */
 static unsigned examine(const hk_column *column, hk_text text, uint64_t *word) {
     hk_number number;
-    text = hk_text_trim(text);
+    text = hk_text_trim_unseen(text);
     *word = hk_double_bits(NAN);
     if (!text.size) return HK_CELL_EMPTY;
     if (says_missing(text)) return HK_CELL_NA;
     hk_time_verdict verdict =
         column->is_key ? hk_parse_time(text, column->order, false, (int64_t *)word) : HK_TIME_NONE;
-    if (verdict != HK_TIME_NONE) return verdict == HK_TIME_OK ? HK_CELL_TIME : HK_CELL_BAD_TIME;
-    if (hk_parse_number(text, column->mark, &number)) return number_traits(&number, word);
-    return HK_CELL_TEXT | (hk_utf8_prefix(text) < text.size ? HK_CELL_NOT_UTF8 : 0);
+    if (verdict != HK_TIME_NONE) return time_traits(text, verdict);
+    if (!hk_parse_number(text, column->mark, &number)) return HK_CELL_TEXT;
+    *word = hk_double_bits(number.real);
+    return number_traits(number.traits);
 }
 
-static hk_status keep_texts(const hk_text *texts, size_t stride, size_t n, hk_strings *kept) {
-    HK_TRY(hk_buffer_resize(&kept->offsets, (n + 1) * sizeof(int64_t)));
-    int64_t *offsets = (int64_t *)kept->offsets.data;
-    offsets[0] = 0;
-    for (size_t i = 0; i < n; i++) offsets[i + 1] = offsets[i] + (int64_t)texts[i * stride].size;
-    HK_TRY(hk_buffer_resize(&kept->data, (size_t)offsets[n]));
-    for (size_t i = 0; i < n; i++) memcpy(kept->data.data + offsets[i], texts[i * stride].data, texts[i * stride].size);
-    kept->count = n;
+/* Spares most words the examination: they can be neither NA, infinity nor a date. */
+static inline bool is_plainly_text(hk_text text, bool may_be_time) {
+    if (!text.size || !hk_is_letter(*text.data) || (*text.data | ' ') == 'i' || (*text.data | ' ') == 'n') return false;
+    return !may_be_time || text.size < sizeof "May 1 2024" - 1 || !hk_starts_with_date_word(text);
+}
+
+static unsigned encoding_traits(hk_text text) { return hk_utf8_prefix(text) < text.size ? HK_CELL_NOT_UTF8 : 0; }
+
+/* Keeps the irregular cells' texts, and checks their encoding. */
+static hk_status keep_texts(const hk_text *texts, size_t n, hk_cells *cells, hk_arena *arena) {
+    hk_bytes kept = cells->texts;
+    HK_TRY(hk_arena_take(arena, cells->text_count + 1, sizeof *kept.offsets, &kept.offsets));
+    HK_TRY(hk_arena_take(arena, kept.size, 1, &kept.data));
+    for (size_t row = 0, i = 0, at = 0; row < n; row++) {
+        if (cells->shapes[row] != IRREGULAR) continue;
+        memcpy((char *)kept.data + at, texts[row].data, texts[row].size);
+        kept.offsets[++i] = (int64_t)(at += texts[row].size);
+    }
+    cells->texts = kept;
+    if (hk_text_is_ascii((hk_text){kept.data, kept.size})) return HK_OK;
+    for (size_t i = 0; i < cells->text_count; i++) cells->traits |= encoding_traits(hk_text_at(&kept, i));
     return HK_OK;
 }
 
-static hk_status read_cells(hk_column *column, const hk_text *texts, size_t stride, size_t n, hk_cells *cells) {
-    HK_TRY(hk_buffer_resize(&cells->words, n * sizeof(uint64_t)));
-    HK_TRY(hk_buffer_resize(&cells->shapes, n));
-    uint64_t *words = (uint64_t *)cells->words.data;
-    char *shapes = cells->shapes.data, mark = column->mark;
-    unsigned all_traits = 0;
-    size_t numbers = n, times = 0, others = 0;
-    bool is_regular = true;
-    for (size_t i = 0; i < n; i++) {
-        hk_text text = texts[i * stride];
-        hk_number number;
-        int shape;
-        if (hk_parse_plain(text, mark, &number, &shape)) {
-            all_traits |= number_traits(&number, &words[i]);
-        } else if (column->is_key && hk_parse_plain_time(text, (int64_t *)&words[i], &shape)) {
-            all_traits |= HK_CELL_TIME;
-            numbers--, times++;
-            shape += TIME;
-        } else {
-            unsigned traits = examine(column, text, &words[i]);
-            all_traits |= traits;
-            numbers -= !(traits & HK_CELL_NUMBER);
-            times += !!(traits & (HK_CELL_TIME | HK_CELL_BAD_TIME));
-            others += !!(traits & HK_CELL_TEXT);
-            shape = !text.size ? EMPTY : text.size == 2 && memcmp(text.data, "NA", 2) == 0 ? NA : IRREGULAR;
-            is_regular &= shape != IRREGULAR;
-        }
-        shapes[i] = (char)shape;
+typedef struct {
+    unsigned traits;
+    size_t numbers, times, texts, irregular, irregular_bytes;
+} tally;
+
+/* A cell that is not a plain number. Returns its shape. */
+static inline unsigned read_other(const hk_column *column, hk_text text, uint64_t *word, tally *seen) {
+    unsigned form, traits = HK_CELL_TEXT;
+    if (column->is_key && hk_parse_plain_time(text, (int64_t *)word, &form)) {
+        seen->traits |= HK_CELL_TIME;
+        seen->times++;
+        return TIME + form;
     }
-    __atomic_fetch_or(&column->traits, all_traits, __ATOMIC_RELAXED);
-    __atomic_fetch_add(&column->numbers, numbers, __ATOMIC_RELAXED);
-    __atomic_fetch_add(&column->times, times, __ATOMIC_RELAXED);
-    __atomic_fetch_add(&column->texts, others, __ATOMIC_RELAXED);
-    if (is_regular) return HK_OK;
-    hk_buffer_free(&cells->shapes);
-    return cells->texts.count ? HK_OK : keep_texts(texts, stride, n, &cells->texts);
+    if (!is_plainly_text(text, column->is_key)) traits = examine(column, text, word);
+    seen->traits |= traits;
+    seen->numbers += !!(traits & HK_CELL_NUMBER);
+    seen->times += !!(traits & (HK_CELL_TIME | HK_CELL_BAD_TIME));
+    seen->texts += !!(traits & HK_CELL_TEXT);
+    if (!text.size) return EMPTY;
+    if (text.size == 2 && memcmp(text.data, "NA", 2) == 0) return NA;
+    seen->irregular++;
+    seen->irregular_bytes += text.size;
+    return IRREGULAR;
 }
 
-hk_status hk_read_cells(void *context, size_t column, const hk_text *texts, size_t stride, size_t n, hk_cells *cells) {
-    return read_cells((hk_column *)context + column, texts, stride, n, cells);
+/* Where a piece's first and last cells are, looking for plain numbers would waste time. */
+static bool is_word(const hk_column *column, hk_text text) {
+    return examine(column, text, &(uint64_t){0}) & HK_CELL_WORDS;
 }
 
-static hk_text text_of(const hk_column *column, const hk_cells *cells, size_t row, char spare[HK_NUMBER_TEXT_BYTES]) {
-    if (cells->texts.count) return hk_field(&cells->texts, row);
-    int shape = (uint8_t)cells->shapes.data[row];
+static hk_status read_cells(hk_column *column, const hk_text *texts, hk_piece *piece, hk_arena *arena) {
+    const hk_column own = {.mark = column->mark, .order = column->order, .is_key = column->is_key};
+    const size_t n = piece->rows;
+    hk_cells *cells = &piece->columns[column->index];
+    hk_words words = hk_words_of(column->sheet, piece, column->index);
+    uint8_t *shapes = cells->shapes;
+    hk_plain_tally plain = {0};
+    if (is_word(&own, texts[0]) && is_word(&own, texts[n - 1]))
+        memset(shapes, HK_SHAPE_NOT_PLAIN, n);
+    else
+        plain = HK_ISA_PICK(hk_read_plain)(texts, n, own.mark, words.first, words.stride, shapes);
+    tally seen = {.numbers = plain.count, .traits = plain.count ? plain.some | number_traits(plain.all) : 0};
+    for (size_t row = 0; plain.count < n && row < n; row++)
+        if (shapes[row] == HK_SHAPE_NOT_PLAIN)
+            shapes[row] = (uint8_t)read_other(&own, texts[row], &words.first[row * words.stride], &seen);
+    cells->traits = seen.traits;
+    if (cells->text_count < n) {
+        cells->text_count = seen.irregular;
+        cells->texts.size = seen.irregular_bytes;
+        if (seen.irregular) HK_TRY(keep_texts(texts, n, cells, arena));
+    }
+    __atomic_fetch_or(&column->traits, cells->traits, __ATOMIC_RELAXED);
+    __atomic_fetch_add(&column->numbers, seen.numbers, __ATOMIC_RELAXED);
+    __atomic_fetch_add(&column->times, seen.times, __ATOMIC_RELAXED);
+    __atomic_fetch_add(&column->texts, seen.texts, __ATOMIC_RELAXED);
+    return HK_OK;
+}
+
+hk_status hk_read_cells(void *context, size_t column, const hk_text *texts, hk_piece *piece, hk_arena *arena) {
+    HK_TRY(hk_arena_take(arena, piece->rows, 1, &piece->columns[column].shapes));
+    return read_cells((hk_column *)context + column, texts, piece, arena);
+}
+
+/* Goes through the texts of a piece's column. */
+typedef struct {
+    const hk_cells *cells;
+    hk_words words;
+    char mark;
+    bool has_every_text;
+    size_t row, kept; /* The next cell, and the irregular ones before it. */
+    char spare[SPARE_BYTES];
+} speller;
+
+static speller speller_at(const hk_column *column, const hk_piece *piece, size_t row) {
+    const hk_cells *cells = &piece->columns[column->index];
+    speller s = {.cells = cells,
+                 .words = hk_words_of(column->sheet, piece, column->index),
+                 .mark = column->mark,
+                 .has_every_text = cells->text_count == piece->rows,
+                 .row = row};
+    s.kept = s.has_every_text ? row : hk_text_count((hk_text){(const char *)cells->shapes, row}, (char)IRREGULAR);
+    return s;
+}
+
+static hk_text spell_next(speller *s) {
+    unsigned shape = s->cells->shapes[s->row];
+    uint64_t word = s->words.first[s->row++ * s->words.stride];
+    if (s->has_every_text || shape == IRREGULAR) return hk_text_at(&s->cells->texts, s->kept++);
     if (shape >= EMPTY) return hk_text_of(shape == NA ? "NA" : "");
-    if (shape >= TIME)
-        return (hk_text){spare, hk_spell_plain_time(((const int64_t *)cells->words.data)[row], shape - TIME, spare)};
-    return (hk_text){spare, hk_spell_plain(((const double *)cells->words.data)[row], shape, column->mark, spare)};
+    return (hk_text){s->spare, shape >= TIME ? hk_spell_plain_time((int64_t)word, shape - TIME, s->spare)
+                                             : hk_spell_plain(hk_plain_of(word, shape), s->mark, s->spare)};
 }
 
-typedef hk_status piece_work(hk_column *column, hk_cells *cells, size_t rows);
+static hk_status spell_texts(const hk_column *column, hk_piece *piece, hk_arena *arena) {
+    hk_cells *cells = &piece->columns[column->index];
+    if (cells->text_count == piece->rows) return HK_OK;
+    hk_bytes all = {0};
+    HK_TRY(hk_arena_take(arena, piece->rows + 1, sizeof *all.offsets, &all.offsets));
+    speller s = speller_at(column, piece, 0);
+    while (s.row < piece->rows) all.size += spell_next(&s).size;
+    HK_TRY(hk_arena_take(arena, all.size, 1, &all.data));
+    s = speller_at(column, piece, 0);
+    for (size_t at = 0; s.row < piece->rows;) {
+        hk_text text = spell_next(&s);
+        memcpy((char *)all.data + at, text.data, text.size);
+        all.offsets[s.row] = (int64_t)(at += text.size);
+    }
+    cells->texts = all;
+    cells->text_count = piece->rows;
+    return HK_OK;
+}
 
 typedef struct {
-    hk_column *column;
-    piece_work *work;
-} job;
+    hk_column *column, before;
+} rereading;
 
-static hk_status work_on_piece(void *context, size_t i) {
-    const job *j = context;
-    hk_piece *piece = hk_piece_at(j->column->sheet, i);
-    return piece->rows ? j->work(j->column, &piece->columns[j->column->index], piece->rows) : HK_OK;
-}
-
-static hk_status for_each_piece(hk_column *column, piece_work *work) {
-    return hk_in_parallel(hk_piece_count(column->sheet), work_on_piece, &(job){column, work});
-}
-
-static hk_status spell_texts(hk_column *column, hk_cells *cells, size_t rows) {
-    if (cells->texts.count) return HK_OK;
-    hk_strings spelled = {0};
-    hk_status status = HK_OK;
-    for (size_t row = 0; row < rows && status == HK_OK; row++) {
-        char spare[HK_NUMBER_TEXT_BYTES];
-        hk_text text = text_of(column, cells, row, spare);
-        status = hk_strings_add(&spelled, text.data, text.size);
-    }
-    cells->texts = spelled;
-    return status;
-}
-
-static hk_status read_again(hk_column *column, hk_cells *cells, size_t rows) {
+static hk_status read_piece_again(void *context, size_t i, size_t worker) {
+    const rereading *job = context;
+    hk_sheet *sheet = job->before.sheet;
+    hk_piece *piece = hk_piece_at(sheet, i);
+    hk_cells *cells = &piece->columns[job->before.index];
     hk_text *texts;
-    HK_TRY(hk_malloc(rows, sizeof *texts, &texts));
-    for (size_t row = 0; row < rows; row++) texts[row] = hk_field(&cells->texts, row);
-    hk_status status = read_cells(column, texts, 1, rows, cells);
+    HK_TRY(spell_texts(&job->before, piece, &sheet->arenas[worker]));
+    HK_TRY(hk_malloc(piece->rows, sizeof *texts, &texts));
+    for (size_t row = 0; row < piece->rows; row++) {
+        const int64_t *offsets = cells->texts.offsets + row; /* An empty text needs its margins too. */
+        texts[row] = (hk_text){(char *)cells->texts.data + offsets[0], (size_t)(offsets[1] - offsets[0])};
+    }
+    unsigned encoding = cells->traits & HK_CELL_NOT_UTF8;
+    hk_status status = read_cells(job->column, texts, piece, &sheet->arenas[worker]);
+    cells->traits |= encoding;
     free(texts);
     return status;
 }
 
-hk_status hk_change_mark(hk_column *column, char mark) {
-    HK_TRY(for_each_piece(column, spell_texts));
+hk_status hk_read_again(hk_column *column, char mark) {
+    rereading job = {column, *column};
     column->mark = mark;
-    column->traits = column->numbers = column->times = column->texts = 0;
-    return for_each_piece(column, read_again);
+    column->traits &= HK_CELL_NOT_UTF8;
+    column->numbers = column->times = column->texts = 0;
+    return hk_in_parallel(hk_piece_count(column->sheet), read_piece_again, &job);
 }
 
-/* Past 2^53 the float64 may have been rounded. No plain number is that large, so the text is there. */
-static void make_integers(hk_cells *cells, size_t rows, char mark) {
-    uint64_t *words = (uint64_t *)cells->words.data;
-    for (size_t row = 0; row < rows; row++) {
-        double real = hk_bits_double(words[row]);
+/* `out` may be the column's own words. */
+static void make_floats(const hk_column *column, const hk_piece *piece, hk_words out) {
+    const uint8_t *shapes = piece->columns[column->index].shapes;
+    const hk_words in = hk_words_of(column->sheet, piece, column->index);
+    const double zero = column->is_key ? 0.0 : -0.0; /* Adding it makes -0 the key 0, and leaves a value alone. */
+    for (size_t row = 0, n = piece->rows; row < n; row++) {
+        uint64_t word = in.first[row * in.stride];
+        double real = shapes[row] < TIME ? hk_plain_real(hk_plain_of(word, shapes[row])) : hk_bits_double(word);
+        out.first[row * out.stride] = hk_double_bits(real + zero);
+    }
+}
+
+static void make_integers(const hk_column *column, const hk_piece *piece) {
+    const hk_cells *cells = &piece->columns[column->index];
+    hk_words words = hk_words_of(column->sheet, piece, column->index);
+    if (hk_text_count((hk_text){(const char *)cells->shapes, piece->rows}, 0) == piece->rows) return;
+    for (size_t row = 0, kept = 0; row < piece->rows; row++, words.first += words.stride) {
         hk_number number;
-        if (fabs(real) < 0x1p53)
-            words[row] = (uint64_t)(int64_t)real;
-        else if (hk_parse_number(hk_text_trim(hk_field(&cells->texts, row)), mark, &number))
-            words[row] = number.whole;
+        size_t text = cells->text_count == piece->rows ? row : kept;
+        if (cells->shapes[row] != IRREGULAR)
+            *words.first = hk_plain_whole(hk_plain_of(*words.first, cells->shapes[row]));
+        else if (kept++, hk_parse_number(hk_text_trim_unseen(hk_text_at(&cells->texts, text)), column->mark, &number))
+            *words.first = number.whole;
     }
 }
 
-static hk_status settle(hk_column *column, hk_cells *cells, size_t rows) {
-    if (column->type == HK_AS_INT64 || column->type == HK_AS_UINT64) make_integers(cells, rows, column->mark);
-    if (column->type == HK_AS_FLOAT64 && column->is_key)
-        for (size_t row = 0; row < rows; row++) ((double *)cells->words.data)[row] += 0.0; /* -0 is the key 0. */
-    if (column->type == HK_AS_TEXT) {
-        HK_TRY(spell_texts(column, cells, rows));
-        hk_buffer_free(&cells->words);
-    } else {
-        hk_strings_free(&cells->texts);
+static hk_status settle_piece(void *context, size_t i, size_t worker) {
+    const hk_column *columns = context;
+    hk_sheet *sheet = columns->sheet;
+    hk_piece *piece = hk_piece_at(sheet, i);
+    for (const hk_column *column = columns; column < columns + sheet->names->count; column++) {
+        if (column->type == HK_AS_INT64 || column->type == HK_AS_UINT64) make_integers(column, piece);
+        if (column->type == HK_AS_FLOAT64) make_floats(column, piece, hk_words_of(sheet, piece, column->index));
+        if (column->type == HK_AS_TEXT) HK_TRY(spell_texts(column, piece, &sheet->arenas[worker]));
     }
-    hk_buffer_free(&cells->shapes);
     return HK_OK;
 }
 
-hk_status hk_settle(hk_column *column) { return for_each_piece(column, settle); }
-
-static hk_cell spell_cell(const hk_column *column, const hk_piece *piece, size_t row,
-                          char spare[HK_NUMBER_TEXT_BYTES]) {
-    return (hk_cell){text_of(column, &piece->columns[column->index], row, spare),
-                     piece->first_line + (piece->lines.size ? ((const uint32_t *)piece->lines.data)[row] : row)};
+hk_status hk_settle(hk_column *columns) {
+    return hk_in_parallel(hk_piece_count(columns->sheet), settle_piece, columns);
 }
 
-static hk_cell cell_at(const hk_column *column, const hk_piece *piece, size_t row) {
-    static char spare[HK_NUMBER_TEXT_BYTES];
-    return spell_cell(column, piece, row, spare);
+static hk_cell spell_cell(const hk_column *column, size_t row, speller *s) {
+    const hk_piece *piece = hk_piece_of(column->sheet, &row);
+    *s = speller_at(column, piece, row);
+    return (hk_cell){spell_next(s), piece->first_line + (piece->lines ? piece->lines[row] : row)};
+}
+
+hk_cell hk_cell_at(const hk_column *column, size_t row) {
+    static speller s;
+    return spell_cell(column, row, &s);
 }
 
 hk_cell hk_first_cell(const hk_column *column, unsigned traits) {
     assert(column->traits & traits);
     for (size_t i = 0;; i++) {
         const hk_piece *piece = hk_piece_at(column->sheet, i);
-        for (size_t row = 0; row < piece->rows; row++) {
-            hk_cell cell = cell_at(column, piece, row);
-            if (examine(column, cell.text, &(uint64_t){0}) & traits) return cell;
+        if (!(piece->columns[column->index].traits & traits)) continue;
+        for (speller s = speller_at(column, piece, 0); s.row < piece->rows;) {
+            hk_text text = spell_next(&s);
+            if ((examine(column, text, &(uint64_t){0}) | encoding_traits(text)) & traits)
+                return hk_cell_at(column, piece->first_row + s.row - 1);
         }
     }
 }
 
-hk_cell hk_last_cell(const hk_column *column) {
-    for (size_t i = hk_piece_count(column->sheet) - 1;; i--) {
-        const hk_piece *piece = hk_piece_at(column->sheet, i);
-        if (piece->rows) return cell_at(column, piece, piece->rows - 1);
-    }
+static void list_floats(const void *context, const hk_piece *piece, uint64_t *keys) {
+    make_floats(context, piece, (hk_words){keys, 1});
 }
 
-typedef struct {
-    double real;
-    uint32_t piece, row;
-} placed_number;
+static unsigned shape_at(const hk_column *column, size_t row, uint64_t *word) {
+    const hk_piece *piece = hk_piece_of(column->sheet, &row);
+    hk_words words = hk_words_of(column->sheet, piece, column->index);
+    *word = words.first[row * words.stride];
+    return piece->columns[column->index].shapes[row];
+}
 
-static int compare_placed(const void *left, const void *right) {
-    const placed_number *a = left, *b = right;
-    if (a->real != b->real) return a->real < b->real ? -1 : 1;
-    return a->piece != b->piece ? (a->piece < b->piece ? -1 : 1) : (a->row > b->row) - (a->row < b->row);
+static hk_status meet_repeats(const hk_column *column, const hk_sorted *sorted, hk_repeat_visitor *meet,
+                              void *context) {
+    for (size_t i = 1; i < column->sheet->rows; i++) {
+        if (sorted->highs[i - 1] != sorted->highs[i]) continue;
+        size_t earlier = sorted->items[i - 1], later = sorted->items[i];
+        uint64_t words[2];
+        unsigned shape = shape_at(column, earlier, &words[0]);
+        if (shape == shape_at(column, later, &words[1]) && shape != IRREGULAR && words[0] == words[1]) continue;
+        speller s[2];
+        HK_TRY(meet(context, spell_cell(column, earlier, &s[0]), spell_cell(column, later, &s[1])));
+    }
+    return HK_OK;
 }
 
 hk_status hk_visit_repeats(const hk_column *column, hk_repeat_visitor *meet, void *context) {
-    const hk_sheet *sheet = column->sheet;
-    placed_number *numbers;
-    HK_TRY(hk_malloc(sheet->rows, sizeof *numbers, &numbers));
-    size_t n = 0;
-    for (uint32_t i = 0; i < hk_piece_count(sheet); i++) {
-        const hk_piece *piece = hk_piece_at(sheet, i);
-        for (uint32_t row = 0; row < piece->rows; row++)
-            numbers[n++] = (placed_number){((const double *)piece->columns[column->index].words.data)[row], i, row};
-    }
-    qsort(numbers, n, sizeof *numbers, compare_placed);
-    hk_status status = HK_OK;
-    for (size_t i = 1; i < n && status == HK_OK; i++) {
-        placed_number a = numbers[i - 1], b = numbers[i];
-        char spare[2][HK_NUMBER_TEXT_BYTES];
-        if (a.real == b.real)
-            status = meet(context, spell_cell(column, hk_piece_at(sheet, a.piece), a.row, spare[0]),
-                          spell_cell(column, hk_piece_at(sheet, b.piece), b.row, spare[1]));
-    }
-    free(numbers);
+    hk_arena arena = {0};
+    hk_sorted sorted;
+    hk_status status = hk_sort_rows(column->sheet, HK_KEY_FLOAT64, list_floats, column, &arena, &sorted);
+    if (status == HK_OK) status = meet_repeats(column, &sorted, meet, context);
+    hk_arena_free(&arena);
     return status;
 }

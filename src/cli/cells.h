@@ -7,15 +7,17 @@
 
 /* A cell's traits: for a number those of number.h, and these. */
 enum {
-    HK_CELL_NUMBER = 1 << 8,
-    HK_CELL_NOT_INT64 = 1 << 9, /* A number, but. */
-    HK_CELL_NOT_UINT64 = 1 << 10,
-    HK_CELL_EMPTY = 1 << 11,
-    HK_CELL_NA = 1 << 12,
-    HK_CELL_TIME = 1 << 13,
-    HK_CELL_BAD_TIME = 1 << 14,
-    HK_CELL_TEXT = 1 << 15,
-    HK_CELL_NOT_UTF8 = 1 << 16,
+    HK_CELL_NUMBER = 1 << 9,
+    HK_CELL_NOT_INT64 = 1 << 10, /* A number, but. */
+    HK_CELL_NOT_UINT64 = 1 << 11,
+    HK_CELL_EMPTY = 1 << 12,
+    HK_CELL_NA = 1 << 13,
+    HK_CELL_TIME = 1 << 14,
+    HK_CELL_BAD_TIME = 1 << 15,
+    HK_CELL_DAY_FIRST = 1 << 16,   /* 31/01/2024, which is a bad time until the column has an order. */
+    HK_CELL_MONTH_FIRST = 1 << 17, /* 01/31/2024 */
+    HK_CELL_TEXT = 1 << 18,
+    HK_CELL_NOT_UTF8 = 1 << 19,
 
     HK_CELL_MISSING = HK_CELL_EMPTY | HK_CELL_NA,
     HK_CELL_WORDS = HK_CELL_TIME | HK_CELL_BAD_TIME | HK_CELL_TEXT, /* Present, and no number. */
@@ -38,14 +40,14 @@ typedef struct {
     hk_column_type type; /* For hk_settle. */
 } hk_column;
 
-/* The context is an array of hk_column. Gives each cell a word: a time, or a float64 that is NaN if it is missing. */
+/* The context is an array of hk_column. */
 hk_cell_reader hk_read_cells;
 
-/* Reads the cells again with another decimal mark. */
-hk_status hk_change_mark(hk_column *column, char mark);
+/* Reads the cells again, with that decimal mark and the column's order of dates. */
+hk_status hk_read_again(hk_column *column, char mark);
 
-/* Leaves only words of the column's type, or only texts. */
-hk_status hk_settle(hk_column *column);
+/* Gives all of a sheet's columns words of their types, or a text for each cell. */
+hk_status hk_settle(hk_column *columns);
 
 typedef struct {
     hk_text text; /* It lasts until the next call. */
@@ -54,9 +56,10 @@ typedef struct {
 
 /* The first cell with any of those traits, which the column must have. */
 hk_cell hk_first_cell(const hk_column *column, unsigned traits);
-hk_cell hk_last_cell(const hk_column *column);
+hk_cell hk_cell_at(const hk_column *column, size_t row);
 
-/* Shows `meet` each cell of a column of numbers that has the float64 of an earlier one, with the latest such. */
+/* Shows `meet` each cell of a column of numbers that has the float64 of an earlier one, with the latest such, unless
+ * they are plainly the same text. */
 typedef hk_status hk_repeat_visitor(void *context, hk_cell earlier, hk_cell later);
 hk_status hk_visit_repeats(const hk_column *column, hk_repeat_visitor *meet, void *context);
 

@@ -96,6 +96,14 @@ static hk_status explain_failure(search *s, hk_text record, char separator) {
                    (int)hk_min(line.size, 300), line.data);
 }
 
+/* Semicolons suggest decimal commas, but a wrong guess costs a second reading. */
+static char guess_mark(char separator, hk_text rows) {
+    enum { SAMPLE_BYTES = 16 << 10 };
+    for (size_t i = 2; separator == ';' && i < hk_min(rows.size, SAMPLE_BYTES); i++)
+        if (rows.data[i - 1] == ',' && hk_is_digit(rows.data[i - 2]) && hk_is_digit(rows.data[i])) return ',';
+    return '.';
+}
+
 static hk_status describe(const search *s, hk_text start, const char *first, hk_text rest, hk_header *header) {
     if (s->twice != NOWHERE)
         return hk_fail(HK_EINVAL, "has two columns named \"%.*s\"", HK_SHOW(hk_field(s->wanted, s->twice)));
@@ -104,6 +112,8 @@ static hk_status describe(const search *s, hk_text start, const char *first, hk_
             if (s->places[i] == s->places[earlier])
                 return hk_fail(HK_EINVAL, "has one column \"%.*s\", which is asked for twice",
                                HK_SHOW(hk_field(s->wanted, i)));
+    header->text = (hk_text){first, (size_t)(rest.data - first) - ends_line(rest.data[-1])};
+    header->likely_mark = guess_mark(header->separator, rest);
     header->line_end = rest.data[-1] == '\r' && rest.size && *rest.data != '\n' ? '\r' : '\n';
     if (rest.data[-1] == '\r') hk_text_skip(&rest, "\n");
     header->bytes = start.size - rest.size;

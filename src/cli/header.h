@@ -8,7 +8,9 @@
 enum { HK_HEADER_BYTES = 4 << 20 };
 
 typedef struct {
+    hk_text text; /* Within `start`, without its line end. */
     char separator;
+    char likely_mark;      /* The decimal mark to try first. */
     char line_end;         /* What lines are counted by. */
     size_t bytes;          /* Of the file, up to the header's end. */
     size_t line, end_line; /* Where the header starts, and where `bytes` leads. */

@@ -1,8 +1,9 @@
 #include "base/shape.h"
-#include "cli/command.h"
+#include "cli/excerpt.h"
 #include "cli/print.h"
 #include "cli/tell.h"
 #include "device/device.h"
+#include <inttypes.h>
 #include <stdio.h>
 
 static void print_column(const char *role, const char *name, const char *type) {
@@ -12,12 +13,9 @@ static void print_column(const char *role, const char *name, const char *type) {
     printf("%-7s %s (%s)\n", role, shown, type);
 }
 
-static hk_status print_table(hk_table *table) {
-    const hk_table_options *options = hk_table_describe(table);
-    hk_table_stats stats = {.size = sizeof stats};
-    HK_TRY(hk_table_measure(table, &stats));
-    printf("keys    %zu\nindex   %s\nmemory  %.1f MB\n", stats.keys, hk_index_name(options->index),
-           (double)stats.memory_bytes / 1e6);
+static void print_table(const hk_table_options *options, hk_snapshot_size size) {
+    printf("keys    %" PRIu64 "\nindex   %s\nfile    %.1f MB\n", size.keys, hk_index_name(options->index),
+           (double)size.file_bytes / 1e6);
     for (size_t i = 0; i < hk_key_column_count(options); i++)
         print_column("key", hk_key_column_name(options, i), hk_key_column_type(options, i));
     char name[HK_DEFAULT_NAME_BYTES];
@@ -26,7 +24,6 @@ static hk_status print_table(hk_table *table) {
     else
         for (size_t i = 0; i < hk_column_count(options); i++)
             print_column("value", hk_column_name(options, i, name), hk_dtype_name(options->dtype));
-    return HK_OK;
 }
 
 static hk_status print_devices(const char *wanted) {
@@ -47,9 +44,10 @@ static hk_status print_devices(const char *wanted) {
 
 static hk_status run(hk_invocation *call) {
     if (!call->operand_count) return print_devices(call->device);
-    hk_table *table;
-    HK_TRY(hk_table_load(call->operands[0], call->device, &table));
-    hk_status status = print_table(table);
+    hk_table *table = NULL;
+    hk_snapshot_size size;
+    hk_status status = hk_load_excerpt(call, &(hk_sieve){0}, &table, &size);
+    if (status == HK_OK) print_table(hk_table_describe(table), size);
     hk_table_close(table);
     return status;
 }
@@ -59,6 +57,6 @@ const hk_command hk_command_info = {
     .operands = "[TABLE]",
     .max_operands = 1,
     .summary = "Show a table's columns and size, or the devices found",
-    .details = "Reads the whole table, so it also finds any damage in the file.",
+    .details = "Reads the whole file, so it also finds any damage.",
     .run = run,
 };

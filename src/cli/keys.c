@@ -24,6 +24,7 @@ static hk_status parse_column(const hk_table_options *options, size_t column, hk
     if (kind == HK_COLUMN_TEXT) {
         *word = (uint64_t)hk_entity_id(text.data, text.size);
     } else if (kind == HK_COLUMN_TIME) {
+        if (!upper_end && hk_parse_plain_time(text, (int64_t *)word, &(unsigned){0})) return HK_OK;
         hk_time_verdict verdict = hk_parse_time(hk_text_trim(text), HK_DATES_UNKNOWN, upper_end, (int64_t *)word);
         if (verdict != HK_TIME_OK) problem = hk_time_problem(verdict);
     } else {

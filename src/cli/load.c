@@ -1,8 +1,11 @@
-/* No index is saved, so a hash table's rows go straight into the file. An ordered one's pass through a table on the
- * CPU, which sorts them once, here, and spares every query that work. */
+/* No index is saved, so the rows go straight into the file. An ordered table's are sorted, once, here, which spares
+ * everybody who opens it that work. */
 #include "cli/command.h"
+#include "cli/entities.h"
+#include "cli/excerpt.h"
 #include "cli/print.h"
 #include "cli/repeats.h"
+#include "cli/sort.h"
 #include "cli/tell.h"
 #include "cli/types.h"
 #include "store/save.h"
@@ -23,11 +26,8 @@ typedef struct {
     hk_column *columns;
     char **labels; /* `names` as C strings. */
     hk_sheet sheet;
-    hk_table *table; /* With a hash index, only for its options and entity names. */
-    hk_buffer keys, rows;
-    hk_buffer held_keys; /* with their rows, for an ordered table's next put */
-    hk_strings held_rows;
-    size_t held;
+    hk_table *table; /* Only for its options and entity names. */
+    size_t saved;
 } loader;
 
 /* Reads an option that lists columns into `listed`. It is a CSV record, so a name with a comma goes in quotes. */
@@ -138,83 +138,44 @@ static hk_status create_table(loader *l) {
     return hk_table_create(&options, &l->table);
 }
 
-/* Lays `count` columns side by side. One needs no copy; if it is text, `view` is the array. */
-static hk_status gather(const hk_cells *columns, size_t count, size_t rows, hk_buffer *buffer, hk_bytes *view,
-                        const void **array) {
-    *view = hk_strings_view(&columns->texts);
-    *array = view->offsets && count == 1 ? (const void *)view : columns->words.data;
-    if (count == 1) return HK_OK;
-    HK_TRY(hk_buffer_resize(buffer, rows * count * sizeof(uint64_t)));
-    uint64_t *words = (uint64_t *)buffer->data;
-    for (size_t i = 0; i < count; i++)
-        for (size_t row = 0; row < rows; row++) words[row * count + i] = ((const uint64_t *)columns[i].words.data)[row];
-    *array = words;
-    return HK_OK;
-}
-
-/* Only once: it frees the numbers as it goes. */
-static hk_status give_rows(void *source, hk_table_visitor *visit, void *context) {
+static hk_status give_as_read(void *source, hk_table_visitor *visit, void *context) {
     loader *l = source;
+    const hk_table_options *options = hk_table_describe(l->table);
     for (size_t i = 0; i < hk_piece_count(&l->sheet); i++) {
-        hk_piece *piece = hk_piece_at(&l->sheet, i);
-        if (!piece->rows) continue;
+        const hk_piece *piece = hk_piece_at(&l->sheet, i);
+        const void *keys = options->key == HK_KEY_BYTES ? (const void *)&piece->columns->texts : piece->keys;
+        const void *rows =
+            options->dtype == HK_BYTES ? (const void *)&piece->columns[l->key_count].texts : piece->values;
         hk_show_progress("saving", i, hk_piece_count(&l->sheet));
-        hk_bytes key_texts, row_texts;
-        const void *keys, *rows;
-        HK_TRY(gather(piece->columns, l->key_count, piece->rows, &l->keys, &key_texts, &keys));
-        HK_TRY(gather(piece->columns + l->key_count, l->names.count - l->key_count, piece->rows, &l->rows, &row_texts,
-                      &rows));
-        HK_TRY(visit(context, keys, rows, piece->rows));
-        for (size_t column = 0; column < l->names.count; column++) hk_buffer_free(&piece->columns[column].words);
+        if (piece->rows) HK_TRY(visit(context, keys, rows, piece->rows));
+        l->saved += piece->rows;
     }
     return HK_OK;
 }
 
-static hk_status put_held(loader *l) {
-    hk_bytes rows = hk_strings_view(&l->held_rows);
-    if (l->held) HK_TRY(hk_table_put(l->table, l->held_keys.data, l->held, rows.offsets ? &rows : rows.data, HK_HOST));
-    l->held = l->held_keys.size = 0;
-    hk_strings_clear(&l->held_rows);
-    return HK_OK;
+static hk_status give_sorted(void *source, hk_table_visitor *visit, void *context) {
+    loader *l = source;
+    return hk_give_sorted(&l->sheet, hk_table_describe(l->table), visit, context, &l->saved);
 }
 
-/* A put of keys in no order rebuilds most leaves, so there are few. One alone would take too much scratch memory. */
-static hk_status put_rows(void *context, const void *keys, const void *rows, size_t n) {
-    enum { MOST_PUTS = 4 };
-    loader *l = context;
-    const hk_bytes *texts = rows;
-    bool is_text = hk_table_describe(l->table)->dtype == HK_BYTES;
-    size_t key_bytes = l->key_count * sizeof(uint64_t), row_bytes = (l->names.count - l->key_count) * sizeof(uint64_t);
-    HK_TRY(hk_buffer_append(&l->held_keys, keys, n * key_bytes));
-    if (!is_text) HK_TRY(hk_buffer_append(&l->held_rows.data, rows, n * row_bytes));
-    for (size_t i = 0; is_text && i < n; i++)
-        HK_TRY(hk_strings_add(&l->held_rows, (const char *)texts->data + texts->offsets[i],
-                              (size_t)(texts->offsets[i + 1] - texts->offsets[i])));
-    l->held += n;
-    return l->held > l->sheet.rows / MOST_PUTS ? put_held(l) : HK_OK;
+static hk_status save(loader *l, const char *output) {
+    const hk_table_options *options = hk_table_describe(l->table);
+    bool is_ready = options->key != HK_KEY_BYTES && hk_keys_ascend(&l->sheet, options->key);
+    if (!is_ready && options->index == HK_INDEX_ORDERED) return hk_save_items(l->table, give_sorted, l, output);
+    if (!is_ready) HK_TRY(hk_drop_repeats(&l->sheet, options));
+    return hk_save_items(l->table, give_as_read, l, output);
 }
 
-static hk_status save_in_order(loader *l, const char *output, size_t *repeats) {
-    size_t rows = l->sheet.rows;
-    HK_TRY(hk_table_reserve(l->table, rows));
-    HK_TRY(give_rows(l, put_rows, l));
-    HK_TRY(put_held(l));
-    HK_TRY(hk_table_items(l->table, NULL, NULL, &l->sheet.rows, HK_HOST));
-    *repeats = rows - l->sheet.rows;
-    return hk_table_save(l->table, output);
-}
-
-static hk_status save_as_read(loader *l, const char *output, size_t *repeats) {
-    HK_TRY(hk_drop_repeats(&l->sheet, l->key_count, repeats));
-    return hk_save_items(l->table, give_rows, l, output);
-}
-
-static void report(const loader *l, size_t repeats) {
+static void report(const loader *l) {
+    size_t repeats = l->sheet.rows - l->saved, headers = l->sheet.repeated_headers;
     const hk_table_options *options = hk_table_describe(l->table);
     if (l->sheet.header.has_title)
         hk_tell("%s: the header is line %zu, and what is above it was skipped", l->sheet.path, l->sheet.header.line);
-    hk_tell("%s: %zu key%s (%s%s%s) with %s values; %zu repeated key%s%s", l->call->options[OUTPUT], l->sheet.rows,
-            l->sheet.rows == 1 ? "" : "s", hk_key_column_type(options, 0), l->key_count == 2 ? ", " : "",
+    if (headers)
+        hk_tell("%s: %zu more cop%s of the header %s skipped", l->sheet.path, headers, headers == 1 ? "y" : "ies",
+                headers == 1 ? "was" : "were");
+    hk_tell("%s: %zu key%s (%s%s%s) with %s values; %zu repeated key%s%s", l->call->options[OUTPUT], l->saved,
+            l->saved == 1 ? "" : "s", hk_key_column_type(options, 0), l->key_count == 2 ? ", " : "",
             l->key_count == 2 ? hk_key_column_type(options, 1) : "",
             options->dtype == HK_BYTES ? "text" : hk_dtype_name(options->dtype), repeats, repeats == 1 ? "" : "s",
             repeats ? ", where the last row won" : "");
@@ -224,16 +185,17 @@ static hk_status load(loader *l) {
     const char *input = l->call->operands[0], *output = l->call->options[OUTPUT];
     HK_TRY(read_options(l));
     HK_TRY(check_output(input, output));
-    if (l->call->device) HK_TRY(hk_device_find(l->call->device, &(int){0}));
-    HK_TRY(hk_sheet_read(&l->sheet, input, &l->names, hk_read_cells, l->columns));
+    if (l->call->device) HK_TRY(hk_device_find(hk_query_device(l->call), &(int){0}));
+    HK_TRY(hk_sheet_open(&l->sheet, input, &l->names, l->key_count));
+    for (hk_column *value = l->columns + l->key_count; value < l->columns + l->names.count; value++)
+        if (!value->mark_is_given) value->mark = l->sheet.header.likely_mark;
+    HK_TRY(hk_sheet_read(&l->sheet, hk_read_cells, l->columns));
     HK_TRY(hk_choose_types(l->columns, l->key_count, l->names.count));
     HK_TRY(create_table(l));
     hk_show_progress("finding repeated keys", 0, 0);
     if (l->key_count == 2 && l->columns->type == HK_AS_TEXT) HK_TRY(hk_name_entities(&l->sheet, l->table));
-    size_t repeats;
-    bool ordered = hk_table_describe(l->table)->index == HK_INDEX_ORDERED;
-    HK_TRY((ordered ? save_in_order : save_as_read)(l, output, &repeats));
-    report(l, repeats);
+    HK_TRY(save(l, output));
+    report(l);
     return HK_OK;
 }
 
@@ -244,10 +206,6 @@ static hk_status run(hk_invocation *call) {
     hk_sheet_free(&l.sheet);
     hk_strings_free(&l.names);
     hk_strings_free(&l.listed);
-    hk_buffer_free(&l.keys);
-    hk_buffer_free(&l.rows);
-    hk_buffer_free(&l.held_keys);
-    hk_strings_free(&l.held_rows);
     free(l.columns);
     free(l.labels);
     return status;

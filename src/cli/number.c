@@ -1,13 +1,14 @@
 #include "cli/number.h"
 
-#include "base/dtype.h"
 #include <float.h>
+#include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 enum { MAX_NUMBER_BYTES = 1100 }; /* Any double fits, written out in full. */
-enum { SAFE_DIGITS = 19, DOUBLE_POWERS = 22, LONG_POWERS = 27 };
+#define LEAST_ABRIDGED 1e11
+enum { ABRIDGED_DIGITS = 6, SAFE_DIGITS = 19, DOUBLE_POWERS = 22, LONG_POWERS = 27 };
 
 /* Exact in a double up to DOUBLE_POWERS, and all of them in a long double of 64 bits or more. */
 #define POWERS(s)                                                                                                   \
@@ -16,6 +17,9 @@ enum { SAFE_DIGITS = 19, DOUBLE_POWERS = 22, LONG_POWERS = 27 };
         1e25##s, 1e26##s, 1e27##s
 const double hk_powers_of_ten[] = {POWERS()};
 static const long double long_powers[] = {POWERS(L)};
+const uint64_t hk_whole_powers_of_ten[] = {1e0,  1e1,  1e2,  1e3,  1e4,        1e5,        1e6,       1e7,
+                                           1e8,  1e9,  1e10, 1e11, 1e12,       1e13,       1e14,      1e15,
+                                           1e16, 1e17, 1e18, 1e19, UINT64_MAX, UINT64_MAX, UINT64_MAX};
 
 /* The digits of a number, without its marks, times ten to the exponent. */
 typedef struct {
@@ -39,12 +43,15 @@ static inline int read_digits(decimal *d) {
     return count;
 }
 
+static inline bool accept_text(decimal *d, const char *text) {
+    hk_text rest = {d->at, (size_t)(d->end - d->at)};
+    return hk_text_skip(&rest, text) && (d->at = rest.data);
+}
+
 static bool accept_separator(decimal *d, char mark, unsigned *traits) {
     if (accept(d, mark == '.' ? ',' : '.')) return *traits |= HK_NUMBER_GROUPED | HK_NUMBER_DOUBTFUL;
-    hk_text rest = {d->at, (size_t)(d->end - d->at)};
-    if (!hk_text_skip(&rest, "\u00a0") && !hk_text_skip(&rest, "\u202f")) return false;
-    d->at = rest.data;
-    return *traits |= HK_NUMBER_GROUPED;
+    bool is_space = accept_text(d, "\u00a0") || accept_text(d, "\u202f") || accept_text(d, "\u2009");
+    return (is_space || accept(d, '\'') || accept_text(d, "\u2019")) && (*traits |= HK_NUMBER_GROUPED);
 }
 
 static bool read_mantissa(decimal *d, char mark, unsigned *traits) {
@@ -75,18 +82,24 @@ static bool read_exponent(decimal *d) {
 
 /* One operation on exact operands rounds correctly. Through a long double it rounds twice, which errs only if the
  * first rounding ends halfway between two doubles. strtod takes the rest, at several times the cost. */
-static double to_double(decimal *d) {
-    int power = abs(d->exponent);
-    if (d->count <= SAFE_DIGITS && d->value <= 1ull << DBL_MANT_DIG && power <= DOUBLE_POWERS)
-        return d->exponent < 0 ? (double)d->value / hk_powers_of_ten[power]
-                               : (double)d->value * hk_powers_of_ten[power];
-    int zeros = 0;
-    while (zeros < d->count && d->digits[zeros] == '0') zeros++;
-    if (LDBL_MANT_DIG >= 64 && d->count - zeros <= SAFE_DIGITS && power <= LONG_POWERS) {
-        long double wide = d->exponent < 0 ? d->value / long_powers[power] : d->value * long_powers[power];
+double hk_nearest_double(uint64_t digits, int exponent) {
+    int power = abs(exponent);
+    if (digits <= 1ull << DBL_MANT_DIG && power <= DOUBLE_POWERS)
+        return exponent < 0 ? (double)digits / hk_powers_of_ten[power] : (double)digits * hk_powers_of_ten[power];
+    if (LDBL_MANT_DIG >= 64 && power <= LONG_POWERS) {
+        long double wide = exponent < 0 ? digits / long_powers[power] : digits * long_powers[power];
         long double mirror = 2 * wide - (double)wide;
-        if (mirror == wide || mirror != (double)mirror) return (double)wide;
+        if (mirror != (double)mirror || mirror == wide) return (double)wide;
     }
+    char text[HK_NUMBER_TEXT_BYTES];
+    (void)snprintf(text, sizeof text, "%" PRIu64 "e%d", digits, exponent);
+    return strtod(text, NULL);
+}
+
+static double to_double(decimal *d) {
+    int zeros = 0;
+    while (d->count - zeros > SAFE_DIGITS && d->digits[zeros] == '0') zeros++;
+    if (d->count - zeros <= SAFE_DIGITS) return hk_nearest_double(d->value, d->exponent);
     (void)snprintf(d->digits + d->count, sizeof d->digits - (size_t)d->count, "e%d", d->exponent);
     return strtod(d->digits, NULL);
 }
@@ -130,7 +143,7 @@ bool hk_parse_number(hk_text text, char mark, hk_number *number) {
     decimal d; /* Not zeroed as a whole, which would take longer than the parse. */
     d.at = text.data, d.end = text.data + text.size;
     d.value = 0, d.count = d.exponent = 0;
-    bool negative = accept(&d, '-');
+    bool negative = accept(&d, '-') || accept_text(&d, "\u2212");
     *number = (hk_number){.traits = !negative && accept(&d, '+') ? HK_NUMBER_PLUS : 0};
     if (d.at < d.end && (*d.at | ' ') == 'i') {
         hk_text word = {d.at, (size_t)(d.end - d.at)};
@@ -139,8 +152,11 @@ bool hk_parse_number(hk_text text, char mark, hk_number *number) {
     }
     if (!read_mantissa(&d, mark, &number->traits)) return false;
     bool has_exponent = d.at < d.end;
+    bool as_spreadsheets =
+        d.end - d.at > 2 && memcmp(d.at, "E+", 2) == 0 && d.exponent < 0 && d.count <= ABRIDGED_DIGITS;
     if (has_exponent && !read_exponent(&d)) return false;
     number->real = to_double(&d);
+    if (as_spreadsheets && number->real >= LEAST_ABRIDGED) number->traits |= HK_NUMBER_ABRIDGED;
     if (isinf(number->real)) number->traits |= HK_NUMBER_INEXACT;
     if (make_whole(&d)) describe_whole(&d, negative, has_exponent, number);
     if (negative) number->real = -number->real;
@@ -164,23 +180,64 @@ bool hk_same_significant_digits(hk_text a, hk_text b) {
     return true;
 }
 
-/* `value` with a point before its last `decimals` digits. */
-static size_t format_fixed(bool negative, uint64_t value, int decimals, char *out) {
-    char text[HK_NUMBER_TEXT_BYTES], *end = text + sizeof text, *first = end;
-    for (int place = 0; value || place <= decimals; place++, value /= 10) {
-        if (place && place == decimals) *--first = '.';
-        *--first = (char)('0' + value % 10);
-    }
-    if (negative) *--first = '-';
-    memcpy(out, first, (size_t)(end - first));
-    return (size_t)(end - first);
+/* Writes a number below 10^8 as eight digits, by halving all its parts at once. */
+static inline void put_eight_digits(uint64_t value, char *out) {
+    uint64_t word = value / 10000 | value % 10000 << 32;
+    uint64_t high = word * 10486 >> 20 & 0x0000007f0000007f;
+    word = high | (word - 100 * high) << 16;
+    high = word * 103 >> 10 & 0x000f000f000f000f;
+    word = high | (word - 10 * high) << 8 | 0x3030303030303030;
+    memcpy(out, &word, sizeof word);
 }
 
-size_t hk_spell_plain(double real, int decimals, char mark, char *out) {
-    size_t length =
-        format_fixed(signbit(real), (uint64_t)llrint(fabs(real) * hk_powers_of_ten[decimals]), decimals, out);
-    if (decimals) out[length - 1 - (size_t)decimals] = mark;
-    return length;
+size_t hk_spell_plain(hk_plain plain, char mark, char *out) {
+    enum { PLACES = 24, EIGHT = 100000000 };
+    char text[2 * PLACES] = "0000000000000000";
+    put_eight_digits(plain.digits % EIGHT, text + 16);
+    if (plain.digits >= EIGHT) {
+        put_eight_digits(plain.digits / EIGHT % EIGHT, text + 8);
+        put_eight_digits(plain.digits / EIGHT / EIGHT, text);
+    }
+    size_t count = (size_t)(64 - __builtin_clzll(plain.digits | 1)) * 1233 >> 12; /* Times the logarithm of 2. */
+    count = hk_max(count + (plain.digits >= hk_whole_powers_of_ten[count]), plain.decimals + 1);
+    *out = '-';
+    out += plain.negative;
+    memcpy(out, text + PLACES - count, PLACES);
+    out[count - plain.decimals] = mark;
+    memcpy(out + count - plain.decimals + 1, text + PLACES - plain.decimals, PLACES);
+    return plain.negative + count + (plain.decimals > 0);
+}
+
+/* The nearest number with so many decimals, and whether it reads back as `size`, which is no power of two. */
+static bool round_exactly(double size, unsigned decimals, uint64_t *digits) {
+    const uint64_t bits = hk_double_bits(size), top = 1ull << (DBL_MANT_DIG - 1);
+    const unsigned shift = (unsigned)(DBL_MAX_EXP + DBL_MANT_DIG - 2 - (bits >> (DBL_MANT_DIG - 1))) - decimals;
+    const uint64_t fives = (hk_whole_powers_of_ten[decimals - 1] >> (decimals - 1)) * 5;
+    unsigned __int128 exact = (unsigned __int128)(bits % top + top) * fives, half = (unsigned __int128)1 << (shift - 1);
+    *digits = (uint64_t)((exact + half - 1 + (exact >> shift & 1)) >> shift);
+    unsigned __int128 rounded = (unsigned __int128)*digits << shift;
+    return 2 * (rounded > exact ? rounded - exact : exact - rounded) < fives;
+}
+
+/* The shortest form of a double from 1e-4 up to 1e15. It has 15 digits less their zeros, or 16, or 17. */
+static hk_plain shorten(double real) {
+    double size = fabs(real);
+    int twos = (int)(hk_double_bits(size) >> (DBL_MANT_DIG - 1)) - (DBL_MAX_EXP - 1);
+    hk_plain plain = {.decimals = (unsigned)(DBL_DIG - 1 - (twos * 1233 >> 12)), .negative = real < 0};
+    plain.decimals -= size * hk_powers_of_ten[plain.decimals] >= 1e15;
+    plain.digits = (uint64_t)(int64_t)(size * hk_powers_of_ten[plain.decimals] + 0.5);
+    if ((double)(int64_t)plain.digits / hk_powers_of_ten[plain.decimals] != size) {
+        if (!round_exactly(size, ++plain.decimals, &plain.digits)) round_exactly(size, ++plain.decimals, &plain.digits);
+        return plain;
+    }
+#pragma GCC unroll 4
+    for (unsigned zeros = 8; zeros; zeros /= 2) {
+        uint64_t shorter = plain.digits / hk_whole_powers_of_ten[zeros];
+        bool ends_so = (plain.decimals >= zeros) & (shorter * hk_whole_powers_of_ten[zeros] == plain.digits);
+        plain.digits = ends_so ? shorter : plain.digits;
+        plain.decimals -= ends_so ? zeros : 0;
+    }
+    return plain;
 }
 
 static bool rounds_to(hk_dtype dtype, double candidate, double real) {
@@ -192,16 +249,16 @@ static bool rounds_to(hk_dtype dtype, double candidate, double real) {
 static size_t format_float(hk_dtype dtype, double real, char *out) {
     double size = fabs(real);
     if (isnan(real)) return 0;
-    /* Most numbers have few digits, and this finds them far sooner than printf does. */
-    double most = dtype == HK_FLOAT64 ? 1e15 : 1e9;
-    for (int decimals = 0; (size >= 1e-4 || !size) && size * hk_powers_of_ten[decimals] < most; decimals++) {
+    /* A whole number that was loaded with all its digits keeps them. */
+    if (dtype == HK_FLOAT64 && size < 0x1p64 && size == (double)(uint64_t)size)
+        return hk_spell_plain((hk_plain){(uint64_t)size, 0, signbit(real)}, '.', out);
+    if (dtype == HK_FLOAT64 && size >= 1e-4 && size < 1e15) return hk_spell_plain(shorten(real), '.', out);
+    /* Narrower numbers have few digits, and trying each count finds them far sooner than printf does. */
+    for (unsigned decimals = 0; (size >= 1e-4 || !size) && size * hk_powers_of_ten[decimals] < 1e9; decimals++) {
         uint64_t scaled = (uint64_t)llrint(size * hk_powers_of_ten[decimals]);
         if (rounds_to(dtype, (double)scaled / hk_powers_of_ten[decimals], size))
-            return format_fixed(signbit(real), scaled, decimals, out);
+            return hk_spell_plain((hk_plain){scaled, decimals, signbit(real)}, '.', out);
     }
-    /* A whole number that was loaded with all its digits keeps them. */
-    if (dtype == HK_FLOAT64 && size < 0x1p64 && size == floor(size))
-        return format_fixed(real < 0, (uint64_t)size, 0, out);
     for (int digits = dtype == HK_FLOAT64 && isnormal(real) ? DBL_DIG : 1;; digits++) {
         char text[HK_NUMBER_TEXT_BYTES];
         size_t length = (size_t)snprintf(text, sizeof text, "%.*g", digits, real);
@@ -215,5 +272,5 @@ size_t hk_format_number(hk_dtype dtype, const void *array, size_t i, char *out) 
     uint64_t wide = hk_load_wide(dtype, array, i);
     if (hk_dtype_is_float(dtype)) return format_float(dtype, hk_bits_double(wide), out);
     bool negative = dtype != HK_UINT64 && (int64_t)wide < 0;
-    return format_fixed(negative, negative ? -wide : wide, 0, out);
+    return hk_spell_plain((hk_plain){negative ? -wide : wide, 0, negative}, '.', out);
 }

@@ -21,9 +21,13 @@ static hk_status parse_end(const hk_table_options *options, const char *text, bo
 
 hk_status hk_parse_range(const hk_table_options *options, const char *path, const char *lo, const char *hi,
                          hk_key_range *range) {
+    *range = (hk_key_range){.type = options->key, .last = HK_HIGHEST_KEY};
+    if (!lo && !hi) return HK_OK;
     HK_TRY(hk_require_order(options, path));
     HK_TRY(parse_end(options, lo, false, range->lo));
     HK_TRY(parse_end(options, hi, true, range->hi));
+    if (lo) range->first = hk_ordered_key(options->key, range->lo, 0);
+    if (hi) range->last = hk_ordered_key(options->key, range->hi, 0);
     /* Such entities lie in the order of their hashes, so what falls between two of them is an accident. */
     if (hk_key_kind(options, 0) == HK_COLUMN_TEXT && (!lo || !hi || range->lo[0] != range->hi[0]))
         return hk_fail(HK_EINVAL, "a range needs two ends with the same %.60s, since text has no order",
@@ -31,16 +35,14 @@ hk_status hk_parse_range(const hk_table_options *options, const char *path, cons
     return HK_OK;
 }
 
-hk_status hk_parse_op(const hk_table_options *options, const char *option, const char *name, hk_op *op,
-                      hk_dtype *dtype) {
-    static const hk_op ops[] = {HK_OP_SUM, HK_OP_MIN, HK_OP_MAX, HK_OP_MEAN, HK_OP_COUNT};
-    for (size_t i = 0; i < HK_COUNT(ops); i++) {
-        if (strcmp(name, hk_op_name(ops[i])) != 0) continue;
-        *op = ops[i];
-        *dtype = HK_INT64;
-        if (options->dtype != HK_BYTES) return hk_aggregate_dtype(options->dtype, *op, dtype);
-        return *op == HK_OP_COUNT ? HK_OK
-                                  : hk_fail(HK_EINVAL, "%s needs numbers, and the table's values are text", name);
+void hk_mark_range(const hk_key_range *range, const void *keys, size_t n, uint8_t *inside) {
+    const hk_key_range own = *range;
+    if (hk_keys_equal(own.first, (hk_tree_key){0}) && hk_keys_equal(own.last, HK_HIGHEST_KEY)) {
+        memset(inside, 1, n); /* The keys may be text. */
+        return;
     }
-    return hk_fail(HK_EINVAL, "--%s is \"%.60s\"; expected sum, min, max, mean or count", option, name);
+    for (size_t i = 0; i < n; i++) {
+        hk_tree_key key = hk_ordered_key(own.type, keys, i);
+        inside[i] = !hk_key_below(key, own.first) && !hk_key_below(own.last, key);
+    }
 }

@@ -2,25 +2,32 @@
 #ifndef HK_CLI_ORDERED_H
 #define HK_CLI_ORDERED_H
 
-#include "base/base.h"
+#include "tree/layout.h"
 
 /* Refuses, with the remedy, a table whose keys have no order. `path` is for the message. */
 hk_status hk_require_order(const hk_table_options *options, const char *path);
 
-/* Each end is one key. */
+/* Key i of an array, in a form that compares as the keys do. */
+static inline hk_tree_key hk_ordered_key(hk_key_type type, const void *keys, size_t i) {
+    return hk_tree_key_at(type == HK_KEY_PAIR ? 2 : 1, type, keys, i);
+}
+
+#define HK_HIGHEST_KEY ((hk_tree_key){UINT64_MAX, UINT64_MAX})
+
 typedef struct {
-    uint64_t lo[2], hi[2];
+    hk_key_type type;
+    uint64_t lo[2], hi[2];   /* Each is one key, as a table's calls take it. */
+    hk_tree_key first, last; /* The same; an end that is not given lets every key in. */
 } hk_key_range;
 
-/* Also calls hk_require_order. An end that is NULL is left as it was. */
+/* If either end is not NULL, also calls hk_require_order. */
 hk_status hk_parse_range(const hk_table_options *options, const char *path, const char *lo, const char *hi,
                          hk_key_range *range);
 
+/* Sets inside[i] to whether key i is in the range. */
+void hk_mark_range(const hk_key_range *range, const void *keys, size_t n, uint8_t *inside);
+
 #define HK_RANGE_HELP \
     "Both ends count, and a date alone as HI means the end of that day. A pair is written JFK,2013-07-04."
-
-/* Reads the value of `option` as an operator that suits the table, and gives the dtype of its results. */
-hk_status hk_parse_op(const hk_table_options *options, const char *option, const char *name, hk_op *op,
-                      hk_dtype *dtype);
 
 #endif

@@ -2,6 +2,8 @@
 
 #include "base/shape.h"
 #include "cli/number.h"
+#include "cli/record.h"
+#include "cli/tasks.h"
 #include "cli/tell.h"
 #include "cli/timestamp.h"
 #include <csv.h>
@@ -26,7 +28,9 @@ const char *hk_key_column_type(const hk_table_options *options, size_t column) {
     return hk_key_type_name(options->key == HK_KEY_PAIR ? HK_KEY_INT64 : options->key);
 }
 
-static hk_status put(hk_buffer *out, const char *string) { return hk_buffer_append(out, string, strlen(string)); }
+static inline hk_status put(hk_buffer *out, const char *string) {
+    return hk_buffer_append(out, string, strlen(string));
+}
 
 static bool is_one_of(char c, const char *set) { return c && strchr(set, c); }
 
@@ -75,54 +79,63 @@ static hk_status put_json_text(hk_buffer *out, hk_text text) {
     return HK_OK;
 }
 
-static hk_status put_text(hk_printer *printer, hk_text text) {
-    return (printer->json ? put_json_text : put_csv_text)(&printer->out, text);
-}
+/* What one thread writes lines with. */
+typedef struct {
+    const hk_printer *printer;
+    const hk_table_options *options;
+    const hk_results *results;
+    hk_bytes entities; /* For each result, if the keys have them. */
+    size_t key_cells, slice_lines;
+    bool json;
+    hk_buffer out;
+} pen;
 
-static hk_status put_nothing(hk_printer *printer) { return printer->json ? put(&printer->out, "null") : HK_OK; }
+static hk_status put_text(pen *p, hk_text text) { return (p->json ? put_json_text : put_csv_text)(&p->out, text); }
 
-static hk_status put_number(hk_printer *printer, hk_dtype dtype, const void *array, size_t i) {
-    hk_buffer *out = &printer->out;
+static hk_status put_nothing(pen *p) { return p->json ? put(&p->out, "null") : HK_OK; }
+
+static inline hk_status put_number(pen *p, hk_dtype dtype, const void *array, size_t i) {
+    hk_buffer *out = &p->out;
     HK_TRY(hk_buffer_room(out, HK_NUMBER_TEXT_BYTES));
     size_t length = hk_format_number(dtype, array, i, out->data + out->size);
-    if (!length) return put_nothing(printer);
+    if (!length) return put_nothing(p);
     out->size += length;
-    if (!printer->json || out->data[out->size - 1] != 'f') return HK_OK;
+    if (!p->json || out->data[out->size - 1] != 'f') return HK_OK;
     out->size -= strlen("inf"); /* JSON has no such word, but its readers round this to infinity. */
     return put(out, "1e999");
 }
 
-static hk_status start_cell(hk_printer *printer, size_t cell) {
-    if (!printer->json) return cell ? put(&printer->out, ",") : HK_OK;
-    hk_bytes labels = hk_strings_view(&printer->labels);
-    hk_text label = hk_text_at(&labels, cell);
-    return hk_buffer_append(&printer->out, label.data, label.size);
+static hk_status put_time(pen *p, int64_t ns) {
+    if (p->json) HK_TRY(put(&p->out, "\""));
+    HK_TRY(hk_buffer_room(&p->out, HK_TIME_TEXT_BYTES));
+    p->out.size += hk_format_time(ns, p->out.data + p->out.size);
+    return p->json ? put(&p->out, "\"") : HK_OK;
 }
 
-static size_t key_cells(const hk_printer *printer) {
-    return printer->values_only ? 0 : hk_key_column_count(hk_table_describe(printer->table));
+static inline hk_status start_cell(pen *p, size_t cell) {
+    if (!p->json) return cell ? put(&p->out, ",") : HK_OK;
+    hk_text label = hk_field(&p->printer->labels, cell);
+    return hk_buffer_append(&p->out, label.data, label.size);
 }
 
 /* CSV prints the names once; JSON keeps them for every line. */
-static hk_status put_header(hk_printer *printer) {
-    const hk_table_options *options = hk_table_describe(printer->table);
-    hk_buffer *out = &printer->out;
-    printer->on_terminal = isatty(STDOUT_FILENO);
-    for (size_t cell = 0, keys = key_cells(printer); cell < keys + hk_column_count(options); cell++) {
+static hk_status put_header(pen *p, hk_strings *labels) {
+    hk_buffer *out = &p->out;
+    for (size_t cell = 0, keys = p->key_cells; cell < keys + hk_column_count(p->options); cell++) {
         char spare[HK_DEFAULT_NAME_BYTES];
         const char *name =
-            cell < keys ? hk_key_column_name(options, cell) : hk_column_name(options, cell - keys, spare);
-        HK_TRY(put(out, cell ? "," : printer->json ? "{" : ""));
-        HK_TRY(put_text(printer, hk_text_of(name)));
-        if (printer->json) HK_TRY(put(out, ":"));
-        HK_TRY(hk_strings_add(&printer->labels, out->data, printer->json ? out->size : 0));
-        if (printer->json) out->size = 0;
+            cell < keys ? hk_key_column_name(p->options, cell) : hk_column_name(p->options, cell - keys, spare);
+        HK_TRY(put(out, cell ? "," : p->json ? "{" : ""));
+        HK_TRY(put_text(p, hk_text_of(name)));
+        if (p->json) HK_TRY(put(out, ":"));
+        HK_TRY(hk_strings_add(labels, out->data, p->json ? out->size : 0));
+        if (p->json) out->size = 0;
     }
-    return printer->json ? HK_OK : put(out, "\n");
+    return p->json ? HK_OK : put(out, "\n");
 }
 
 static hk_status find_entities(hk_printer *printer, const hk_results *results, hk_bytes *names) {
-    size_t n = results->n, stride = key_cells(printer);
+    size_t n = results->n, stride = hk_key_column_count(hk_table_describe(printer->table));
     HK_TRY(hk_buffer_resize(&printer->ids, n * sizeof(int64_t)));
     HK_TRY(hk_buffer_resize(&printer->offsets, (n + 1) * sizeof(int64_t)));
     HK_TRY(hk_buffer_resize(&printer->named, n));
@@ -137,63 +150,96 @@ static hk_status find_entities(hk_printer *printer, const hk_results *results, h
     return status;
 }
 
-/* `entity` is NULL if the key's text is not known, and then its id is printed. */
-static hk_status put_key(hk_printer *printer, const void *keys, size_t i, size_t column, const hk_text *entity) {
-    const hk_table_options *options = hk_table_describe(printer->table);
-    if (options->key == HK_KEY_BYTES) return put_text(printer, hk_text_at(keys, i));
-    if (entity && column == 0) return put_text(printer, *entity);
-    size_t word = i * hk_key_column_count(options) + column;
-    if (hk_key_kind(options, column) == HK_COLUMN_TIME) {
-        char text[HK_TIME_TEXT_BYTES];
-        return put_text(printer, (hk_text){text, hk_format_time(((const int64_t *)keys)[word], text)});
-    }
+/* An entity whose text is not known prints as its id. */
+static hk_status put_key(pen *p, size_t i, size_t column) {
+    const hk_table_options *options = p->options;
+    const void *keys = p->results->keys;
+    if (options->key == HK_KEY_BYTES) return put_text(p, hk_text_at(keys, i));
+    if (p->entities.offsets && column == 0 && (p->results->entities || p->printer->named.data[i]))
+        return put_text(p, hk_text_at(&p->entities, i));
+    size_t word = i * p->key_cells + column;
+    if (hk_key_kind(options, column) == HK_COLUMN_TIME) return put_time(p, ((const int64_t *)keys)[word]);
     hk_dtype dtype = options->key == HK_KEY_FLOAT64 ? HK_FLOAT64 : options->key == HK_KEY_UINT64 ? HK_UINT64 : HK_INT64;
-    return put_number(printer, dtype, keys, word);
+    return put_number(p, dtype, keys, word);
 }
 
-static hk_status put_line(hk_printer *printer, const hk_results *results, size_t i, const hk_text *entity) {
-    const hk_table_options *options = hk_table_describe(printer->table);
-    hk_dtype dtype = results->dtype ? results->dtype : options->dtype;
-    for (size_t cell = 0, keys = key_cells(printer), dim = hk_column_count(options); cell < keys + dim; cell++) {
-        HK_TRY(start_cell(printer, cell));
+static hk_status put_line(pen *p, size_t i) {
+    const hk_results *results = p->results;
+    hk_dtype dtype = results->dtype ? results->dtype : p->options->dtype;
+    for (size_t cell = 0, keys = p->key_cells, dim = hk_column_count(p->options); cell < keys + dim; cell++) {
+        HK_TRY(start_cell(p, cell));
         if (cell < keys)
-            HK_TRY(put_key(printer, results->keys, i, cell, entity));
+            HK_TRY(put_key(p, i, cell));
         else if (results->found && !results->found[i])
-            HK_TRY(put_nothing(printer));
+            HK_TRY(put_nothing(p));
         else if (dtype == HK_BYTES)
-            HK_TRY(put_text(printer, hk_text_at(results->rows, i)));
+            HK_TRY(put_text(p, hk_text_at(results->rows, i)));
         else
-            HK_TRY(put_number(printer, dtype, results->rows, i * dim + cell - keys));
+            HK_TRY(put_number(p, dtype, results->rows, i * dim + cell - keys));
     }
-    return put(&printer->out, printer->json ? "}\n" : "\n");
+    return p->json ? put(&p->out, "}\n") : put(&p->out, "\n");
 }
 
-static hk_status send_lines(hk_printer *printer) {
-    if (printer->on_terminal) hk_disarm(printer->out.data, printer->out.size, "\t\n");
-    if (printer->out.size) (void)fwrite(printer->out.data, 1, printer->out.size, stdout);
-    printer->out.size = 0;
-    return hk_flush_output();
+static hk_status put_slice(void *context, size_t slice, size_t worker) {
+    (void)worker;
+    pen own = *(const pen *)context;
+    hk_buffer *text = (hk_buffer *)own.printer->slices.data + slice;
+    own.out = *text;
+    hk_status status = HK_OK;
+    size_t end = hk_min((slice + 1) * own.slice_lines, own.results->n);
+    for (size_t i = slice * own.slice_lines; i < end && status == HK_OK; i++) status = put_line(&own, i);
+    *text = own.out;
+    return status;
+}
+
+static void send_text(const hk_printer *printer, hk_buffer *text) {
+    if (printer->on_terminal) hk_disarm(text->data, text->size, "\t\n");
+    if (text->size) (void)fwrite(text->data, 1, text->size, stdout);
+    text->size = 0;
+}
+
+static hk_status print_header(hk_printer *printer, pen own) {
+    printer->on_terminal = isatty(STDOUT_FILENO);
+    hk_status status = put_header(&own, &printer->labels);
+    if (status == HK_OK) send_text(printer, &own.out);
+    hk_buffer_free(&own.out);
+    return status;
 }
 
 hk_status hk_print(hk_printer *printer, const hk_results *results) {
-    enum { SEND_BYTES = 64 << 10 };
+    enum { SLICE_CELLS = 4096 };
     const hk_table_options *options = hk_table_describe(printer->table);
-    if (!printer->labels.count) HK_TRY(put_header(printer));
-    bool has_entities =
-        results->n && key_cells(printer) && options->key != HK_KEY_BYTES && hk_key_kind(options, 0) == HK_COLUMN_TEXT;
-    hk_bytes entities = results->entities ? *results->entities : (hk_bytes){0};
-    if (has_entities && !results->entities) HK_TRY(find_entities(printer, results, &entities));
-    for (size_t i = 0; i < results->n; i++) {
-        bool named = has_entities && (results->entities || printer->named.data[i]);
-        hk_text entity = named ? hk_text_at(&entities, i) : (hk_text){0};
-        HK_TRY(put_line(printer, results, i, named ? &entity : NULL));
-        if (printer->out.size >= SEND_BYTES) HK_TRY(send_lines(printer));
+    pen p = {.printer = printer,
+             .options = options,
+             .results = results,
+             .key_cells = printer->values_only ? 0 : hk_key_column_count(options),
+             .slice_lines = hk_ceil_div(SLICE_CELLS, hk_column_count(options) + 1),
+             .json = printer->json};
+    if (!printer->labels.count) HK_TRY(print_header(printer, p));
+    if (results->n && p.key_cells && options->key != HK_KEY_BYTES && hk_key_kind(options, 0) == HK_COLUMN_TEXT) {
+        if (results->entities)
+            p.entities = *results->entities;
+        else
+            HK_TRY(find_entities(printer, results, &p.entities));
     }
-    return send_lines(printer);
+    size_t slices = hk_ceil_div(results->n, p.slice_lines);
+    while (printer->slices.size < slices * sizeof(hk_buffer))
+        HK_TRY(hk_buffer_append(&printer->slices, &(hk_buffer){0}, sizeof(hk_buffer)));
+    HK_TRY(hk_in_parallel(slices, put_slice, &p));
+    for (size_t i = 0; i < slices; i++) {
+        enum { KEPT_BYTES = 1 << 20 };
+        hk_buffer *text = (hk_buffer *)printer->slices.data + i;
+        send_text(printer, text);
+        if (text->capacity > KEPT_BYTES) hk_buffer_free(text);
+    }
+    return hk_flush_output();
 }
 
-void hk_printer_free(hk_printer *printer) {
-    hk_buffer *buffers[] = {&printer->out, &printer->ids, &printer->names, &printer->offsets, &printer->named};
+void hk_printer_close(hk_printer *printer) {
+    for (size_t i = 0; i < printer->slices.size / sizeof(hk_buffer); i++)
+        hk_buffer_free((hk_buffer *)printer->slices.data + i);
+    hk_buffer *buffers[] = {&printer->slices, &printer->ids, &printer->names, &printer->offsets, &printer->named};
     for (size_t i = 0; i < HK_COUNT(buffers); i++) hk_buffer_free(buffers[i]);
     hk_strings_free(&printer->labels);
+    hk_table_close(printer->table);
 }

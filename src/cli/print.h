@@ -8,14 +8,15 @@
 #define HK_JSON_OPTION \
     { .name = "json", .help = "print JSON Lines, with values as stored" }
 
-/* Set the first three, leave the rest zero, and end with hk_printer_free. */
+/* Set the first three, leave the rest zero, and end with hk_printer_close, which also closes the table. */
 typedef struct {
     hk_table *table;
     bool json;
     bool values_only; /* No key columns. */
     bool on_terminal;
     hk_strings labels; /* Each column's name, as JSON puts it before a value. */
-    hk_buffer out, ids, names, offsets, named;
+    hk_buffer slices;  /* An hk_buffer for the text of each run of lines. */
+    hk_buffer ids, names, offsets, named;
 } hk_printer;
 
 /* Host arrays, as a table's calls take them. */
@@ -29,7 +30,7 @@ typedef struct {
 
 /* Prints the header the first time, even for no results, and flushes. */
 hk_status hk_print(hk_printer *printer, const hk_results *results);
-void hk_printer_free(hk_printer *printer);
+void hk_printer_close(hk_printer *printer);
 
 enum { HK_DEFAULT_NAME_BYTES = 32 };
 

@@ -3,19 +3,23 @@
 #include "base/shape.h"
 #include "cli/number.h"
 #include "cli/ordered.h"
+#include "cli/wanted.h"
 #include <errno.h>
+#include <poll.h>
 #include <unistd.h>
 
-enum { READ_BYTES = 256 << 10 };
+enum { READ_BYTES = 1 << 20 };
 
 typedef struct {
     hk_invocation *call;
     const hk_key_query *kind;
-    hk_printer printer;
+    hk_printer *printer;
+    hk_wanted wanted;
     hk_keys keys;
     hk_buffer nearest, rows, offsets, found;
     hk_buffer input, texts;
     size_t lines;
+    bool input_has_ended;
 } query;
 
 /* Bytes rows take a second try if they do not fit. HK_ESPACE: they are too many bytes for one batch. */
@@ -36,7 +40,7 @@ static hk_status look_up(query *q, hk_results *results, hk_bytes *strings) {
         results->rows = rows;
         results->found = (uint8_t *)q->found.data;
         hk_status status =
-            q->kind->look_up(q->call, q->printer.table, keys, n, q->nearest.data, rows, (uint8_t *)q->found.data);
+            q->kind->look_up(q->call, q->printer->table, keys, n, q->nearest.data, rows, (uint8_t *)q->found.data);
         if (status != HK_ESPACE) return status;
     }
     return HK_ESPACE;
@@ -63,86 +67,142 @@ static hk_status answer(query *q, const hk_text *texts, size_t n, size_t *done) 
             continue;
         }
         HK_TRY(status);
-        HK_TRY(hk_print(&q->printer, &results));
+        HK_TRY(hk_print(q->printer, &results));
         if (memchr(q->found.data, 0, results.n)) q->call->missed = true;
         *done += results.n;
     }
     return HK_OK;
 }
 
-static hk_status answer_operands(query *q) {
-    size_t n = q->call->operand_count - 1;
-    HK_TRY(hk_buffer_resize(&q->texts, n * sizeof(hk_text)));
-    hk_text *texts = (hk_text *)q->texts.data;
-    for (size_t i = 0; i < n; i++) texts[i] = hk_text_of(q->call->operands[i + 1]);
-    HK_TRY(parse(q, texts, n)); /* A typing error prints nothing but its message. */
-    return answer(q, texts, n, &n);
-}
+static size_t text_count(const query *q) { return q->texts.size / sizeof(hk_text); }
 
 /* `rest` is whole lines. Empty ones are skipped. */
-static hk_status answer_lines(query *q, hk_text rest) {
-    const char *first = rest.data;
-    size_t first_line = q->lines + 1, done;
+static hk_status list_lines(query *q, hk_text rest) {
     if (!q->lines) hk_text_skip(&rest, HK_BYTE_ORDER_MARK);
     for (q->texts.size = 0; rest.size; q->lines++) {
         hk_text line = hk_text_take_line(&rest, '\n');
         while (line.size && (line.data[line.size - 1] == '\n' || line.data[line.size - 1] == '\r')) line.size--;
         if (line.size) HK_TRY(hk_buffer_append(&q->texts, &line, sizeof line));
     }
+    return HK_OK;
+}
+
+/* Answers and removes so many bytes of the input. */
+static hk_status answer_lines(query *q, size_t bytes) {
+    const char *first = q->input.data;
+    size_t first_line = q->lines + 1, done;
+    HK_TRY(list_lines(q, (hk_text){first, bytes}));
     const hk_text *texts = (const hk_text *)q->texts.data;
-    hk_status status = answer(q, texts, q->texts.size / sizeof *texts, &done);
-    if (status != HK_EINVAL) return status;
-    size_t line = first_line + hk_text_count((hk_text){first, (size_t)(texts[done].data - first)}, '\n');
-    return hk_fail(status, "standard input, line %zu: %s", line, hk_last_error());
-}
-
-/* Answers whatever each read brings: a large batch from a file, and one line from a program that awaits the reply. */
-static hk_status answer_input(query *q) {
-    hk_buffer *input = &q->input;
-    HK_TRY(hk_print(&q->printer, &(hk_results){0}));
-    while (input->size <= HK_MAX_LINE_BYTES) {
-        HK_TRY(hk_buffer_room(input, READ_BYTES));
-        ssize_t got = read(STDIN_FILENO, input->data + input->size, READ_BYTES);
-        if (got < 0) return hk_fail(HK_EIO, "cannot read standard input: %s", strerror(errno));
-        if (got == 0) return answer_lines(q, (hk_text){input->data, input->size});
-        const char *last = memrchr(input->data + input->size, '\n', (size_t)got);
-        input->size += (size_t)got;
-        if (!last) continue;
-        size_t whole = (size_t)(last + 1 - input->data);
-        HK_TRY(answer_lines(q, (hk_text){input->data, whole}));
-        input->size -= whole;
-        memmove(input->data, last + 1, input->size);
+    hk_status status = answer(q, texts, text_count(q), &done);
+    if (status == HK_EINVAL) {
+        size_t line = first_line + hk_text_count((hk_text){first, (size_t)(texts[done].data - first)}, '\n');
+        return hk_fail(status, "standard input, line %zu: %s", line, hk_last_error());
     }
-    return hk_fail(HK_ELIMIT, "standard input, line %zu: longer than %d MiB", q->lines + 1, HK_MAX_LINE_BYTES >> 20);
-}
-
-static hk_status answer_all(query *q) {
-    if (q->kind->by_order) HK_TRY(hk_require_order(q->keys.options, q->call->operands[0]));
-    return q->call->operand_count > 1 ? answer_operands(q) : answer_input(q);
-}
-
-hk_status hk_query_keys(hk_invocation *call, const hk_key_query *kind) {
-    hk_table *table;
-    HK_TRY(hk_table_load(call->operands[0], call->device, &table));
-    query q = {.call = call,
-               .kind = kind,
-               .printer = {.table = table, .json = kind->json},
-               .keys = {.options = hk_table_describe(table)}};
-    hk_status status = answer_all(&q);
-    hk_buffer *buffers[] = {&q.nearest, &q.rows, &q.offsets, &q.found, &q.input, &q.texts};
-    for (size_t i = 0; i < HK_COUNT(buffers); i++) hk_buffer_free(buffers[i]);
-    hk_keys_free(&q.keys);
-    hk_printer_free(&q.printer);
-    hk_table_close(table);
+    memmove(q->input.data, first + bytes, q->input.size -= bytes);
     return status;
 }
 
-hk_status hk_query_table(hk_invocation *call, bool json, hk_status (*print)(hk_invocation *call, hk_printer *printer)) {
+static hk_status read_input(query *q) {
+    HK_TRY(hk_buffer_room(&q->input, READ_BYTES));
+    ssize_t got = read(STDIN_FILENO, q->input.data + q->input.size, READ_BYTES);
+    if (got < 0) return hk_fail(HK_EIO, "cannot read standard input: %s", strerror(errno));
+    q->input.size += (size_t)got;
+    q->input_has_ended = !got;
+    return HK_OK;
+}
+
+/* Reads what comes within that time of the last, until it makes a large batch. */
+static hk_status read_what_is_ready(query *q, int patience_ms) {
+    struct pollfd input = {.fd = STDIN_FILENO, .events = POLLIN};
+    while (!q->input_has_ended && q->input.size < READ_BYTES && poll(&input, 1, patience_ms) > 0) HK_TRY(read_input(q));
+    return HK_OK;
+}
+
+/* Answers whatever has come: a large batch from a file, and one line from a program that awaits the reply. */
+static hk_status answer_input(query *q) {
+    hk_buffer *input = &q->input;
+    HK_TRY(hk_print(q->printer, &(hk_results){0}));
+    for (size_t searched = 0; !q->input_has_ended;) {
+        const char *last = input->size ? memrchr(input->data + searched, '\n', input->size - searched) : NULL;
+        if (last) HK_TRY(answer_lines(q, (size_t)(last + 1 - input->data)));
+        if ((searched = input->size) > HK_LONGEST_LINE_BYTES)
+            return hk_fail(HK_ELIMIT, "standard input, line %zu: longer than %d MiB", q->lines + 1,
+                           HK_LONGEST_LINE_BYTES >> 20);
+        HK_TRY(read_input(q));
+        HK_TRY(read_what_is_ready(q, 0));
+    }
+    return answer_lines(q, input->size);
+}
+
+static bool has_operands(const query *q) { return q->call->operand_count > 1; }
+
+static hk_status answer_all(void *context, hk_printer *printer) {
+    query *q = context;
+    q->printer = printer;
+    hk_status status =
+        has_operands(q) ? answer(q, (hk_text *)q->texts.data, text_count(q), &(size_t){0}) : answer_input(q);
+    q->printer = NULL;
+    return status;
+}
+
+static hk_status check_table(query *q, const hk_table_options *options) {
+    q->keys.options = q->wanted.options = options;
+    return q->kind->by_order ? hk_require_order(options, q->call->operands[0]) : HK_OK;
+}
+
+/* A mistyped operand prints nothing but its message. A line of input is refused later, after those before it. */
+static hk_status prepare(void *context, const hk_table_options *options) {
+    query *q = context;
+    HK_TRY(check_table(q, options));
+    hk_status status = parse(q, (hk_text *)q->texts.data, text_count(q));
+    if (status != HK_OK && (status != HK_EINVAL || has_operands(q))) return status;
+    return hk_want_keys(&q->wanted, hk_keys_array(&q->keys), q->keys.count);
+}
+
+static hk_status choose(void *context, const void *keys, const void *rows, size_t n, uint8_t *keep) {
+    (void)rows;
+    hk_mark_wanted(&((query *)context)->wanted, keys, n, keep);
+    return HK_OK;
+}
+
+static hk_status answer_from_whole_table(query *q) {
+    hk_printer printer = {.json = q->kind->json};
+    HK_TRY(hk_table_load(q->call->operands[0], hk_query_device(q->call), &printer.table));
+    hk_status status = check_table(q, hk_table_describe(printer.table));
+    if (status == HK_OK) status = answer_all(q, &printer);
+    hk_printer_close(&printer);
+    return status;
+}
+
+/* An excerpt will do if all keys are known beforehand: they are operands, or a short input that ends promptly. */
+static hk_status run_query(query *q) {
+    enum { PATIENCE_MS = 2 };
+    for (size_t i = 1; i < q->call->operand_count; i++)
+        HK_TRY(hk_buffer_append(&q->texts, (hk_text[]){hk_text_of(q->call->operands[i])}, sizeof(hk_text)));
+    if (!has_operands(q)) {
+        HK_TRY(read_what_is_ready(q, PATIENCE_MS));
+        if (!q->input_has_ended) return answer_from_whole_table(q);
+        HK_TRY(list_lines(q, (hk_text){q->input.data, q->input.size}));
+        q->lines = 0;
+    }
+    return hk_query_table(q->call, q->kind->json, &(hk_sieve){prepare, choose, q}, answer_all);
+}
+
+hk_status hk_query_keys(hk_invocation *call, const hk_key_query *kind) {
+    query q = {.call = call, .kind = kind, .wanted.by_order = kind->by_order};
+    hk_status status = run_query(&q);
+    hk_buffer *buffers[] = {&q.nearest, &q.rows, &q.offsets, &q.found, &q.input, &q.texts, &q.wanted.memory};
+    for (size_t i = 0; i < HK_COUNT(buffers); i++) hk_buffer_free(buffers[i]);
+    hk_keys_free(&q.keys);
+    return status;
+}
+
+hk_status hk_query_table(hk_invocation *call, bool json, const hk_sieve *sieve,
+                         hk_status (*print)(void *context, hk_printer *printer)) {
     hk_printer printer = {.json = json};
-    HK_TRY(hk_table_load(call->operands[0], call->device, &printer.table));
-    hk_status status = print(call, &printer);
-    hk_table_close(printer.table);
-    hk_printer_free(&printer);
+    hk_status status = hk_load_excerpt(call, sieve, &printer.table, NULL);
+    if (status == HK_OK) status = print(sieve->context, &printer);
+    hk_printer_close(&printer);
     return status;
 }
 

@@ -2,15 +2,16 @@
 #ifndef HK_CLI_QUERY_H
 #define HK_CLI_QUERY_H
 
-#include "cli/command.h"
+#include "cli/excerpt.h"
 #include "cli/keys.h"
 #include "cli/print.h"
 
 /* The most that one call on the table takes or gives, unless a single row is longer. */
-enum { HK_BATCH_KEYS = 16384, HK_BATCH_ROW_BYTES = 16 << 20 };
+enum { HK_BATCH_KEYS = 65536, HK_BATCH_ROW_BYTES = 16 << 20 };
 
-/* Loads the first operand, and runs `print` with a printer for that table. */
-hk_status hk_query_table(hk_invocation *call, bool json, hk_status (*print)(hk_invocation *call, hk_printer *printer));
+/* Loads an excerpt of the first operand, and runs `print` with the sieve's context and a printer for that table. */
+hk_status hk_query_table(hk_invocation *call, bool json, const hk_sieve *sieve,
+                         hk_status (*print)(void *context, hk_printer *printer));
 
 typedef struct {
     /* HK_ESPACE is as for hk_table_get. */

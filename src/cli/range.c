@@ -1,16 +1,18 @@
-/* Prints a range a page at a time, so that its length costs no memory. */
+/* Prints a range a page at a time, so that its text costs no memory. */
 #include "base/shape.h"
 #include "cli/ordered.h"
 #include "cli/query.h"
-#include "cli/running.h"
+#include "cli/totals.h"
 
 enum { RUNNING, LIMIT, JSON };
 
 typedef struct {
+    const hk_invocation *call;
     hk_printer *printer;
     hk_key_range range; /* What is left to print. */
-    size_t limit;
-    hk_running running; /* Unused if it has no dtype. */
+    size_t limit, kept;
+    hk_tree_key highest_kept;
+    hk_totals running;
     hk_buffer keys, rows, offsets;
     hk_bytes strings;
 } pager;
@@ -36,16 +38,18 @@ static hk_status fetch(pager *p, size_t *n) {
 static hk_status print_page(pager *p, size_t n) {
     bool strings = hk_table_describe(p->printer->table)->dtype == HK_BYTES;
     hk_results results = {.n = n, .keys = p->keys.data, .rows = strings ? (void *)&p->strings : p->rows.data};
-    if (!p->running.dtype) return hk_print(p->printer, &results);
-    hk_status status = hk_running_advance(&p->running, results.rows, &results.n);
+    if (!p->call->options[RUNNING]) return hk_print(p->printer, &results);
+    hk_status status = hk_totals_run(&p->running, results.rows, &results.n);
     results.rows = p->running.values.data;
-    results.dtype = p->running.dtype;
+    results.dtype = p->running.job.out_dtype;
     HK_TRY(hk_print(p->printer, &results));
     return status;
 }
 
 /* A page's last row is kept back to start the next, so no key's successor need be known. */
-static hk_status print_pages(pager *p) {
+static hk_status print_pages(void *context, hk_printer *printer) {
+    pager *p = context;
+    p->printer = printer;
     const hk_table_options *options = hk_table_describe(p->printer->table);
     size_t key_bytes = hk_key_bytes(options);
     size_t page = hk_min(HK_BATCH_KEYS, HK_BATCH_ROW_BYTES / (hk_column_count(options) * sizeof(uint64_t)));
@@ -59,22 +63,37 @@ static hk_status print_pages(pager *p) {
     }
 }
 
-static hk_status print_range(hk_invocation *call, hk_printer *printer) {
-    const hk_table_options *options = hk_table_describe(printer->table);
-    pager p = {.printer = printer, .limit = HK_NO_LIMIT, .running.options = options};
-    HK_TRY(hk_parse_range(options, call->operands[0], call->operands[1], call->operands[2], &p.range));
-    if (call->options[LIMIT]) HK_TRY(hk_parse_count("--limit", call->options[LIMIT], &p.limit));
-    if (call->options[RUNNING])
-        HK_TRY(hk_parse_op(options, "running", call->options[RUNNING], &p.running.op, &p.running.dtype));
-    hk_status status = print_pages(&p);
-    hk_running_free(&p.running);
+static hk_status prepare(void *context, const hk_table_options *options) {
+    pager *p = context;
+    const hk_invocation *call = p->call;
+    HK_TRY(hk_parse_range(options, call->operands[0], call->operands[1], call->operands[2], &p->range));
+    if (call->options[LIMIT]) HK_TRY(hk_parse_count("--limit", call->options[LIMIT], &p->limit));
+    return call->options[RUNNING] ? hk_totals_start(&p->running, options, "running", call->options[RUNNING]) : HK_OK;
+}
+
+/* Once as many rows as the limit are kept, none above them is needed. */
+static hk_status choose(void *context, const void *keys, const void *rows, size_t n, uint8_t *keep) {
+    (void)rows;
+    pager *p = context;
+    hk_mark_range(&p->range, keys, n, keep);
+    for (size_t i = 0; p->limit != HK_NO_LIMIT && p->kept < p->limit && i < n; i++) {
+        hk_tree_key key = hk_ordered_key(p->range.type, keys, i);
+        if (keep[i] && hk_key_below(p->highest_kept, key)) p->highest_kept = key;
+        p->kept += keep[i];
+    }
+    if (p->kept == p->limit) p->range.last = p->highest_kept;
+    return HK_OK;
+}
+
+static hk_status run(hk_invocation *call) {
+    pager p = {.call = call, .limit = HK_NO_LIMIT};
+    hk_status status = hk_query_table(call, call->options[JSON], &(hk_sieve){prepare, choose, &p}, print_pages);
+    hk_totals_free(&p.running);
     hk_buffer_free(&p.keys);
     hk_buffer_free(&p.rows);
     hk_buffer_free(&p.offsets);
     return status;
 }
-
-static hk_status run(hk_invocation *call) { return hk_query_table(call, call->options[JSON], print_range); }
 
 const hk_command hk_command_range = {
     .name = "range",

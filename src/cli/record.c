@@ -1,16 +1,14 @@
 #include "cli/record.h"
 
-void hk_csv_start(struct csv_parser *parser, char separator, size_t input_bytes) {
-    csv_init(parser, CSV_STRICT | CSV_STRICT_FINI);
-    csv_set_delim(parser, (unsigned char)separator);
-    csv_set_blk_size(parser,
-                     input_bytes + 1); /* Its buffer grows by equal steps, which is quadratic if they are small. */
+#include <csv.h>
+
+hk_status hk_quote_failure(bool is_open) {
+    if (is_open) return hk_fail(HK_EINVAL, "a quote is never closed");
+    return hk_fail(HK_EINVAL, "a quote is out of place; a field that holds one is itself in quotes, and doubles it");
 }
 
-hk_status hk_csv_failure(struct csv_parser *parser, bool at_end) {
-    if (csv_error(parser) != CSV_EPARSE) return hk_fail(HK_ENOMEM, "out of host memory");
-    if (at_end) return hk_fail(HK_EINVAL, "a quote is never closed");
-    return hk_fail(HK_EINVAL, "a quote is out of place; a field that holds one is itself in quotes, and doubles it");
+static hk_status failure(struct csv_parser *parser, bool at_end) {
+    return csv_error(parser) == CSV_EPARSE ? hk_quote_failure(at_end) : hk_fail(HK_ENOMEM, "out of host memory");
 }
 
 typedef struct {
@@ -32,13 +30,15 @@ static void end_record(int terminator, void *context) {
 hk_status hk_take_record(hk_text *text, char separator, hk_strings *fields) {
     record r = {.fields = fields};
     struct csv_parser parser;
-    hk_csv_start(&parser, separator, text->size);
+    csv_init(&parser, CSV_STRICT | CSV_STRICT_FINI);
+    csv_set_delim(&parser, (unsigned char)separator);
+    /* Its buffer grows by equal steps, which is quadratic if they are small. */
+    csv_set_blk_size(&parser, text->size + 1);
     hk_strings_clear(fields);
     /* A byte at a time, since libcsv cannot be told to stop. */
     for (; text->size && !r.ended && r.status == HK_OK; *text = hk_text_after(*text, 1))
-        if (!csv_parse(&parser, text->data, 1, add_field, end_record, &r)) r.status = hk_csv_failure(&parser, false);
-    if (r.status == HK_OK && csv_fini(&parser, add_field, end_record, &r) != 0)
-        r.status = hk_csv_failure(&parser, true);
+        if (!csv_parse(&parser, text->data, 1, add_field, end_record, &r)) r.status = failure(&parser, false);
+    if (r.status == HK_OK && csv_fini(&parser, add_field, end_record, &r) != 0) r.status = failure(&parser, true);
     csv_free(&parser);
     return r.status;
 }

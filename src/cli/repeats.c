@@ -3,174 +3,157 @@
 #include "cli/repeats.h"
 
 #include "base/mix.h"
+#include <stdatomic.h>
 #include <xxhash.h>
 
-enum { GROUP_ROWS = 16384, MAX_GROUPS = 1024, RECENT_ENTITIES = 4096 };
-
-static void drop_texts(hk_strings *texts, const bool *drop) {
-    int64_t *offsets = (int64_t *)texts->offsets.data;
-    size_t kept = 0;
-    for (size_t row = 0; row < texts->count; row++) {
-        if (drop[row]) continue;
-        hk_text text = hk_field(texts, row);
-        memmove(texts->data.data + offsets[kept], text.data, text.size);
-        offsets[kept + 1] = offsets[kept] + (int64_t)text.size;
-        kept++;
-    }
-    texts->count = kept;
-    texts->data.size = (size_t)offsets[kept];
-}
-
-/* Leaves at least one of each text. Most files name a few entities over and over. */
-static hk_status identify_entities(void *context, size_t i) {
-    hk_piece *piece = hk_piece_at(context, i);
-    hk_cells *cells = piece->columns;
-    if (!piece->rows) return HK_OK;
-    bool *seen;
-    HK_TRY(hk_buffer_resize(&cells->words, piece->rows * sizeof(int64_t)));
-    HK_TRY(hk_malloc(piece->rows, sizeof *seen, &seen));
-    uint32_t recent[RECENT_ENTITIES] = {0};
-    for (uint32_t row = 0; row < piece->rows; row++) {
-        hk_text text = hk_field(&cells->texts, row);
-        uint64_t id = (uint64_t)hk_entity_id(text.data, text.size);
-        ((uint64_t *)cells->words.data)[row] = id;
-        seen[row] = row && hk_text_equal(text, hk_field(&cells->texts, recent[id % RECENT_ENTITIES]));
-        recent[id % RECENT_ENTITIES] = row;
-    }
-    drop_texts(&cells->texts, seen);
-    free(seen);
-    return HK_OK;
-}
-
-hk_status hk_name_entities(hk_sheet *sheet, hk_table *table) {
-    HK_TRY(hk_in_parallel(hk_piece_count(sheet), identify_entities, sheet));
-    for (size_t i = 0; i < hk_piece_count(sheet); i++) {
-        hk_strings *texts = &hk_piece_at(sheet, i)->columns->texts;
-        hk_bytes view = hk_strings_view(texts);
-        int64_t *ids;
-        HK_TRY(hk_malloc(texts->count, sizeof *ids, &ids));
-        hk_status status = hk_table_name_entities(table, &view, texts->count, ids);
-        free(ids);
-        hk_strings_free(texts);
-        HK_TRY(status);
-    }
-    return HK_OK;
-}
-
-typedef struct {
-    uint32_t hash, row;
-} entry;
-
-/* A piece's rows: group g's are entries[starts[g]] up to entries[starts[g + 1]], the latest first. One allocation. */
-typedef struct {
-    entry *entries;
-    uint32_t *starts;
-    bool *drop;
-} hand;
+/* An entry is the low bits of a key's hash, above its row's number plus 1. The hash's high bits choose the group. */
+enum { ROW_BITS = 38, GROUP_ROWS = 16384, MAX_GROUPS = 2048, HANDS_A_THREAD = 4 };
 
 typedef struct {
     hk_sheet *sheet;
-    size_t key_count, groups;
+    bool text_keys, text_values;
     uint64_t seed;
-    hand *hands;
+    size_t groups, hands; /* A hand is a run of pieces. */
+    size_t *next;         /* For each hand and group: its count, then its next entry. */
+    uint64_t *entries;    /* By group, and within that by row. */
+    bool *drop;
+    atomic_bool has_drops;
+    hk_buffer slots[HK_MAX_THREADS];
 } deal;
 
-static inline uint64_t word_at(const hk_cells *cells, size_t row) { return ((const uint64_t *)cells->words.data)[row]; }
-
-static inline uint64_t hash_key(const deal *d, const hk_cells *keys, size_t row) {
-    if (!keys->words.data) {
-        hk_text text = hk_field(&keys->texts, row);
-        return XXH3_64bits_withSeed(text.data, text.size, d->seed);
-    }
-    uint64_t hash = hk_mix(word_at(keys, row) ^ d->seed);
-    return d->key_count == 1 ? hash : hk_mix(hash ^ word_at(keys + 1, row));
+/* A text key's word is its hash. */
+static inline uint64_t hash_key(const uint64_t *keys, size_t words, uint64_t seed, size_t row) {
+    uint64_t hash = hk_mix(keys[row * words] ^ seed);
+    return words == 1 ? hash : hk_mix(hash ^ keys[row * words + 1]);
 }
 
-static bool same_key(const deal *d, const hk_cells *a, size_t a_row, const hk_cells *b, size_t b_row) {
-    if (!a->words.data) return hk_text_equal(hk_field(&a->texts, a_row), hk_field(&b->texts, b_row));
-    return word_at(a, a_row) == word_at(b, b_row) &&
-           (d->key_count == 1 || word_at(a + 1, a_row) == word_at(b + 1, b_row));
-}
+static size_t first_piece(const deal *d, size_t hand) { return hk_piece_count(d->sheet) * hand / d->hands; }
 
-static hk_status deal_piece(void *context, size_t i) {
+static void count_hand(void *context, size_t hand) {
     const deal *d = context;
-    const hk_piece *piece = hk_piece_at(d->sheet, i);
-    hand *h = &d->hands[i];
-    size_t rows = piece->rows, groups = d->groups;
-    HK_TRY(hk_malloc(rows * (sizeof(entry) + sizeof(bool)) + (groups + 1) * sizeof(uint32_t), 1, &h->entries));
-    h->starts = (uint32_t *)(h->entries + rows);
-    h->drop = (bool *)(h->starts + groups + 1);
-    memset(h->starts, 0, (groups + 1) * sizeof(uint32_t) + rows * sizeof(bool));
-    uint64_t *hashes;
-    HK_TRY(hk_malloc(rows, sizeof *hashes, &hashes));
-    for (size_t row = 0; row < rows; row++)
-        h->starts[hk_mul_high(hashes[row] = hash_key(d, piece->columns, row), groups)]++;
-    for (size_t group = 1; group <= groups; group++) h->starts[group] += h->starts[group - 1];
-    for (uint32_t row = 0; row < rows; row++)
-        h->entries[--h->starts[hk_mul_high(hashes[row], groups)]] = (entry){(uint32_t)hashes[row], row};
-    free(hashes);
-    return HK_OK;
+    const size_t words = d->sheet->key_count, groups = d->groups;
+    const uint64_t seed = d->seed;
+    size_t *counts = d->next + hand * groups;
+    for (size_t i = first_piece(d, hand); i < first_piece(d, hand + 1); i++) {
+        const hk_piece *piece = hk_piece_at(d->sheet, i), own = *piece;
+        for (size_t row = 0; d->text_keys && row < own.rows; row++) {
+            hk_text text = hk_text_at(&piece->columns->texts, row);
+            own.keys[row] = XXH3_64bits_withSeed(text.data, text.size, seed);
+        }
+        for (size_t row = 0; row < own.rows; row++) counts[hk_mul_high(hash_key(own.keys, words, seed, row), groups)]++;
+    }
+}
+
+static void deal_hand(void *context, size_t hand) {
+    const deal *d = context;
+    const size_t words = d->sheet->key_count, groups = d->groups;
+    const uint64_t seed = d->seed;
+    size_t *next = d->next + hand * groups;
+    uint64_t *entries = d->entries;
+    for (size_t i = first_piece(d, hand); i < first_piece(d, hand + 1); i++) {
+        const hk_piece own = *hk_piece_at(d->sheet, i);
+        for (size_t row = 0; row < own.rows; row++) {
+            uint64_t hash = hash_key(own.keys, words, seed, row);
+            uint64_t *entry = entries + next[hk_mul_high(hash, groups)]++;
+            *entry = hash << ROW_BITS | (own.first_row + row + 1);
+            __builtin_prefetch(entry + 8, 1);
+        }
+    }
+}
+
+static inline size_t row_of(uint64_t entry) { return (entry & ((1ull << ROW_BITS) - 1)) - 1; }
+
+static bool same_key(const deal *d, size_t a_row, size_t b_row) {
+    const hk_piece *a = hk_piece_of(d->sheet, &a_row), *b = hk_piece_of(d->sheet, &b_row);
+    if (d->text_keys)
+        return hk_text_equal(hk_text_at(&a->columns->texts, a_row), hk_text_at(&b->columns->texts, b_row));
+    size_t words = d->sheet->key_count;
+    return memcmp(a->keys + a_row * words, b->keys + b_row * words, words * sizeof *a->keys) == 0;
 }
 
 /* Goes from the end of the file to its start, so the first row met of a key is the one that stays. */
-static hk_status search_group(void *context, size_t group) {
-    const deal *d = context;
-    size_t pieces = hk_piece_count(d->sheet), size = 1;
-    for (size_t i = 0; i < pieces; i++) size += 3 * (size_t)(d->hands[i].starts[group + 1] - d->hands[i].starts[group]);
-    struct slot {
-        const hk_cells *keys;
-        entry entry;
-    } *slots = calloc(size, sizeof *slots);
-    if (!slots) return HK_ENOMEM;
-    for (size_t i = pieces; i--;) {
-        const hk_cells *keys = hk_piece_at(d->sheet, i)->columns;
-        const hand *h = &d->hands[i];
-        for (const entry *e = h->entries + h->starts[group]; e < h->entries + h->starts[group + 1]; e++) {
-            struct slot *slot = slots + hk_mul_high((uint64_t)e->hash << 32, size);
-            while (slot->keys &&
-                   (slot->entry.hash != e->hash || !same_key(d, keys, e->row, slot->keys, slot->entry.row)))
-                slot = slot + 1 < slots + size ? slot + 1 : slots;
-            if (slot->keys)
-                h->drop[e->row] = true;
-            else
-                *slot = (struct slot){keys, *e};
-        }
+static hk_status search_group(void *context, size_t group, size_t worker) {
+    enum { SLOTS_AN_ENTRY = 4 };
+    deal *d = context;
+    const size_t *ends = d->next + (d->hands - 1) * d->groups;
+    const uint64_t *first = d->entries + (group ? ends[group - 1] : 0), *entry = d->entries + ends[group];
+    /* A group far above the mean has one key many times over, and needs no more free slots for that. */
+    size_t count = (size_t)(entry - first);
+    size_t size = hk_max(SLOTS_AN_ENTRY * hk_min(count, 2 * d->sheet->rows / d->groups), count) + 1;
+    HK_TRY(hk_buffer_resize(&d->slots[worker], size * sizeof *entry));
+    uint64_t *slots = memset(d->slots[worker].data, 0, size * sizeof *entry);
+    bool has_drops = false;
+    while (entry > first) {
+        uint64_t own = *--entry, *slot = slots + hk_mul_high(own >> ROW_BITS << ROW_BITS, size);
+        while (*slot && ((*slot ^ own) >> ROW_BITS || !same_key(d, row_of(*slot), row_of(own))))
+            slot = slot + 1 < slots + size ? slot + 1 : slots;
+        if (*slot)
+            d->drop[row_of(own)] = has_drops = true;
+        else
+            *slot = own;
     }
-    free(slots);
+    if (has_drops) d->has_drops = true;
     return HK_OK;
 }
 
-static hk_status drop_rows(void *context, size_t i) {
+static void drop_texts(hk_bytes *texts, const bool *drop, size_t rows) {
+    size_t kept = 0;
+    for (size_t row = 0; row < rows; row++) {
+        if (drop[row]) continue;
+        hk_text text = hk_text_at(texts, row);
+        memmove((char *)texts->data + texts->offsets[kept], text.data, text.size);
+        texts->offsets[kept + 1] = texts->offsets[kept] + (int64_t)text.size;
+        kept++;
+    }
+    texts->size = (size_t)texts->offsets[kept];
+}
+
+static void drop_words(uint64_t *words, size_t each, const bool *drop, size_t rows) {
+    for (size_t row = 0, kept = 0; row < rows; kept += !drop[row++])
+        for (size_t i = 0; i < each; i++) words[kept * each + i] = words[row * each + i];
+}
+
+static void drop_rows(void *context, size_t i) {
     const deal *d = context;
-    hk_piece *piece = hk_piece_at(d->sheet, i);
-    const bool *drop = d->hands[i].drop;
+    const hk_sheet *sheet = d->sheet;
+    hk_piece *piece = hk_piece_at(sheet, i);
+    const bool *drop = d->drop + piece->first_row;
     size_t dropped = hk_text_count((hk_text){(const char *)drop, piece->rows}, true);
-    for (hk_cells *cells = piece->columns; dropped && cells < piece->columns + d->sheet->names->count; cells++) {
-        uint64_t *words = (uint64_t *)cells->words.data;
-        if (!words) drop_texts(&cells->texts, drop);
-        for (size_t row = 0, kept = 0; words && row < piece->rows; kept += !drop[row++]) words[kept] = words[row];
-    }
+    if (!dropped) return;
+    if (d->text_keys) drop_texts(&piece->columns->texts, drop, piece->rows);
+    if (d->text_values) drop_texts(&piece->columns[sheet->key_count].texts, drop, piece->rows);
+    drop_words(piece->keys, sheet->key_count, drop, piece->rows);
+    drop_words(piece->values, sheet->value_count, drop, piece->rows);
     piece->rows -= dropped;
-    return HK_OK;
 }
 
-hk_status hk_drop_repeats(hk_sheet *sheet, size_t key_count, size_t *dropped) {
-    size_t pieces = hk_piece_count(sheet);
+static hk_status find_repeats(deal *d, hk_arena *arena) {
+    HK_TRY(hk_arena_take(arena, d->hands * d->groups, sizeof *d->next, &d->next));
+    HK_TRY(hk_arena_take(arena, d->sheet->rows, sizeof *d->entries, &d->entries));
+    HK_TRY(hk_arena_take(arena, d->sheet->rows, sizeof *d->drop, &d->drop));
+    hk_parallel_touch(d->entries, d->sheet->rows * sizeof *d->entries);
+    hk_parallel(d->hands, count_hand, d);
+    for (size_t group = 0, start = 0; group < d->groups; group++)
+        for (size_t hand = 0; hand < d->hands; hand++) {
+            size_t *next = &d->next[hand * d->groups + group], count = *next;
+            *next = start;
+            start += count;
+        }
+    hk_parallel(d->hands, deal_hand, d);
+    return hk_in_parallel(d->groups, search_group, d);
+}
+
+hk_status hk_drop_repeats(hk_sheet *sheet, const hk_table_options *options) {
     deal d = {.sheet = sheet,
-              .key_count = key_count,
-              .groups = hk_min(hk_ceil_div(sheet->rows, GROUP_ROWS), MAX_GROUPS),
+              .text_keys = options->key == HK_KEY_BYTES,
+              .text_values = options->dtype == HK_BYTES,
               .seed = hk_mix(hk_now_ns()), /* Unknown to whoever wrote the file. */
-              .hands = calloc(pieces, sizeof *d.hands)};
-    if (!d.hands) return hk_fail(HK_ENOMEM, "out of host memory");
-    hk_status status = hk_in_parallel(pieces, deal_piece, &d);
-    if (status == HK_OK) status = hk_in_parallel(d.groups, search_group, &d);
-    if (status == HK_OK) status = hk_in_parallel(pieces, drop_rows, &d);
-    *dropped = sheet->rows;
-    for (size_t i = 0; i < pieces; i++) {
-        *dropped -= hk_piece_at(sheet, i)->rows;
-        free(d.hands[i].entries);
-    }
-    sheet->rows -= *dropped;
-    free(d.hands);
+              .groups = hk_min(hk_ceil_div(sheet->rows, GROUP_ROWS), MAX_GROUPS),
+              .hands = hk_min(hk_piece_count(sheet), HANDS_A_THREAD * hk_thread_count())};
+    hk_arena arena = {0};
+    hk_status status = find_repeats(&d, &arena);
+    if (status == HK_OK && d.has_drops) hk_parallel(hk_piece_count(sheet), drop_rows, &d);
+    for (size_t i = 0; i < HK_MAX_THREADS; i++) hk_buffer_free(&d.slots[i]);
+    hk_arena_free(&arena);
     return status;
 }

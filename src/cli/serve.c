@@ -1,5 +1,6 @@
 #include "cli/command.h"
 #include "cli/tell.h"
+#include "cli/text.h"
 #include "server/server.h"
 
 #include <errno.h>
@@ -29,7 +30,9 @@ static hk_status read_password(const char *path, char *text, size_t size, const 
     HK_TRY(status);
     while (length && (text[length - 1] == '\n' || text[length - 1] == '\r')) length--;
     text[length] = 0;
-    *password = text + (strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0);
+    hk_text line = {text, length};
+    hk_text_skip(&line, HK_BYTE_ORDER_MARK);
+    *password = line.data;
     if (strlen(text) < length) return hk_fail(HK_EINVAL, "%s has a NUL byte; save it as UTF-8, not UTF-16", path);
     if (strpbrk(text, "\r\n")) return hk_fail(HK_EINVAL, "%s has more than one line", path);
     return HK_OK;

@@ -1,13 +1,36 @@
 #include "cli/text.h"
 
 size_t hk_text_count(hk_text text, char c) {
-    size_t total = 0;
-    for (size_t first = 0; first < text.size; first += 128) {
-        uint8_t count = 0; /* Narrow, so that the loop takes a whole vector of bytes at a time. */
-        for (size_t i = first, end = hk_min(first + 128, text.size); i < end; i++) count += text.data[i] == c;
-        total += count;
+    typedef uint8_t vector __attribute__((vector_size(16), aligned(1)));
+    size_t total = 0, at = 0;
+    while (text.size - at >= sizeof(vector)) {
+        vector counts = {0};
+        for (size_t steps = hk_min((text.size - at) / sizeof counts, UINT8_MAX); steps--; at += sizeof counts)
+            counts -= (vector)(*(const vector *)(text.data + at) == (uint8_t)c);
+        for (size_t i = 0; i < sizeof counts; i++) total += counts[i];
     }
+    for (; at < text.size; at++) total += text.data[at] == c;
     return total;
+}
+
+bool hk_text_is_ascii(hk_text text) {
+    uint8_t bits = 0;
+    for (size_t i = 0; i < text.size; i++) bits |= (uint8_t)text.data[i];
+    return bits < 0x80;
+}
+
+hk_text hk_text_trim_unseen(hk_text text) {
+    static const char *const spaces[] = {"\u00a0", "\u202f", "\u200b", HK_BYTE_ORDER_MARK};
+    for (size_t before = SIZE_MAX; (text = hk_text_trim(text)).size < before;) {
+        before = text.size;
+        if (!text.size || (uint8_t)(text.data[0] | text.data[text.size - 1]) < 0x80) break;
+        for (size_t i = 0; i < HK_COUNT(spaces); i++) {
+            size_t size = strlen(spaces[i]);
+            hk_text_skip(&text, spaces[i]);
+            if (text.size >= size && memcmp(text.data + text.size - size, spaces[i], size) == 0) text.size -= size;
+        }
+    }
+    return text;
 }
 
 /* The length of the character at `c`, which is not ASCII; 0 if it is malformed. */

@@ -11,7 +11,10 @@ typedef struct {
 } hk_text;
 
 /* The longest line of any input. */
-enum { HK_MAX_LINE_BYTES = 64 << 20 };
+enum { HK_LONGEST_LINE_BYTES = 64 << 20 };
+
+/* The bytes on either side of a cell that its reader may look at, as it loads whole words. */
+enum { HK_TEXT_MARGIN = 32 };
 
 /* Arguments for a "%.*s" in a message, cut to a length that leaves room for the rest. */
 #define HK_SHOW(text) (int)hk_min((text).size, 60), (text).data
@@ -32,6 +35,7 @@ static inline bool hk_text_equal(hk_text a, hk_text b) {
 }
 
 static inline bool hk_is_digit(char c) { return c >= '0' && c <= '9'; }
+static inline bool hk_is_letter(char c) { return (c | ' ') >= 'a' && (c | ' ') <= 'z'; }
 static inline bool hk_is_blank(char c) { return c == ' ' || c == '\t'; }
 
 static inline hk_text hk_text_trim(hk_text text) {
@@ -61,6 +65,10 @@ static inline hk_text hk_text_take_line(hk_text *text, char end) {
 }
 
 size_t hk_text_count(hk_text text, char c);
+bool hk_text_is_ascii(hk_text text);
+
+/* hk_text_trim, and also of the no-break and zero-width spaces that come with text from a web page. */
+hk_text hk_text_trim_unseen(hk_text text);
 
 #define HK_BYTE_ORDER_MARK "\xef\xbb\xbf"
 

@@ -1,8 +1,6 @@
 /* strptime and timegm are too slow for this, too lenient, and know no fractions. */
 #include "cli/timestamp.h"
 
-#include <time.h>
-
 enum { NS_PER_SECOND = 1000000000, SECONDS_PER_DAY = 86400 };
 
 typedef struct {
@@ -11,7 +9,6 @@ typedef struct {
     hk_time_verdict verdict; /* What is wrong, should the whole text turn out to look like a time. */
 } moment;
 
-static inline bool is_letter(char c) { return (c | ' ') >= 'a' && (c | ' ') <= 'z'; }
 static inline char peek(const moment *m) { return m->rest.size ? *m->rest.data : 0; }
 
 static inline bool accept(moment *m, char c) {
@@ -31,19 +28,52 @@ static inline int read_number(moment *m, int most, int *value) {
     return count;
 }
 
-static bool read_month_name(moment *m) {
-    static const char *const names[] = {"january", "february", "march",     "april",   "may",      "june",
-                                        "july",    "august",   "september", "october", "november", "december"};
+enum { MONTHS = 12 };
+
+static bool take_name(hk_text *text, const char *name) {
     size_t letters = 0;
-    while (letters < m->rest.size && is_letter(m->rest.data[letters])) letters++;
-    for (int month = 1; letters >= 3 && month <= 12; month++) {
-        const char *name = names[month - 1];
-        if ((*m->rest.data | ' ') != *name || strncasecmp(m->rest.data, name, letters) != 0) continue;
-        m->rest = hk_text_after(m->rest, letters);
-        m->month = month;
-        return true;
-    }
-    return false;
+    while (letters < text->size && hk_is_letter(text->data[letters])) letters++;
+    if (letters < 3 || strncasecmp(text->data, name, letters) != 0) return false;
+    *text = hk_text_after(*text, letters);
+    return true;
+}
+
+/* Takes off the name of a month, which gives 1 to MONTHS, or of a day of the week, which gives more; else 0. */
+static int take_date_word(hk_text *text) {
+    static const char names[][10] = {"january",   "february",  "march",   "april",    "may",      "june",   "july",
+                                     "august",    "september", "october", "november", "december", "monday", "tuesday",
+                                     "wednesday", "thursday",  "friday",  "saturday", "sunday"};
+    if (text->size < 3 || !hk_is_letter(text->data[2])) return 0;
+    const char start[3] = {(char)(text->data[0] | ' '), (char)(text->data[1] | ' '), (char)(text->data[2] | ' ')};
+#pragma GCC unroll 19
+    for (size_t i = 0; i < HK_COUNT(names); i++)
+        if (memcmp(start, names[i], sizeof start) == 0) return take_name(text, names[i]) ? (int)i + 1 : 0;
+    return 0;
+}
+
+bool hk_starts_with_date_word(hk_text text) { return take_date_word(&text); }
+
+static bool read_month_name(moment *m) {
+    hk_text rest = m->rest;
+    int word = hk_is_letter(peek(m)) ? take_date_word(&rest) : 0;
+    if (!word || word > MONTHS) return false;
+    m->rest = rest;
+    m->month = word;
+    accept(m, '.');
+    return true;
+}
+
+static void skip_weekday(moment *m) {
+    hk_text rest = m->rest;
+    if (hk_is_letter(peek(m)) && take_date_word(&rest) > MONTHS &&
+        (hk_text_skip(&rest, ", ") || hk_text_skip(&rest, " ")))
+        m->rest = rest;
+}
+
+static void skip_ordinal(moment *m) {
+    static const char *const endings[] = {"st", "nd", "rd", "th"};
+    for (size_t i = 0; i < HK_COUNT(endings) && hk_is_letter(peek(m)); i++)
+        if (hk_text_skip(&m->rest, endings[i])) return;
 }
 
 static bool read_last_year(moment *m, bool may_be_short) {
@@ -55,29 +85,40 @@ static bool read_last_year(moment *m, bool may_be_short) {
 /* 31 Jan 2024, 31.01.2024, 31/01/2024 or 01/31/2024, after the first number and its separator. */
 static bool read_year_last(moment *m, int first, char separator, hk_date_order order) {
     m->day = first;
-    if (read_month_name(m)) return accept(m, separator) && read_last_year(m, true);
+    bool is_spaced = separator == '.' && accept(m, ' ');
+    if (read_month_name(m)) {
+        bool parted = m->rest.data[-1] == '.' || accept(m, separator) || accept(m, ',');
+        return (accept(m, ' ') || parted) && read_last_year(m, true);
+    }
     if (separator == ' ' || !read_number(m, 2, &m->month) || !accept(m, separator)) return false;
+    if (is_spaced) accept(m, ' ');
     if (order == HK_DATES_MDY) m->day = m->month, m->month = first;
     if (order == HK_DATES_UNKNOWN && separator != '.') m->verdict = HK_TIME_NO_ORDER;
     return read_last_year(m, separator == '/'); /* 1.2.24 is more likely a version. */
 }
 
+/* Jan 31, 2024; January 31st 2024; Jan-31-2024. */
+static bool read_month_first(moment *m) {
+    if (!read_month_name(m) || !(accept(m, ' ') || accept(m, '-')) || !read_number(m, 2, &m->day)) return false;
+    skip_ordinal(m);
+    accept(m, ',');
+    return (accept(m, ' ') || accept(m, '-')) && read_last_year(m, false);
+}
+
 static bool read_date(moment *m, hk_date_order order) {
+    skip_weekday(m);
     int first, digits = read_number(m, 8, &first);
-    if (!digits) {
-        if (!read_month_name(m) || !accept(m, ' ') || !read_number(m, 2, &m->day)) return false;
-        accept(m, ',');
-        return accept(m, ' ') && read_last_year(m, false);
-    }
+    if (!digits) return read_month_first(m);
     if (digits == 8) {
         m->year = first / 10000, m->month = first / 100 % 100, m->day = first % 100;
         return peek(m) == 'T';
     }
+    if (digits <= 2) skip_ordinal(m);
     char separator = peek(m);
     if (!accept(m, '-') && !accept(m, '/') && !accept(m, '.') && !(digits <= 2 && accept(m, ' '))) return false;
     if (digits <= 2) return read_year_last(m, first, separator, order);
     m->year = first;
-    int month_digits = digits == 4 ? read_number(m, 2, &m->month) : 0;
+    int month_digits = digits != 4 ? 0 : separator != '.' && read_month_name(m) ? 2 : read_number(m, 2, &m->month);
     int day_digits = month_digits && accept(m, separator) ? read_number(m, 2, &m->day) : 0;
     return separator == '.' ? month_digits + day_digits == 4 : day_digits > 0; /* 2024.1.2 is more likely a version. */
 }
@@ -99,8 +140,8 @@ static bool read_clock(moment *m) {
 }
 
 static void read_half_of_day(moment *m) {
-    bool afternoon = hk_text_skip(&m->rest, "pm");
-    if (!afternoon && !hk_text_skip(&m->rest, "am")) return;
+    bool afternoon = hk_text_skip(&m->rest, "pm") || hk_text_skip(&m->rest, "p.m.");
+    if (!afternoon && !hk_text_skip(&m->rest, "am") && !hk_text_skip(&m->rest, "a.m.")) return;
     if (m->hour < 1 || m->hour > 12) m->verdict = HK_TIME_IMPOSSIBLE;
     m->hour = m->hour % 12 + 12 * afternoon;
     accept(m, ' ');
@@ -108,16 +149,16 @@ static void read_half_of_day(moment *m) {
 
 static bool read_zone(moment *m) {
     if (!m->rest.size || (m->rest.size == 1 && (accept(m, 'Z') || accept(m, 'z')))) return true;
-    accept(m, ' ');
+    if (!accept(m, ' ') && !hk_text_skip(&m->rest, "\u202f")) hk_text_skip(&m->rest, "\u00a0");
     read_half_of_day(m);
     if (!hk_text_skip(&m->rest, "UTC")) hk_text_skip(&m->rest, "GMT");
     int sign = accept(m, '+') ? 1 : -accept(m, '-'), hours, minutes = 0;
     if (!sign) {
         if (m->rest.size) m->verdict = HK_TIME_ZONE_NAME;
-        while (is_letter(peek(m)) || peek(m) == '/' || peek(m) == '_') accept(m, peek(m));
+        while (hk_is_letter(peek(m)) || peek(m) == '/' || peek(m) == '_') accept(m, peek(m));
         return true;
     }
-    if (read_number(m, 2, &hours) != 2 || ((accept(m, ':') || m->rest.size) && read_number(m, 2, &minutes) != 2))
+    if (!read_number(m, 2, &hours) || ((accept(m, ':') || m->rest.size) && read_number(m, 2, &minutes) != 2))
         return false;
     if (hours > 23 || minutes > 59) m->verdict = HK_TIME_IMPOSSIBLE;
     m->offset_minutes = sign * (hours * 60 + minutes);
@@ -154,11 +195,18 @@ hk_time_verdict hk_parse_time(hk_text text, hk_date_order order, bool end_of_day
     if (!read_date(&m, order)) return HK_TIME_NONE;
     if (m.rest.size) {
         bool parted = accept(&m, 'T') || accept(&m, ' ') || accept(&m, 't') || hk_text_skip(&m.rest, ", ");
+        if (!accept(&m, ' ')) hk_text_skip(&m.rest, "at ");
         if (!parted || !read_clock(&m) || !read_zone(&m) || m.rest.size) return HK_TIME_NONE;
     } else if (end_of_day) {
         m.hour = 23, m.minute = m.second = 59, m.ns = NS_PER_SECOND - 1;
     }
     return m.verdict != HK_TIME_OK ? m.verdict : to_ns(&m, ns);
+}
+
+hk_date_order hk_shown_date_order(hk_text text) {
+    moment m = {.rest = text};
+    if (!read_date(&m, HK_DATES_DMY) || (m.day > MONTHS) == (m.month > MONTHS)) return HK_DATES_UNKNOWN;
+    return m.day > MONTHS ? HK_DATES_DMY : HK_DATES_MDY;
 }
 
 const char *hk_time_problem(hk_time_verdict verdict) {
@@ -174,53 +222,79 @@ const char *hk_time_problem(hk_time_verdict verdict) {
     return problems[verdict];
 }
 
-static char *put_digits(char *out, int value, int digits, char after) {
+static inline char *put_digits(char *out, int value, int digits, char after) {
     for (int i = digits - 1; i >= 0; i--, value /= 10) out[i] = (char)('0' + value % 10);
     out[digits] = after;
     return out + digits + 1;
 }
 
+/* A form is 0 for a date alone, and else 1 plus these: a space for the T, a zone, and each digit of the fraction. */
+enum { WITH_SPACE = 1, WITH_Z = 2, WITH_OFFSET = 4, WITH_DIGIT = 6 };
+enum { DATE_BYTES = 10, DATE_AND_CLOCK_BYTES = 19, FRACTION_DIGITS = 9 };
+static const char no_offset[] = {'+', '0', '0', ':', '0', '0'};
+
+size_t hk_spell_plain_time(int64_t ns, unsigned form, char *out) {
+    const int64_t ns_per_day = (int64_t)SECONDS_PER_DAY * NS_PER_SECOND;
+    int64_t days = ns / ns_per_day + days_before_year(1970), rest = ns % ns_per_day;
+    if (rest < 0) rest += ns_per_day, days--;
+    int year = (int)((days + 2) * 400 / days_before_year(401)) + 1; /* By the mean length of a year, or one too many. */
+    year -= days < days_before_year(year);
+    int day = (int)(days - days_before_year(year)), month = day / 32 + 1, seconds = (int)(rest / NS_PER_SECOND);
+    month += day >= days_before_month(year, month + 1);
+    char *end = put_digits(put_digits(out, year, 4, '-'), month, 2, '-');
+    end = put_digits(end, day - days_before_month(year, month) + 1, 2, (form - 1) & WITH_SPACE ? ' ' : 'T');
+    if (!form--) return DATE_BYTES;
+    end = put_digits(put_digits(end, seconds / 3600, 2, ':'), seconds / 60 % 60, 2, ':');
+    end = put_digits(end, seconds % 60, 2, '.');
+    if (form >= WITH_DIGIT) put_digits(end, (int)(rest % NS_PER_SECOND), FRACTION_DIGITS, 0);
+    end += form >= WITH_DIGIT ? (int)(form / WITH_DIGIT) : -1;
+    if (form % WITH_DIGIT & WITH_Z) *end++ = 'Z';
+    if (form % WITH_DIGIT & WITH_OFFSET) end = mempcpy(end, no_offset, sizeof no_offset);
+    return (size_t)(end - out);
+}
+
 size_t hk_format_time(int64_t ns, char *out) {
-    int fraction = (int)(ns % NS_PER_SECOND), digits = 9;
-    time_t seconds = ns / NS_PER_SECOND - (fraction < 0);
-    if (fraction < 0) fraction += NS_PER_SECOND;
-    for (; digits && fraction % 1000 == 0; digits -= 3) fraction /= 1000;
-    struct tm utc;
-    gmtime_r(&seconds, &utc);
-    char *end = put_digits(out, utc.tm_year + 1900, 4, '-');
-    end = put_digits(put_digits(end, utc.tm_mon + 1, 2, '-'), utc.tm_mday, 2, 'T');
-    end = put_digits(put_digits(end, utc.tm_hour, 2, ':'), utc.tm_min, 2, ':');
-    end = put_digits(end, utc.tm_sec, 2, digits ? '.' : 'Z');
-    return (size_t)((digits ? put_digits(end, fraction, digits, 'Z') : end) - out);
+    unsigned digits = ns % 1000 ? 9 : ns % 1000000 ? 6 : ns % NS_PER_SECOND ? 3 : 0;
+    return hk_spell_plain_time(ns, 1 + WITH_Z + digits * WITH_DIGIT, out);
 }
 
-/* A form is 0 for a date alone, and else 1 plus these. */
-enum { WITH_SPACE = 1, WITH_Z = 2 };
-enum { DATE_BYTES = 10, DATE_AND_CLOCK_BYTES = 19 };
-
-/* Negative unless both are digits, even after it is joined with two more. */
-static inline int two_digits(const char *c) {
-    return hk_is_digit(c[0]) && hk_is_digit(c[1]) ? (c[0] - '0') * 10 + (c[1] - '0') : -10000;
+/* Reads eight bytes, each of which should lie between those of `least` and `largest`. Byte i of the result is the
+ * number of two digits that starts there. */
+static inline uint64_t read_pairs(const char *text, const char *least, const char *largest, uint64_t *misfits) {
+    uint64_t word, zeros, limits, tops = 0x8080808080808080;
+    memcpy(&word, text, sizeof word);
+    memcpy(&zeros, least, sizeof zeros);
+    memcpy(&limits, largest, sizeof limits);
+    word ^= zeros;
+    *misfits |= ((word + (~tops - (limits ^ zeros))) | word) & tops;
+    return word * 10 + (word >> 8);
 }
 
-bool hk_parse_plain_time(hk_text text, int64_t *ns, int *form) {
-    const char *c = text.data;
-    bool has_z = text.size == DATE_AND_CLOCK_BYTES + 1 && c[DATE_AND_CLOCK_BYTES] == 'Z';
-    bool has_clock = has_z || text.size == DATE_AND_CLOCK_BYTES;
-    if ((!has_clock && text.size != DATE_BYTES) || c[4] != '-' || c[7] != '-') return false;
-    moment m = {.year = two_digits(c) * 100 + two_digits(c + 2), .month = two_digits(c + 5), .day = two_digits(c + 8)};
-    *form = 0;
-    if (has_clock) {
-        if ((c[DATE_BYTES] != 'T' && c[DATE_BYTES] != ' ') || c[13] != ':' || c[16] != ':') return false;
-        m.hour = two_digits(c + 11), m.minute = two_digits(c + 14), m.second = two_digits(c + 17);
-        *form = 1 + (c[DATE_BYTES] == ' ' ? WITH_SPACE : 0) + (has_z ? WITH_Z : 0);
+/* What follows the seconds. */
+static inline bool read_plain_ending(moment *m, unsigned *form) {
+    if (accept(m, '.')) {
+        size_t size = m->rest.size;
+        if (!read_fraction(m) || size - m->rest.size > FRACTION_DIGITS) return false;
+        *form += (unsigned)(size - m->rest.size) * WITH_DIGIT;
     }
-    return (m.year | m.hour | m.minute | m.second) >= 0 && m.hour < 24 && to_ns(&m, ns) == HK_TIME_OK;
+    *form += accept(m, 'Z') ? WITH_Z : m->rest.size ? WITH_OFFSET : 0;
+    return !m->rest.size || (m->rest.data[-1] != 'Z' && hk_text_equal(m->rest, (hk_text){no_offset, sizeof no_offset}));
 }
 
-size_t hk_spell_plain_time(int64_t ns, int form, char *out) {
-    hk_format_time(ns, out);
-    if (!form) return DATE_BYTES;
-    if ((form - 1) & WITH_SPACE) out[DATE_BYTES] = ' ';
-    return DATE_AND_CLOCK_BYTES + !!((form - 1) & WITH_Z);
+bool hk_parse_plain_time(hk_text text, int64_t *ns, unsigned *form) {
+    const char *c = text.data;
+    if ((text.size < DATE_AND_CLOCK_BYTES && text.size != DATE_BYTES) || c[4] != '-') return false;
+    uint64_t misfits = 0, year = read_pairs(c, "0000-00-", "9999-19-", &misfits);
+    uint64_t date = read_pairs(c + 2, "00-00-00", "99-19-39", &misfits);
+    moment m = {
+        .year = (uint8_t)year * 100 + (uint8_t)date, .month = (uint8_t)(date >> 24), .day = (uint8_t)(date >> 48)};
+    *form = 0;
+    if (text.size > DATE_BYTES) {
+        uint64_t clock = read_pairs(c + DATE_BYTES + 1, "00:00:00", "29:59:59", &misfits);
+        m.hour = (uint8_t)clock, m.minute = (uint8_t)(clock >> 24), m.second = (uint8_t)(clock >> 48);
+        m.rest = hk_text_after(text, DATE_AND_CLOCK_BYTES);
+        *form = 1 + (c[DATE_BYTES] == ' ' ? WITH_SPACE : 0);
+        if ((c[DATE_BYTES] != 'T' && c[DATE_BYTES] != ' ') || !read_plain_ending(&m, form)) return false;
+    }
+    return !misfits && m.hour < 24 && to_ns(&m, ns) == HK_TIME_OK;
 }

@@ -22,18 +22,25 @@ typedef enum {
  * `end_of_day` its last. */
 hk_time_verdict hk_parse_time(hk_text text, hk_date_order order, bool end_of_day, int64_t *ns);
 
+/* For a text with HK_TIME_NO_ORDER: the only order that makes it a date, if there is one. */
+hk_date_order hk_shown_date_order(hk_text text);
+
+/* Whether the text starts with the name of a month or of a day of the week, or its first three letters or more. */
+bool hk_starts_with_date_word(hk_text text);
+
 /* Words to follow the text in a message. */
 const char *hk_time_problem(hk_time_verdict verdict);
 
-enum { HK_TIME_TEXT_BYTES = 32 };
+enum { HK_TIME_TEXT_BYTES = 64 };
 
 /* Writes 2013-07-04T12:30:00Z, with a fraction if there is one and without a NUL, and returns its length. */
 size_t hk_format_time(int64_t ns, char *out);
 
-/* hk_parse_time, several times as fast, for the usual forms: 2013-07-04, with T12:30:00 or a space for the T, and
- * perhaps a Z. *form is below HK_PLAIN_TIME_FORMS, and lets hk_spell_plain_time give that text back. */
-enum { HK_PLAIN_TIME_FORMS = 5 };
-bool hk_parse_plain_time(hk_text text, int64_t *ns, int *form);
-size_t hk_spell_plain_time(int64_t ns, int form, char *out);
+/* hk_parse_time, several times as fast, for the usual forms: 2013-07-04; with T12:30:00, or a space for the T; then
+ * perhaps a fraction, and Z or +00:00. *form is below HK_PLAIN_TIME_FORMS, and lets hk_spell_plain_time give that text
+ * back. */
+enum { HK_PLAIN_TIME_FORMS = 61 };
+bool hk_parse_plain_time(hk_text text, int64_t *ns, unsigned *form);
+size_t hk_spell_plain_time(int64_t ns, unsigned form, char *out);
 
 #endif

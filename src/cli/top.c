@@ -1,6 +1,9 @@
+#include "base/dtype.h"
 #include "base/shape.h"
 #include "cli/ordered.h"
 #include "cli/query.h"
+
+#include <math.h>
 
 enum { K, BY, SMALLEST, LO, HI, JSON, LIKELY_KEY_BYTES = 64 };
 
@@ -16,48 +19,89 @@ static hk_status find_column(const hk_table_options *options, const char *name, 
 }
 
 typedef struct {
-    hk_buffer keys, offsets, rows;
-} outputs;
-
-static hk_status print_top(const hk_invocation *call, hk_printer *printer, size_t k, outputs *out) {
-    const hk_table_options *table = hk_table_describe(printer->table);
-    hk_table_topk_options options = {.size = sizeof options, .smallest = call->options[SMALLEST]};
-    if (table->dtype == HK_BYTES) return hk_fail(HK_EINVAL, "top needs numbers, and the table's values are text");
-    HK_TRY(find_column(table, call->options[BY], &options.column));
-    const char *lo = call->options[LO], *hi = call->options[HI];
+    const hk_invocation *call;
+    const hk_table_options *table;
+    size_t k;
+    hk_table_topk_options options;
     hk_key_range range;
-    if (lo || hi) HK_TRY(hk_parse_range(table, call->operands[0], lo, hi, &range));
-    options.lo = lo ? range.lo : NULL;
-    options.hi = hi ? range.hi : NULL;
-    size_t n = 0, key_bytes = hk_key_bytes(table);
+    /* A score is the column's number as a double, negated for the smallest. Rounding can only make two equal. */
+    double bar; /* k rows have scored this or more. */
+    hk_buffer contenders, best;
+    hk_buffer keys, offsets, rows;
+} ranking;
+
+static hk_status prepare(void *context, const hk_table_options *table) {
+    ranking *r = context;
+    const char *const *given = r->call->options;
+    r->table = table;
+    if (table->dtype == HK_BYTES) return hk_fail(HK_EINVAL, "top needs numbers, and the table's values are text");
+    HK_TRY(find_column(table, given[BY], &r->options.column));
+    return hk_parse_range(table, r->call->operands[0], given[LO], given[HI], &r->range);
+}
+
+static hk_status raise_bar(ranking *r) {
+    size_t count = r->contenders.size / sizeof r->bar;
+    if (count / 2 < r->k) return HK_OK;
+    HK_TRY(hk_buffer_resize(&r->best, r->k * sizeof r->bar));
+    double *best = (double *)r->best.data;
+    hk_topk_options options = {.size = sizeof options, .unsorted = true};
+    HK_TRY(hk_topk(r->contenders.data, HK_FLOAT64, 1, count, r->k, best, NULL, &options, HK_HOST));
+    r->bar = INFINITY;
+    for (size_t i = 0; i < r->k; i++) r->bar = fmin(r->bar, best[i]);
+    r->contenders.size = 0;
+    return hk_buffer_append(&r->contenders, best, r->best.size);
+}
+
+static inline double number_at(hk_dtype dtype, const void *rows, size_t i) {
+    uint64_t wide = hk_load_wide(dtype, rows, i);
+    return hk_dtype_is_float(dtype) ? hk_bits_double(wide) : dtype == HK_UINT64 ? (double)wide : (double)(int64_t)wide;
+}
+
+/* Keeps ties too, which the table decides. */
+static hk_status choose(void *context, const void *keys, const void *rows, size_t n, uint8_t *keep) {
+    ranking *r = context;
+    if (!r->k) return HK_OK;
+    const size_t dim = hk_column_count(r->table), column = r->options.column;
+    const hk_dtype dtype = r->table->dtype;
+    const double sign = r->options.smallest ? -1 : 1, old_bar = r->bar;
+    hk_mark_range(&r->range, keys, n, keep);
+    for (size_t i = 0; i < n; i++) {
+        double score = sign * number_at(dtype, rows, i * dim + column);
+        if (score > old_bar && keep[i]) HK_TRY(hk_buffer_append(&r->contenders, &(double){score}, sizeof score));
+    }
+    HK_TRY(raise_bar(r));
+    const double bar = r->bar;
+    for (size_t i = 0; i < n; i++) keep[i] &= sign * number_at(dtype, rows, i * dim + column) >= bar;
+    return HK_OK;
+}
+
+static hk_status print(void *context, hk_printer *printer) {
+    ranking *r = context;
+    size_t n = 0, key_bytes = hk_key_bytes(r->table);
     HK_TRY(hk_table_items(printer->table, NULL, NULL, &n, HK_HOST));
-    n = hk_min(n, k);
-    HK_TRY(hk_buffer_resize(&out->offsets, (n + 1) * sizeof(int64_t)));
-    HK_TRY(hk_buffer_resize(&out->rows, n * hk_row_bytes(table)));
-    hk_bytes strings = {.offsets = (int64_t *)out->offsets.data,
-                        .size = n * (key_bytes ? key_bytes : LIKELY_KEY_BYTES)};
+    n = hk_min(n, r->k);
+    HK_TRY(hk_buffer_resize(&r->offsets, (n + 1) * sizeof(int64_t)));
+    HK_TRY(hk_buffer_resize(&r->rows, n * hk_row_bytes(r->table)));
+    hk_bytes strings = {.offsets = (int64_t *)r->offsets.data, .size = n * (key_bytes ? key_bytes : LIKELY_KEY_BYTES)};
     for (;;) {
-        HK_TRY(hk_buffer_resize(&out->keys, strings.size));
-        strings.data = out->keys.data;
+        HK_TRY(hk_buffer_resize(&r->keys, strings.size));
+        strings.data = r->keys.data;
         void *keys = key_bytes ? strings.data : &strings;
-        hk_status status = hk_table_topk(printer->table, k, keys, out->rows.data, &n, &options, HK_HOST);
-        if (status == HK_OK) return hk_print(printer, &(hk_results){.n = n, .keys = keys, .rows = out->rows.data});
+        hk_status status = hk_table_topk(printer->table, r->k, keys, r->rows.data, &n, &r->options, HK_HOST);
+        if (status == HK_OK) return hk_print(printer, &(hk_results){.n = n, .keys = keys, .rows = r->rows.data});
         if (status != HK_ESPACE) return status;
     }
 }
 
-static hk_status query(hk_invocation *call, hk_printer *printer) {
-    size_t k;
-    HK_TRY(hk_parse_count("-k", call->options[K], &k));
-    outputs out = {0};
-    hk_status status = print_top(call, printer, k, &out);
-    hk_buffer_free(&out.keys);
-    hk_buffer_free(&out.offsets);
-    hk_buffer_free(&out.rows);
+static hk_status run(hk_invocation *call) {
+    ranking r = {
+        .call = call, .options = {.size = sizeof r.options, .smallest = call->options[SMALLEST]}, .bar = -INFINITY};
+    HK_TRY(hk_parse_count("-k", call->options[K], &r.k));
+    hk_status status = hk_query_table(call, call->options[JSON], &(hk_sieve){prepare, choose, &r}, print);
+    hk_buffer *buffers[] = {&r.contenders, &r.best, &r.keys, &r.offsets, &r.rows};
+    for (size_t i = 0; i < HK_COUNT(buffers); i++) hk_buffer_free(buffers[i]);
     return status;
 }
-
-static hk_status run(hk_invocation *call) { return hk_query_table(call, call->options[JSON], query); }
 
 const hk_command hk_command_top = {
     .name = "top",

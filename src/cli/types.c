@@ -1,5 +1,6 @@
 #include "cli/types.h"
 
+#include "cli/looks.h"
 #include "cli/number.h"
 #include "cli/tell.h"
 #include <stdio.h>
@@ -21,16 +22,25 @@ static hk_status forbid(const hk_column *column, unsigned traits, const char *pr
     return column->traits & traits ? refuse_cell(column, hk_first_cell(column, traits), problem, advice) : HK_OK;
 }
 
-/* The cells were read with a decimal point. Tries a comma, if one of them suggests it. */
+/* Says what `refuse_cell` would, and goes on. */
+static void remark(const hk_column *column, hk_cell cell, const char *problem, const char *advice) {
+    (void)refuse_cell(column, cell, problem, advice);
+    hk_tell("%s", hk_last_error());
+}
+
+static char other_mark(const hk_column *column) { return column->mark == '.' ? ',' : '.'; }
+
+/* Tries the other decimal mark, if one of the cells suggests it. */
 static hk_status choose_mark(hk_column *column) {
     char separator = column->sheet->header.separator;
     if (!(column->traits & HK_CELL_TEXT) || (column->is_key && separator == ',')) return HK_OK;
-    hk_text text = hk_text_trim(hk_first_cell(column, HK_CELL_TEXT).text);
-    if (!hk_parse_number(text, ',', &(hk_number){0}) || (separator != ';' && !memchr(text.data, ',', text.size)))
+    hk_text text = hk_text_trim_unseen(hk_first_cell(column, HK_CELL_TEXT).text);
+    if (!hk_parse_number(text, other_mark(column), &(hk_number){0}) ||
+        (separator != ';' && !memchr(text.data, ',', text.size)))
         return HK_OK;
     size_t texts = column->texts;
-    HK_TRY(hk_change_mark(column, ','));
-    return column->texts < texts ? HK_OK : hk_change_mark(column, '.');
+    HK_TRY(hk_read_again(column, other_mark(column)));
+    return column->texts < texts ? HK_OK : hk_read_again(column, other_mark(column));
 }
 
 /* 1.234 alone is a decimal, unless the file has the habits of the countries that write 1,5. */
@@ -43,12 +53,21 @@ static hk_status check_mark(const hk_column *column, bool has_commas) {
 
 static hk_status choose_time(hk_column *column, const char *advice) {
     column->type = HK_AS_TIME;
+    unsigned shown = column->traits & (HK_CELL_DAY_FIRST | HK_CELL_MONTH_FIRST);
+    if (shown == HK_CELL_DAY_FIRST || shown == HK_CELL_MONTH_FIRST) {
+        column->order = shown == HK_CELL_DAY_FIRST ? HK_DATES_DMY : HK_DATES_MDY;
+        HK_TRY(hk_read_again(column, column->mark));
+    }
     unsigned others = HK_CELL_NUMBER | HK_CELL_NA | HK_CELL_BAD_TIME | HK_CELL_TEXT;
     if (!(column->traits & others)) return HK_OK;
     hk_cell cell = hk_first_cell(column, others);
-    hk_time_verdict verdict = hk_parse_time(hk_text_trim(cell.text), column->order, false, &(int64_t){0});
+    hk_time_verdict verdict = hk_parse_time(hk_text_trim_unseen(cell.text), column->order, false, &(int64_t){0});
     if (verdict == HK_TIME_NO_ORDER) advice = "; use --dates dmy or --dates mdy";
     return refuse_cell(column, cell, hk_time_problem(verdict), advice);
+}
+
+static bool ends_look(const hk_column *column, bool (*looks)(hk_text text)) {
+    return looks(hk_cell_at(column, 0).text) && looks(hk_cell_at(column, column->sheet->rows - 1).text);
 }
 
 /* Text loses nothing, so it is what a key falls back on. Mostly numbers are worth a word all the same. */
@@ -56,13 +75,16 @@ static hk_status choose_key(hk_column *column, role is) {
     unsigned traits = column->traits, codes = HK_NUMBER_PADDED | HK_NUMBER_PLUS | HK_NUMBER_GROUPED;
     if (column->times > column->numbers + column->texts) return choose_time(column, is == SECOND_KEY ? "" : OR_AS_TEXT);
     column->type = HK_AS_INT64;
+    if (!(traits & (HK_CELL_WORDS | HK_CELL_NOT_INT64)))
+        HK_TRY(forbid(column, HK_NUMBER_ABRIDGED, "looks like a long code that a spreadsheet has rounded",
+                      "; save the column with all its digits"));
     if (is == SECOND_KEY)
         return forbid(column, HK_CELL_WORDS | HK_CELL_NA | HK_CELL_NOT_INT64, "is neither an int64 nor a time",
                       ", which the second of two keys must be");
-    if (traits & HK_CELL_WORDS && column->numbers > column->times + column->texts) {
-        (void)forbid(column, HK_CELL_WORDS, "is not a number", ", so these keys are text");
-        hk_tell("%s", hk_last_error());
-    }
+    if (traits & HK_CELL_WORDS && column->numbers > column->times + column->texts)
+        remark(column, hk_first_cell(column, HK_CELL_WORDS), "is not a number", ", so these keys are text");
+    else if (traits & HK_CELL_TEXT && ends_look(column, hk_looks_like_date))
+        remark(column, hk_first_cell(column, HK_CELL_TEXT), hk_time_problem(HK_TIME_NONE), ", so these keys are text");
     if (traits & (HK_CELL_WORDS | codes) || !column->numbers || (is == ENTITY && traits & HK_CELL_NOT_INT64)) {
         column->type = HK_AS_TEXT;
         return HK_OK;
@@ -71,15 +93,44 @@ static hk_status choose_key(hk_column *column, role is) {
     return forbid(column, HK_CELL_NA, "is a missing key", OR_AS_TEXT);
 }
 
+/* What keeps a cell of text from being a number. */
+static const char *number_problem(const hk_column *column, hk_text text) {
+    text = hk_text_trim_unseen(text);
+    if (hk_parse_number(text, other_mark(column), &(hk_number){0}))
+        return column->mark == '.' ? "is not a number with a decimal point" : "is not a number with a decimal comma";
+    return hk_looks_like_amount(text) ? "is not a number without a currency, unit, brackets or spaces"
+                                      : "is not a number";
+}
+
 static hk_status choose_value(hk_column *column, role is) {
     bool is_text = column->traits & HK_CELL_TEXT ? column->texts >= column->numbers : column->traits & HK_NUMBER_PADDED;
     column->type = column->traits & (HK_CELL_MISSING | HK_CELL_NOT_INT64) ? HK_AS_FLOAT64 : HK_AS_INT64;
-    if (is == ONLY_VALUE && is_text) {
-        column->type = HK_AS_TEXT;
-        return HK_OK;
+    if (is == ONLY_VALUE && is_text) column->type = HK_AS_TEXT;
+    if (!(column->traits & HK_CELL_TEXT)) return HK_OK;
+    hk_cell cell = hk_first_cell(column, HK_CELL_TEXT);
+    const char *problem = number_problem(column, cell.text);
+    bool is_amount = hk_looks_like_amount(cell.text);
+    if (column->type != HK_AS_TEXT)
+        return refuse_cell(column, cell, problem,
+                           is == ONLY_VALUE        ? OR_AS_TEXT
+                           : is_text && !is_amount ? "; a text column must be the only value"
+                                                   : "");
+    if (is_amount || (column->numbers && hk_looks_like_gap(cell.text)))
+        remark(column, cell, problem, ", so these values are text");
+    return HK_OK;
+}
+
+/* Spreadsheets put rows that are no data at either end. */
+static hk_status check_for_empty_key(const hk_column *column) {
+    if (!(column->traits & HK_CELL_EMPTY)) return HK_OK;
+    hk_cell cell = hk_first_cell(column, HK_CELL_EMPTY);
+    const char *advice = "";
+    if (column->numbers + column->times + column->texts + 1 == column->sheet->rows) {
+        if (cell.line == hk_cell_at(column, 0).line) advice = "; if this is a row of units, remove it";
+        if (cell.line == hk_cell_at(column, column->sheet->rows - 1).line)
+            advice = "; if this is a row of totals, remove it";
     }
-    const char *advice = is == ONLY_VALUE ? OR_AS_TEXT : is_text ? "; a text column must be the only value" : "";
-    return forbid(column, HK_CELL_TEXT, "is not a number", advice);
+    return refuse_cell(column, (hk_cell){hk_text_of(""), cell.line}, "is an empty key", advice);
 }
 
 static hk_status choose(hk_column *column, role is) {
@@ -89,18 +140,32 @@ static hk_status choose(hk_column *column, role is) {
         if (is != SECOND_KEY && is != ONE_OF_VALUES) return HK_OK;
         return hk_fail(HK_EINVAL, "--text: only the first key can be text, and a value that is the only one");
     }
-    if (column->is_key) HK_TRY(forbid(column, HK_CELL_EMPTY, "is an empty key", ""));
+    if (column->is_key) HK_TRY(check_for_empty_key(column));
     return column->is_key ? choose_key(column, is) : choose_value(column, is);
 }
 
 static hk_status check_for_totals(const hk_column *key) {
-    static const char *const labels[] = {"total", "totals", "total:", "grand total"};
-    hk_cell cell = hk_last_cell(key);
-    for (size_t i = 0; i < HK_COUNT(labels); i++)
-        if (hk_text_is(cell.text, labels[i]))
-            return refuse_cell(key, cell, "looks like a row of totals",
-                               "; remove it, or use --text to keep it as a key");
-    return HK_OK;
+    hk_cell cell = hk_cell_at(key, key->sheet->rows - 1);
+    if (!hk_looks_like_total(cell.text)) return HK_OK;
+    return refuse_cell(key, cell, "looks like a row of totals", "; remove it, or use --text to keep it as a key");
+}
+
+/* A spreadsheet pads a note under its table with empty cells, and it then reads as one more text key. */
+static void remark_on_footnote(const hk_column *columns, size_t count) {
+    size_t last = columns->sheet->rows - 1;
+    for (size_t i = 1; i < count; i++)
+        if (hk_cell_at(&columns[i], last).text.size) return;
+    hk_cell cell = hk_cell_at(columns, last);
+    if (last && memchr(cell.text.data, ' ', cell.text.size))
+        remark(columns, cell, "has no values, and may be a footnote", "; it was kept as a key");
+}
+
+/* A date that has lost its format is a count of days since 1900. */
+static void remark_on_day_numbers(const hk_column *key) {
+    if (key->type != HK_AS_TEXT && key->type != HK_AS_TIME &&
+        hk_names_a_date(hk_field(key->sheet->names, key->index)) && ends_look(key, hk_looks_like_day_number))
+        remark(key, hk_cell_at(key, 0), "may be a spreadsheet's number for a date",
+               ", but these keys are numbers; for times, save the column as dates");
 }
 
 typedef struct {
@@ -116,15 +181,15 @@ static hk_status check_repeat(void *context, hk_cell earlier, hk_cell later) {
     char problem[160];
     (void)snprintf(problem, sizeof problem, "%s the same key as \"%.*s\" on line %zu",
                    is_rounded ? "would round to" : "is", HK_SHOW(earlier.text), earlier.line);
-    hk_status status = refuse_cell(keys->column, later, problem, OR_AS_TEXT);
-    if (is_rounded) return status;
-    hk_tell("%s", hk_last_error());
+    if (is_rounded) return refuse_cell(keys->column, later, problem, OR_AS_TEXT);
+    remark(keys->column, later, problem, OR_AS_TEXT);
     keys->has_told = true;
     return HK_OK;
 }
 
 hk_status hk_choose_types(hk_column *columns, size_t key_count, size_t count) {
-    if (columns->type != HK_AS_TEXT) HK_TRY(check_for_totals(columns));
+    bool may_have_footer = columns->type != HK_AS_TEXT;
+    if (may_have_footer) HK_TRY(check_for_totals(columns));
     bool has_floats = false, has_commas = false;
     for (size_t i = 0; i < count; i++) {
         role key_role = key_count == 1 ? ONLY_KEY : i ? SECOND_KEY : ENTITY;
@@ -141,7 +206,8 @@ hk_status hk_choose_types(hk_column *columns, size_t key_count, size_t count) {
                           column->is_key || count - key_count == 1 ? OR_AS_TEXT : ""));
         if (column->type == HK_AS_FLOAT64 && column->is_key)
             HK_TRY(hk_visit_repeats(column, check_repeat, &(decimal_keys){.column = column}));
-        HK_TRY(hk_settle(column));
+        if (column->is_key) remark_on_day_numbers(column);
     }
-    return HK_OK;
+    if (may_have_footer && columns->type == HK_AS_TEXT) remark_on_footnote(columns, count);
+    return hk_settle(columns);
 }

@@ -185,6 +185,27 @@ test_ranges_of_many_pages() {
     prints 0 '' sh -c 'hotkeel range t.hk 0 9 | cmp - t.csv'
 }
 
+# Short queries keep only part of the file. Keys that come slowly get the whole table, and must get the same answers.
+test_excerpts() {
+    awk 'BEGIN { print "k,a,b"; for (i = 0; i < 300000; i++) print 3 * (i * 7919 % 290000) "," i % 1000 "," i }' >t.csv
+    loads '10000 repeated' env HOTKEEL_THREADS=3 hotkeel load t.csv --key k --value a,b --index ordered -o t.hk
+    awk -F, 'NR > 1 { last[$1] = $0 } END { for (k = 0; k < 870000; k += 3) print last[k] }' t.csv >rows
+    { seq -3 9973 880000 && seq 393211 393219; } >keys
+    for query in get floor 'ceil --strict'; do
+        # shellcheck disable=SC2086 # a query is several words
+        run hotkeel $query t.hk <keys
+        prints 1 "$(cat out)" sh -c "{ cat keys; sleep 0.1; } | hotkeel $query t.hk"
+    done
+    prints 0 "k,a,b\n$(cat rows)" range 0 870000
+    prints 0 "k,a,b\n$(sed -n 131071,131075p rows)" range 393210 870000 --limit 5
+    prints 0 "k,a,b\n$(sort -s -t, -k2,2nr rows | head -n 400)" hotkeel top t.hk -k 400
+    prints 0 "k,a,b\n$(tail -n +3 rows | sort -t, -k3,3n | head -n 3)" hotkeel top t.hk -k 3 --by b --smallest --lo 4
+    prints 0 "$(awk -F, 'NR > 1 { a += $2; b += $3 } END { printf "a,b\n%.0f,%.0f", a, b }' rows)" agg 1 870000 --op sum
+    printf x | dd of=t.hk bs=1 seek=6000000 conv=notrunc status=none
+    refuses 'is damaged' get 0
+    refuses 'is damaged' hotkeel info t.hk
+}
+
 test_examples() {
     awk -f "$root/examples/chat-trace.awk" >trace.txt
     counts=$(awk '{ for (i = 1; i <= NF; i++) { n++; if (seen[$i]++) hits++ } }
@@ -281,6 +302,13 @@ test_files_as_people_save_them() {
     same 'Prices of 5" disks\n\nN , Unit Price, DAY ,\n1, "1,234.5", 31 Jan 2024,\n,,,\n  \n2000,.25,1 Feb 2024\n\n'
     same 'day,unit_price,n\n1/31/2024,"1234,5",1\n2/1/2024,"0,25",2000\n' --dates mdy
     same 'day|unit_price|n\n2024-01-31|1234,5|1\n2024-02-01|0,25|2.000\n' --decimal comma
+    same 'day,unit_price,n\n1/31/2024,1234.5,1\n2/1/2024,0.25,2000\n'
+    same 'day,unit_price,n\n31-01-2024,1234.5,1\n01-02-2024,0.25,2000\n'
+    same 'day,unit_price,n\n"Wednesday, January 31, 2024",1\0047234.5,1\0302\0240\n"Thu, 1 Feb 2024",0.25,2000\n'
+    same 'day;unit_price;n;note\n2024-01-31;1234.5;1;1,2\n2024-02-01;0.25;2000;\n'
+    same 'day,unit_price,n\r\n2024-01-31,1234.5,1\r\n\0357\0273\0277day,unit_price,n\r\n2024-02-01,0.25,2000\r\n'
+    loads '1 more copy of the header was skipped' load '"k","v"\na,b\n"k","v"\nc,d\n' k v
+    prints 1 'k,v\nk,' get k
     says 0 '1 key' feed 'k,v\n1,2\n' hotkeel load - --key k --value v -o t.hk
     says 0 '1 key' feed 'k,v\n1,2\n' hotkeel load /dev/stdin --key k --value v -o t.hk
 }
@@ -302,6 +330,28 @@ test_files_that_are_unclear() {
     refuses 'two columns named "v"' load 'k,v,v\n1,2,3\n' k v
     refuses 'no rows' load 'k,v\n' k v
     refuses 'is empty' load '' k v
+    refuses 'use --dates' load 'k,v\n13/02/2024,1\n02/13/2024,1\n' k v
+    refuses '"1.23457E+11" looks like a long code' load 'k,v\n1.23457E+11,1\n1.23457E+11,2\n' k v
+    refuses 'and this row 1: (2 rows)' load 'k|v\na|1\nb|2\n(2 rows)\n' k v
+    refuses 'if this is a row of totals' load 'name,k,v\na,1,1\nb,2,2\nSum,,3\n' k v
+    refuses 'if this is a row of units' load 'k,v\n,kg\n1,2\n' k v
+    refuses '"Grand Total:" looks like a row of totals' load 'k,v\na,1\nGrand Total:,1\n' k v
+    refuses '"(2.5)" is not a number without a currency, unit, brackets' load 'k,v\n1,1\n2,3\n3,(2.5)\n' k v
+    refuses '"1,5" is not a number with a decimal point' load 'k\tv\n1\t1.5\n2\t2.5\n3\t1,5\n' k v
+}
+
+# Text loses nothing, but may not be what was meant.
+test_remarks() {
+    loads 'unit, brackets or spaces, so these values are text' load 'k,v\n1,12%\n2,7%\n' k v
+    loads '"-" is not a number, so these values are text' load 'k,v\n1,-\n2,-\n3,7\n' k v
+    loads '"31.01.24" is not a time such as' load 'k,v\n31.01.24,1\n01.02.24,2\n' k v
+    loads '"Jan-24" is not a time such as' load 'k,v\nJan-24,1\nFeb-24,2\n' k v
+    loads "may be a spreadsheet's number for a date" load 'Order Date,v\n45292,1\n45293,2\n' order_date v
+    loads '"Source: census" has no values, and may be a footnote' load 'k,v\na,1\nSource: census,\n' k v
+    for rows in 'A-2024-01,3A\nA-2024-02,N12' '45292,12 Main Street\n45293,737' '10.0.0.1,None\nNew York,x'; do
+        loads '2 keys' load "update,v\n$rows\n" update v
+        [ "$(wc -l <err)" = 1 ] || report "$rows" 'only the summary'
+    done
 }
 
 test_text_stays_text() {
@@ -335,6 +385,9 @@ test_large_files() {
     awk 'BEGIN { print "k,v"; for (i = 0; i < 150000; i++) printf "%d,\"a,\"\"\n%d\n%040d\"\n", i, i, 0 }' >large.csv
     loads '150000 keys' env HOTKEEL_THREADS=3 hotkeel load large.csv --key k --value v -o t.hk
     prints 0 '' sh -c 'seq 0 149999 | hotkeel get t.hk | cmp - large.csv'
+    cp t.hk large.hk
+    loads '150000 keys' sh -c 'cat large.csv | HOTKEEL_THREADS=3 hotkeel load - --key k --value v -o t.hk'
+    prints 0 '' cmp t.hk large.hk
     { cat large.csv && echo '1,2,3' && tail -n +2 large.csv && echo '"'; } >bad.csv
     refuses 'line 450002, column 3' env HOTKEEL_THREADS=3 hotkeel load bad.csv --key k --value v -o t.hk
     refuses 'line 2, column 1: a row is longer than 64 MiB' \
@@ -390,6 +443,8 @@ if [ "${HOTKEEL_DEVICE:-}" = cpu ]; then
     test_ranges_of_many_pages
     test_files_as_people_save_them
     test_files_that_are_unclear
+    test_remarks
+    test_excerpts
     test_text_stays_text
     test_keys_from_standard_input
     test_large_files

@@ -2,7 +2,7 @@
 #include "support/support.h"
 
 #include "base/dtype.h"
-#include "cli/number.h"
+#include "cli/plain.h"
 #include "cli/timestamp.h"
 #include <inttypes.h>
 #include <math.h>
@@ -86,6 +86,10 @@ static void numbers_have_their_traits(void **unused) {
         {"1,000", ',', BOTH | HK_NUMBER_DOUBTFUL, 1},
         {"0,125", ',', SHOWS, 0},
         {"1.234.567,0", ',', BOTH | HK_NUMBER_GROUPED | SHOWS, 1234567},
+        {"1'234\u2019567.0", '.', BOTH | HK_NUMBER_GROUPED | SHOWS, 1234567},
+        {"\u22125", '.', HK_NUMBER_INT64, (uint64_t)-5},
+        {"1,23457E+11", ',', BOTH | SHOWS | HK_NUMBER_ABRIDGED, 123457000000},
+        {"1e+15", '.', BOTH, 1000000000000000},
         {"1\u00a0234", ',', BOTH | HK_NUMBER_GROUPED, 1234},
     };
     for (size_t i = 0; i < HK_COUNT(cases); i++) {
@@ -95,25 +99,62 @@ static void numbers_have_their_traits(void **unused) {
     }
 }
 
-static void plain_numbers_read_as_any_other_and_spell_again(void **unused) {
+/* Mostly digits, of any length up to `longest`, with zeros at either end. */
+static size_t make_number(char *text, size_t longest, char mark, uint64_t *seed) {
+    size_t size = test_random(seed) % (longest + 1), zeros = test_random(seed) % 2 ? test_random(seed) % (size + 1) : 0;
+    for (size_t i = 0; i < size; i++) text[i] = "00123456789999"[test_random(seed) % 14];
+    memset(test_random(seed) % 2 ? text : text + size - zeros, '0', zeros);
+    if (!size) return 0;
+    if (test_random(seed) % 3) text[test_random(seed) % 2 ? hk_min(1, size - 1) : test_random(seed) % size] = mark;
+    if (test_random(seed) % 4 == 0) *text = '-';
+    if (test_random(seed) % 8 == 0) text[test_random(seed) % size] = "-.,/:e \xb0"[test_random(seed) % 8];
+    return size;
+}
+
+static unsigned expect_plain(hk_text text, char mark, hk_plain fast) {
+    char again[HK_NUMBER_TEXT_BYTES];
+    hk_number slow;
+    if (!hk_parse_number(text, mark, &slow)) fail_msg("\"%.*s\" was taken", HK_SHOW(text));
+    assert_int_equal(hk_double_bits(hk_plain_real(fast)), hk_double_bits(slow.real));
+    if (slow.traits & (HK_NUMBER_INT64 | HK_NUMBER_UINT64)) assert_int_equal(hk_plain_whole(fast), slow.whole);
+    assert_int_equal(hk_spell_plain(fast, mark, again), text.size);
+    assert_memory_equal(again, text.data, text.size);
+    return slow.traits;
+}
+
+static void expect_as_any_other(hk_plain_reader *read) {
+    enum { MOST_CELLS = 150, LONGEST = 27 };
     uint64_t seed = 4;
-    size_t plain = 0;
-    for (int i = 0; i < 500000; i++) {
-        char text[18], again[HK_NUMBER_TEXT_BYTES], mark = i % 2 ? '.' : ',';
-        size_t size = test_random(&seed) % sizeof text;
-        for (size_t j = 0; j < size; j++) text[j] = "-.,00000123456789999"[test_random(&seed) % 20];
-        hk_number fast, slow;
-        int decimals;
-        if (!hk_parse_plain((hk_text){text, size}, mark, &fast, &decimals)) continue;
-        assert_true(hk_parse_number((hk_text){text, size}, mark, &slow));
-        assert_int_equal(hk_double_bits(fast.real), hk_double_bits(slow.real));
-        assert_int_equal(fast.traits, slow.traits);
-        if (fast.traits & HK_NUMBER_INT64) assert_int_equal(fast.whole, slow.whole);
-        assert_int_equal(hk_spell_plain(fast.real, decimals, mark, again), size);
-        assert_memory_equal(again, text, size);
-        plain++;
+    size_t plain = 0, cells = 0;
+    for (int round = 0; round < 20000; round++) {
+        char text[MOST_CELLS * LONGEST + 2 * HK_TEXT_MARGIN], *next = text + HK_TEXT_MARGIN,
+                                                              mark = round % 2 ? '.' : ',';
+        memset(text, round % 3 ? mark : '-', sizeof text);
+        size_t n = round % 32 ? 1 : 1 + test_random(&seed) % MOST_CELLS, longest = 1 + test_random(&seed) % LONGEST;
+        hk_text texts[MOST_CELLS];
+        uint64_t digits[2 * MOST_CELLS];
+        uint8_t shapes[MOST_CELLS];
+        for (size_t i = 0; i < n; next += texts[i++].size)
+            texts[i] = (hk_text){next, make_number(next, longest, mark, &seed)};
+        hk_plain_tally got = read(texts, n, mark, digits, 2, shapes), wanted = {.all = ~0u};
+        for (size_t i = 0; i < n; i++) {
+            if (shapes[i] == HK_SHAPE_NOT_PLAIN) continue;
+            unsigned traits = expect_plain(texts[i], mark, hk_plain_of(digits[2 * i], shapes[i]));
+            wanted = (hk_plain_tally){wanted.count + 1, wanted.some | traits, wanted.all & traits};
+        }
+        if (got.count != wanted.count || got.some != wanted.some || got.all != wanted.all)
+            fail_msg("%.*s: traits %#x, not %#x", HK_SHOW(*texts), got.some, wanted.some);
+        plain += got.count, cells += n;
     }
-    assert_true(plain > 100000);
+    assert_true(plain > cells / 3);
+}
+
+static void plain_numbers_read_as_any_other_and_spell_again(void **unused) {
+    expect_as_any_other(hk_read_plain_base);
+#ifdef __x86_64__
+    if (hk_isa_best() >= HK_ISA_AVX2) expect_as_any_other(hk_read_plain_avx2);
+    if (hk_isa_best() >= HK_ISA_AVX512) expect_as_any_other(hk_read_plain_avx512);
+#endif
 }
 
 static const char *printed(hk_dtype dtype, const void *element) {
@@ -167,6 +208,20 @@ static void numbers_print_short_and_exact(void **unused) {
     }
 }
 
+/* Of the shortest forms, the nearest. */
+static void doubles_print_as_printf_does(void **unused) {
+    uint64_t seed = 6;
+    for (int i = 0; i < 60000; i++) {
+        double real =
+            ldexp((double)(test_random(&seed) >> 11 >> (i % 3 ? 0 : i % 53) | 1), -(int)(test_random(&seed) % 67));
+        if (i < 3 * 19) real = hk_bits_double(hk_double_bits(pow(10, i % 19 - 4)) + (uint64_t)i / 19 - 1);
+        if (real < 1e-4 || real >= 1e15) continue;
+        char text[32];
+        for (int digits = 15; sprintf(text, "%.*g", digits, real) && strtod(text, NULL) != real;) digits++;
+        assert_string_equal(printed(HK_FLOAT64, &real), text);
+    }
+}
+
 static int64_t time_of(const char *text, hk_date_order order, bool end_of_day) {
     int64_t ns;
     if (hk_parse_time(hk_text_of(text), order, end_of_day, &ns) != HK_TIME_OK) fail_msg("\"%s\" was refused", text);
@@ -175,9 +230,26 @@ static int64_t time_of(const char *text, hk_date_order order, bool end_of_day) {
 
 static void spellings_of_one_time_agree(void **unused) {
     static const char *const texts[] = {
-        "2013-07-04T12:30:00Z",  "2013-07-04 12:30",          "2013-07-04t12:30:00.000z", "2013-07-04T18:00+05:30",
-        "2013-07-04T08:30-0400", "2013-07-04 13:30:00 +01",   "20130704T123000Z",         "2013/7/4 12:30:00 UTC",
-        "04.07.2013 12:30",      "4 Jul 2013 12:30:00,0 GMT", "July 4, 2013 12:30 PM",    "04-JUL-2013 12:30",
+        "2013-07-04T12:30:00Z",
+        "2013-07-04 12:30",
+        "2013-07-04t12:30:00.000z",
+        "2013-07-04T18:00+05:30",
+        "2013-07-04T08:30-0400",
+        "2013-07-04 13:30:00 +01",
+        "20130704T123000Z",
+        "2013/7/4 12:30:00 UTC",
+        "04.07.2013 12:30",
+        "4 Jul 2013 12:30:00,0 GMT",
+        "July 4, 2013 12:30 PM",
+        "04-JUL-2013 12:30",
+        "Thu, 04 Jul 2013 12:30:00 GMT",
+        "Thursday, July 4th, 2013 at 12:30\u202fPM",
+        "4th July 2013  12:30 p.m.",
+        "4. Jul. 2013 12:30",
+        "Jul. 4, 2013, 2:30 PM GMT+2",
+        "2013-Jul-04 12:30",
+        "Jul-04-2013 12:30",
+        "4. 7. 2013 12:30",
     };
     const int64_t noon = 1372941000000000000, hour = 3600000000000;
     for (size_t i = 0; i < HK_COUNT(texts); i++) assert_int_equal(time_of(texts[i], HK_DATES_UNKNOWN, false), noon);
@@ -194,6 +266,8 @@ static void bad_times_say_why(void **unused) {
         hk_time_verdict verdict;
     } cases[] = {
         {"N10156", HK_TIME_NONE},
+        {"Monday", HK_TIME_NONE},
+        {"Marching 1 2013", HK_TIME_NONE},
         {"1.2.24", HK_TIME_NONE},
         {"2013-07-04-a", HK_TIME_NONE},
         {"10.0.0.1", HK_TIME_NONE},
@@ -217,7 +291,7 @@ static void times_print_and_read_back(void **unused) {
     for (int i = 0; i < 100000; i++) {
         int64_t ns = i == 0 ? INT64_MIN : i == 1 ? INT64_MAX : (int64_t)test_random(&seed);
         char text[HK_TIME_TEXT_BYTES + 1] = {0};
-        hk_format_time(ns, text);
+        text[hk_format_time(ns, text)] = 0;
         assert_int_equal(time_of(text, HK_DATES_UNKNOWN, false), ns);
         time_t seconds = ns / 1000000000;
         (void)strftime(text, sizeof text, "%F %T", gmtime(&seconds));
@@ -229,12 +303,12 @@ static void plain_times_read_as_any_other_and_spell_again(void **unused) {
     uint64_t seed = 5;
     size_t plain = 0;
     for (int i = 0; i < 200000; i++) {
-        char text[HK_TIME_TEXT_BYTES], again[HK_TIME_TEXT_BYTES];
-        hk_format_time((int64_t)test_random(&seed) / 1000000000 * 1000000000, text);
-        text[test_random(&seed) % 20] = "0123456789-: TZx"[test_random(&seed) % 16];
-        size_t size = (size_t[]){10, 19, 20}[i % 3];
+        char text[HK_TIME_TEXT_BYTES] = {0}, again[HK_TIME_TEXT_BYTES];
+        size_t size = hk_spell_plain_time((int64_t)test_random(&seed), i % HK_PLAIN_TIME_FORMS, text);
+        text[test_random(&seed) % (size + 1)] = "0123456789-: TZx.+"[test_random(&seed) % 18];
+        size += test_random(&seed) % 8 == 0;
         int64_t fast, slow;
-        int form;
+        unsigned form;
         if (!hk_parse_plain_time((hk_text){text, size}, &fast, &form)) continue;
         assert_int_equal(hk_parse_time((hk_text){text, size}, HK_DATES_UNKNOWN, false, &slow), HK_TIME_OK);
         assert_int_equal(fast, slow);
@@ -259,6 +333,7 @@ int main(void) {
         cmocka_unit_test(what_is_no_number_is_refused),
         cmocka_unit_test(numbers_have_their_traits),
         cmocka_unit_test(numbers_print_short_and_exact),
+        cmocka_unit_test(doubles_print_as_printf_does),
         cmocka_unit_test(plain_numbers_read_as_any_other_and_spell_again),
         cmocka_unit_test(plain_times_read_as_any_other_and_spell_again),
         cmocka_unit_test(spellings_of_one_time_agree),

@@ -1,0 +1,16 @@
+/* What a cell that was not read as a number or a time may have been meant as. These only choose what load says. */
+#ifndef HK_CLI_LOOKS_H
+#define HK_CLI_LOOKS_H
+
+#include "cli/text.h"
+
+bool hk_looks_like_amount(hk_text text); /* $1,200.50, 12%, (20.25), 1 200, 5 kg */
+bool hk_looks_like_gap(hk_text text);    /* -, ?, None */
+bool hk_looks_like_date(hk_text text);   /* 31.01.24, 2024-01, Jan-24, 5. Januar 2024 */
+bool hk_looks_like_total(hk_text text);
+
+/* 45292, under a name such as order_date. */
+bool hk_looks_like_day_number(hk_text text);
+bool hk_names_a_date(hk_text name);
+
+#endif

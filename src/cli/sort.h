@@ -1,0 +1,23 @@
+/* A sheet's rows in the order of their keys. */
+#ifndef HK_CLI_SORT_H
+#define HK_CLI_SORT_H
+
+#include "cli/sheet.h"
+#include "table/table.h"
+#include "tree/backends.h"
+
+/* Writes the key of each row of a piece. */
+typedef void hk_key_lister(const void *context, const hk_piece *piece, uint64_t *keys);
+
+/* Sorts the numbers of the rows. Those with equal keys keep their order. */
+hk_status hk_sort_rows(const hk_sheet *sheet, hk_key_type key, hk_key_lister *list, const void *context,
+                       hk_arena *arena, hk_sorted *sorted);
+
+/* Whether each key of a settled sheet is above the one before it. */
+bool hk_keys_ascend(const hk_sheet *sheet, hk_key_type key);
+
+/* Gives `visit` the last row of each key of a settled sheet, in order, and counts those in *given. */
+hk_status hk_give_sorted(const hk_sheet *sheet, const hk_table_options *options, hk_table_visitor *visit, void *context,
+                         size_t *given);
+
+#endif

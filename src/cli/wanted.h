@@ -1,0 +1,20 @@
+/* Picks the items of a snapshot that can answer some keys, and few others. */
+#ifndef HK_CLI_WANTED_H
+#define HK_CLI_WANTED_H
+
+#include "base/buffer.h"
+
+/* Set the first two, leave the rest zero, and free `memory` at the end. */
+typedef struct {
+    const hk_table_options *options;
+    bool by_order; /* A key's neighbours answer it too. */
+    size_t count;
+    hk_buffer memory; /* The keys in order, or else a bit for each of their hashes. */
+} hk_wanted;
+
+hk_status hk_want_keys(hk_wanted *wanted, const void *keys, size_t n);
+
+/* As the `choose` of an hk_sieve. */
+void hk_mark_wanted(const hk_wanted *wanted, const void *keys, size_t n, uint8_t *keep);
+
+#endif
