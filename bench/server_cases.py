@@ -105,6 +105,7 @@ HEADLINES = [
 ]
 
 VALUE, NUMBER = bulk(value()), ":??????????\r\n"
+SCAN = pipelined("scan-default", f"SCAN {NEW}999", "...", depth=1)
 COMMANDS = [
     pipelined("get-missing", f"GET missing:{NEW}", NULL),
     pipelined("strlen", "STRLEN K", ":64\r\n"),
@@ -132,6 +133,7 @@ COMMANDS = [
     pipelined("watched-transaction", "WATCH K; MULTI; SET k V; EXEC", "...", depth=1),
     pipelined("set-and-time", "SET K V; TIME", "..."),
     *(pipelined(f"scan-{n}", f"SCAN {NEW}999 COUNT {n}", "...", depth=7 if n < 999 else 1) for n in (10, 1009)),
+    replace(SCAN, steps=100, for_valkey=replace(SCAN, steps=10)),  # For each key: the default COUNTs differ.
     pipelined("keys", "KEYS hotkeel:*777", "...", depth=1, clients=1),
     pipelined("ping", "PING", "+PONG\r\n"),
     pipelined("dbsize", "DBSIZE", "..."),

@@ -30,7 +30,8 @@ static double percentile_us(const uint64_t *bins, double percent) {
 }
 
 static void put_count(hk_reply *text, const char *name, uint64_t count) {
-    hk_text_print(text, "%s:%" PRIu64 "\r\n", name, count);
+    char *at = hk_reply_room(text, strlen(name) + HK_REPLY_HEAD_BYTES);
+    if (at) text->bytes.size += (size_t)(stpcpy(hk_spell_decimal(stpcpy(stpcpy(at, name), ":"), count), "\r\n") - at);
 }
 
 static void put_server(hk_server *server, hk_reply *text) {

@@ -29,7 +29,8 @@ hk_status hk_run_memory_usage(const hk_query *request) {
         if (samples < 0) return hk_wrong_syntax();
     }
     hk_value value = hk_value_of(request, 0);
-    size_t row_bytes = value.bytes.length + (value.deadline_ms ? HK_TRAILER_BYTES : 0);
+    size_t row_bytes =
+        value.bytes.length + (value.deadline_ms || value.bytes.length >= HK_LONG_VALUE_BYTES ? HK_TRAILER_BYTES : 0);
     if (!value.exists) return hk_reply_null(request->reply), HK_OK;
     return hk_reply_integer(request->reply, (int64_t)hk_heap_entry_bytes(request->args[2].length, row_bytes));
 }
@@ -106,7 +107,7 @@ static hk_status read_scan_options(const hk_query *request, scan_options *option
  */
 hk_status hk_run_scan(const hk_query *request) {
     const uint64_t cursors = 1ull << 32;
-    scan_options options = {.count = 10};
+    scan_options options = {.count = 100}; /* A walk costs as much as that many keys, however narrow it is. */
     uint64_t cursor;
     if (hk_wire_parse_number(request->args[1], "", &cursor) != HK_OK) return hk_fail(HK_EINVAL, "invalid cursor");
     HK_TRY(read_scan_options(request, &options));

@@ -50,7 +50,8 @@ void hk_keyspace_set(hk_keyspace *keyspace, const hk_peek *key, hk_span bytes, i
     uint8_t trailer[HK_TRAILER_BYTES];
     memcpy(trailer, &deadline_ms, sizeof deadline_ms);
     trailer[HK_TRAILER_BYTES - 1] = HK_TRAILER_MARK;
-    bool needs_trailer = deadline_ms || (bytes.length && bytes.data[bytes.length - 1] == HK_TRAILER_MARK);
+    bool needs_trailer = deadline_ms || bytes.length >= HK_LONG_VALUE_BYTES ||
+                         (bytes.length && bytes.data[bytes.length - 1] == HK_TRAILER_MARK);
     before_write(keyspace, key);
     keyspace->draft_keys++;
     keyspace->draft_expiring += deadline_ms != 0;

@@ -2,8 +2,8 @@
  *
  *   row:  | value |     or     | value | deadline: 8 bytes | C1 |
  *
- * Only a key that expires pays for a deadline. A value that itself ends in C1, as no UTF-8 does, gets one of 0.
- * Once a row has one, it changes in place.
+ * Only a key that expires pays for a deadline. Once a row has one, it changes in place; so a long value gets one of 0.
+ * So does a value that itself ends in C1, as no UTF-8 does.
  * A key past its deadline counts as absent, so removing it needs no record in the log. */
 #ifndef HK_SERVER_KEYSPACE_H
 #define HK_SERVER_KEYSPACE_H
@@ -13,7 +13,13 @@
 #include "store/log.h"
 #include "table/table.h"
 
-enum { HK_TRAILER_BYTES = 9, HK_TRAILER_MARK = 0xc1, HK_ZONE_BITS = 12, HK_ZONES = 1 << HK_ZONE_BITS };
+enum {
+    HK_TRAILER_BYTES = 9,
+    HK_TRAILER_MARK = 0xc1,
+    HK_LONG_VALUE_BYTES = 512,
+    HK_ZONE_BITS = 12,
+    HK_ZONES = 1 << HK_ZONE_BITS
+};
 
 typedef struct {
     bool exists;

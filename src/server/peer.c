@@ -10,6 +10,8 @@
 enum {
     LEAST_READ_BYTES = 4 << 10,
     FIRST_INPUT_BYTES = 16 << 10,
+    LONG_STRING_BYTES = 32 << 10, /* Copying more costs more than a system call. */
+    TURN_BYTES = 4 << 20,         /* Then its replies pile up as usual, which lets others have a turn. */
     MOST_READ_BYTES = 256 << 10,
     AHEAD_BYTES = 256 << 10, /* With more unread, reading stops while the server is the one that is behind. */
 };
@@ -277,6 +279,26 @@ static void send_released(hk_peer *peer) {
         peer->moved += (size_t)sent;
         if ((size_t)sent < bytes) return;
     }
+}
+
+void hk_peer_reply_bulk(hk_peer *peer, hk_span string) {
+    hk_buffer *bytes = &peer->reply.bytes;
+    char *room = hk_reply_bulk_room(&peer->reply, string.length);
+    if (!room) return;
+    size_t head = (size_t)(room - bytes->data) - peer->sent, skipped = 0;
+    if (string.length >= LONG_STRING_BYTES && peer->passed_fd < 0 && !peer->writing && peer->turn_bytes < TURN_BYTES) {
+        struct iovec parts[] = {{room - head, head}, {string.data, string.length}, {room + string.length, 2}};
+        ssize_t sent = sendmsg(peer->fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 3}, MSG_NOSIGNAL);
+        size_t taken = sent > 0 ? (size_t)sent : 0;
+        peer->server->stats.output_bytes += taken;
+        peer->turn_bytes += taken;
+        skipped = hk_min(taken - hk_min(taken, head), string.length);
+        /* The rest moves up, so that the buffer has no hole. */
+        peer->sent += taken - skipped;
+        bytes->size -= skipped;
+        memcpy(room + string.length - skipped, "\r\n", 2);
+    }
+    memcpy(room, string.data + skipped, string.length - skipped);
 }
 
 /* Closing with bytes unread resets the connection, which can lose the replies on their way. */

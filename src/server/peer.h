@@ -58,7 +58,8 @@ struct hk_peer {
     hk_resp_progress progress;
     hk_reply reply;
     size_t sent;
-    size_t moved; /* by the transfer in progress, which may also find the connection `broken` */
+    size_t turn_bytes; /* sent by hk_peer_reply_bulk in this turn */
+    size_t moved;      /* by the transfer in progress, which may also find the connection `broken` */
     bool broken;
     size_t accounted; /* its share of the server's buffered_bytes */
 
@@ -116,6 +117,10 @@ void hk_peers_tend(hk_server *server);
 
 /* Leaves MULTI, and forgets the watched keys. */
 void hk_transaction_end(hk_peer *peer);
+
+/* hk_reply_bulk, for a reply that nothing can take back any more. The socket gets a long string from where it lies, and
+ * only what it does not take at once is copied. */
+void hk_peer_reply_bulk(hk_peer *peer, hk_span string);
 
 /* Sends a descriptor, which it takes and closes, with the first byte of the reply that is written next.
  * HK_EINVAL: the peer is not local, or another descriptor is still unsent. */

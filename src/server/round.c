@@ -258,6 +258,7 @@ static inline bool is_blocked(const hk_peer *peer) {
 /* Sends the peer where it belongs after a turn. A write's progress or the group's end brings back one in no queue. */
 static void end_turn(hk_peer *peer, bool has_more, bool waits) {
     hk_server *server = peer->server;
+    peer->turn_bytes = 0;
     if (peer->reply.overflowed) return hk_peer_close(peer);
     if (peer->role != HK_OUTSIDER && !server->options.dir) return; /* Its group ends with this batch. */
     if (peer->ended && !has_more && !peer->resume_ns && peer->role == HK_OUTSIDER) peer->leaving = true;

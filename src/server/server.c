@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <event2/event.h>
+#include <fcntl.h>
 #include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
@@ -73,6 +74,10 @@ static void claim_descriptors(hk_server_options *options) {
     if (possible < options->max_clients)
         options->tell("The limit on open files allows %zu clients, not %zu", possible, options->max_clients);
     options->max_clients = hk_min(options->max_clients, possible);
+    /* Once there are threads, each doubling of the kernel's table of descriptors would pause the server for 10 ms. */
+    int last = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC,
+                     (int)hk_min(options->max_clients + OWN_DESCRIPTORS / 2, limit.rlim_cur - 1));
+    if (last >= 0) close(last);
 }
 
 static hk_span seed_name(const char *seed) { return (hk_span){(uint8_t *)seed, strcspn(seed, "=")}; }
@@ -125,12 +130,12 @@ static void announce(const hk_server *server) {
 
 static hk_status start(hk_server *server) {
     const hk_server_options *options = &server->options;
+    claim_descriptors(&server->options);
     if (options->device) HK_TRY(hk_device_find(options->device, &(int){0}));
     server->catalog.device = options->device;
     server->stats.started_ns = hk_now_ns();
     server->checkpoint.saved_at = time(NULL);
     HK_TRY(check_seeds(server));
-    claim_descriptors(&server->options);
     HK_TRY(open_events(server));
     HK_TRY(hk_listen_on_network(server));
     if (options->dir) HK_TRY(hk_directory_open(&server->directory, options->dir));

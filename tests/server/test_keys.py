@@ -88,6 +88,16 @@ def test_large_values_and_transactions(server):
     assert replies[-1] == [i // 3000 + 1 for i in range(9000)] + [3001]
 
 
+@pytest.mark.parametrize("receive_bytes", [None, 4096])
+def test_long_values_keep_their_places_among_other_replies(server, receive_bytes):
+    link = server.link(receive_bytes=receive_bytes)
+    values = {size: random.randbytes(size) for size in (3, 32767, 32768, 100_003, 5_000_011)}
+    link.pipeline([("SET", size, value) for size, value in values.items()])
+    sizes = random.Random(0).choices([*values], [9, 9, 9, 9, 1], k=60)
+    replies = link.pipeline([command for size in sizes for command in (("GET", size), ("STRLEN", size))])
+    assert replies == [reply for size in sizes for reply in (values[size], size)]
+
+
 def test_scan_gives_each_lasting_key_once_while_the_table_grows_and_churns(serve):
     link, lasting = serve("--no-persist").link(), [b"lasting%d" % i for i in range(20000)]
     fill(link, lasting)
