@@ -79,7 +79,8 @@ static hk_status exchange(hk_client_link *link, void *context) {
     return status;
 }
 
-static hk_status call_whole(const hk_remote *remote, const hk_table_options *options, const hk_table_request *request) {
+hk_status hk_remote_call(void *context, const hk_table_options *options, const hk_table_request *request) {
+    const hk_remote *remote = context;
     call c;
     c.remote = remote, c.options = options, c.request = request;
     c.total = request->total ? *request->total : 0;
@@ -103,27 +104,4 @@ static hk_status call_whole(const hk_remote *remote, const hk_table_options *opt
             return hk_fail(HK_ETIMEOUT, "timed out: %s", hk_last_error());
         nanosleep(&(struct timespec){.tv_nsec = PAUSE_MS * 1000000L}, NULL);
     }
-}
-
-/* How many keys go in one command. */
-static size_t piece_size(const hk_table_options *options, const hk_table_request *request) {
-    if (!(hk_operations[request->verb].traits & HK_KEYED) || request->n < 2) return request->n;
-    size_t bytes = 0;
-    HK_EACH_FIELD(field, request) {
-        if (field->extent != HK_EACH_KEY || !*hk_field_array(request, field)) continue;
-        size_t each = hk_field_layout(options, request, field).item_bytes;
-        if (!each) return request->n;
-        bytes += each;
-    }
-    return hk_max(HK_PAGE_BYTES / hk_max(bytes, 1), 1);
-}
-
-hk_status hk_remote_call(const hk_remote *remote, const hk_table_options *options, const hk_table_request *request) {
-    size_t step = piece_size(options, request);
-    if (step >= request->n) return call_whole(remote, options, request);
-    for (size_t first = 0; first < request->n; first += step) {
-        hk_table_request piece = hk_request_slice(options, request, first, hk_min(step, request->n - first));
-        HK_TRY(call_whole(remote, options, &piece));
-    }
-    return HK_OK;
 }

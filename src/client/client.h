@@ -27,8 +27,7 @@ typedef struct {
     char name[];
 } hk_remote;
 
-/* Performs a request over the socket. */
-HK_EXTERN hk_status hk_remote_call(const hk_remote *remote, const hk_table_options *options,
-                                   const hk_table_request *request);
+/* Performs a request over the socket, for an hk_remote. */
+HK_EXTERN hk_performer hk_remote_call;
 
 #endif

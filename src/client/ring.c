@@ -107,6 +107,7 @@ static hk_status read_through_ring(hk_client_link *link, void *context) {
     reading *read = context;
     size_t number;
     hk_status status = link->asked_for_ring ? HK_OK : open_ring(link);
+    if (link->ring && !hk_guest_suits(&link->ring->guest, read->batch.n)) return HK_OK;
     if (link->ring) status = find_grant(link, read->name, hk_shape_signature(&read->shape), &number);
     if (!link->ring || status != HK_OK) return link->broken ? status : HK_OK;
 

@@ -8,7 +8,7 @@
 static hk_status perform(void *context, const hk_table_options *options, const hk_table_request *request) {
     bool served;
     hk_status status = hk_remote_read(context, options, request, &served);
-    return served ? status : hk_remote_call(context, options, request);
+    return served ? status : hk_perform_in_pieces(hk_remote_call, context, options, request, HK_PAGE_BYTES);
 }
 
 static void close_remote(void *context) {

@@ -213,7 +213,7 @@ static const struct {
     [HK_DO_ENTITIES] = {list_entities, false},
 };
 
-hk_status hk_sharded_perform(void *sharded, const hk_table_options *options, const hk_table_request *request) {
+static hk_status perform(void *sharded, const hk_table_options *options, const hk_table_request *request) {
     (void)options;
     hk_sharded *table = sharded;
     if (plans[request->verb].needs_order)
@@ -225,4 +225,9 @@ hk_status hk_sharded_perform(void *sharded, const hk_table_options *options, con
     hk_status status = plans[request->verb].run(split, request);
     hk_split_give_back(split);
     return status;
+}
+
+/* Pieces stay in the cache, and in the memory that is kept between calls. */
+hk_status hk_sharded_perform(void *sharded, const hk_table_options *options, const hk_table_request *request) {
+    return hk_perform_in_pieces(perform, sharded, options, request, HK_PAGE_BYTES);
 }

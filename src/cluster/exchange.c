@@ -191,7 +191,9 @@ static hk_part_state route_of(const exchange *self, const hk_part *part) {
     bool own = part->owner.pe == hk_world.rank && part->errand == HK_RUN;
     /* A GPU works through a ring while this thread sees to the other owners. */
     bool ring_helps = !own || (part->owner.door == HK_GPU_DOOR && self->table->count > 1);
-    if (part->state == HK_DUE && part->owner.door != HK_NO_DOOR && is_ring_read(part) && ring_helps) return HK_IN_RING;
+    if (part->state == HK_DUE && part->owner.door != HK_NO_DOOR && is_ring_read(part) && ring_helps &&
+        (part->owner.door == HK_GPU_DOOR || part->request.n <= HK_TWIN_KEYS))
+        return HK_IN_RING;
     return own ? HK_AT_HOME : HK_IN_MAIL;
 }
 

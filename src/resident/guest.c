@@ -19,6 +19,10 @@ static hk_ring_status status_of(const hk_guest *guest) {
     return __atomic_load_n(&guest->ring->status, __ATOMIC_RELAXED);
 }
 
+bool hk_guest_suits(const hk_guest *guest, size_t keys) {
+    return keys <= HK_TWIN_KEYS || status_of(guest) != HK_RING_ON_CPU;
+}
+
 static void ring_bell(hk_guest *guest) {
     __atomic_store_n(&guest->ring->bell, hk_bell(++guest->rung, true, guest->width), __ATOMIC_RELEASE);
 }

@@ -30,6 +30,10 @@ typedef struct {
 /* For a ring that the owner has just attached. There is nothing to close. */
 HK_EXTERN void hk_guest_open(hk_guest *guest, hk_guest_ring *ring, const hk_guest_link *link);
 
+/* A CPU's twin is one thread. More keys are quicker by another route, where the table's workers share them. */
+enum { HK_TWIN_KEYS = 1 << 14 };
+HK_EXTERN bool hk_guest_suits(const hk_guest *guest, size_t keys);
+
 /* Reads the table of that shape which the owner has granted as `number`. The batch is as for hk_readable.
  * HK_EINVAL: no such grant, or it is not ordered. HK_ELIMIT: see above. HK_ESPACE: see hk_readable.
  * After HK_EIO (the ring was closed), HK_ETIMEOUT or an error from `check`, the guest is lost. */

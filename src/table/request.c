@@ -88,6 +88,29 @@ hk_table_request hk_request_slice(const hk_table_options *options, const hk_tabl
     return slice;
 }
 
+static size_t piece_size(const hk_table_options *options, const hk_table_request *request, size_t most_bytes) {
+    if (!(hk_operations[request->verb].traits & HK_KEYED) || request->n < 2) return request->n;
+    size_t bytes = 0;
+    HK_EACH_FIELD(field, request) {
+        if (field->extent != HK_EACH_KEY || !*hk_field_array(request, field)) continue;
+        size_t each = hk_field_layout(options, request, field).item_bytes;
+        if (!each) return request->n;
+        bytes += each;
+    }
+    return hk_max(most_bytes / hk_max(bytes, 1), 1);
+}
+
+hk_status hk_perform_in_pieces(hk_performer *perform, void *context, const hk_table_options *options,
+                               const hk_table_request *request, size_t bytes) {
+    size_t step = piece_size(options, request, bytes);
+    if (step >= request->n) return perform(context, options, request);
+    for (size_t first = 0; first < request->n; first += step) {
+        hk_table_request piece = hk_request_slice(options, request, first, hk_min(step, request->n - first));
+        HK_TRY(perform(context, options, &piece));
+    }
+    return HK_OK;
+}
+
 static hk_bytes column_of(const void *array, size_t item_bytes) {
     return !array || item_bytes ? (hk_bytes){.data = (void *)array} : *(const hk_bytes *)array;
 }

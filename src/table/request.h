@@ -167,6 +167,11 @@ HK_EXTERN hk_status hk_request_check_inputs(const hk_table_options *options, con
 HK_EXTERN hk_table_request hk_request_slice(const hk_table_options *options, const hk_table_request *request,
                                             size_t first, size_t n);
 
+/* Performs a request. A keyed read that has no strings is cut into pieces whose arrays take at most `bytes`. */
+typedef hk_status hk_performer(void *context, const hk_table_options *options, const hk_table_request *request);
+HK_EXTERN hk_status hk_perform_in_pieces(hk_performer *perform, void *context, const hk_table_options *options,
+                                         const hk_table_request *request, size_t bytes);
+
 /* Whether it is a get, contains, floor or ceil of at least one key; and such a request as a ring takes it. */
 static inline bool hk_request_suits_ring(const hk_table_request *request) {
     return hk_operations[request->verb].traits & HK_KEYED && request->verb != HK_DO_ENTITY_NAMES && request->n;

@@ -1,4 +1,5 @@
 /* Turns an untrusted call into a request that has been checked completely. */
+#include "device/threads.h"
 #include "wire/words.h"
 
 typedef struct {
@@ -105,7 +106,8 @@ static hk_status bind_inputs(parser *p) {
         if (!p->arrays[i] || !layouts[i].items) continue;
         hk_span spans[2] = {p->arrays[i][0], p->arrays[i][!layouts[i].item_bytes]};
         if (unaligned[i]) {
-            spans[0].data = memcpy(free_space, spans[0].data, spans[0].length);
+            hk_parallel_copy(free_space, spans[0].data, spans[0].length);
+            spans[0].data = (uint8_t *)free_space;
             free_space += hk_round_up(spans[0].length, 16);
         }
         hk_field_point(&job->request, &fields[i], layouts[i], spans, &job->strings[i]);

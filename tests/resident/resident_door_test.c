@@ -3,6 +3,7 @@
 #include "client/client.h"
 #include "client/served.h"
 #include "house.h"
+#include "resident/guest.h"
 
 #include <signal.h>
 #include <sys/wait.h>
@@ -81,12 +82,15 @@ static void keyed_reads_pass_the_servers_thread_by(void **state) {
         assert_ok(check(&kinds[k], 1, HK_GET));
     }
     size_t before = counted("total_commands_processed");
-    for (size_t n = 1; n < 30000; n *= 3)
+    for (size_t n = 1; n <= HK_TWIN_KEYS; n *= 3)
         for (size_t k = 0; k < HK_COUNT(kinds); k++)
             for (hk_lookup lookup = HK_GET; lookup <= (kinds[k].options.index ? HK_ABOVE : HK_GET); lookup++)
                 assert_ok(check(&kinds[k], n, lookup));
     assert_int_equal(counted("total_commands_processed"), before + 1);
     assert_int_equal(counted("ring_clients"), 1);
+    assert_ok(check(&kinds[0], HK_TWIN_KEYS + 1, HK_GET));
+    bool on_cpu = strcmp(hk_table_describe(kinds[0].table)->device, "cpu") == 0;
+    assert_int_equal(counted("total_commands_processed"), before + 3 + on_cpu);
     assert_status(check(&kinds[0], 1, HK_FLOOR), HK_EINVAL);
     for (size_t k = 0; k < HK_COUNT(kinds); k++) hk_table_close(kinds[k].table);
 }
