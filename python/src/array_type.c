@@ -7,10 +7,10 @@ PyTypeObject *hkpy_array_type;
 static void dealloc(PyObject *self) {
     hkpy_array *array = (hkpy_array *)self;
     if (array->buffer.obj) PyBuffer_Release(&array->buffer);
-    if (array->capsule) { /* Some producers' destructors mistake a pending exception for their own. */
+    if (array->deleter) { /* Some producers' deleters mistake a pending exception for their own. */
         PyObject *type, *value, *traceback;
         PyErr_Fetch(&type, &value, &traceback);
-        Py_DECREF(array->capsule);
+        array->deleter(array->managed);
         PyErr_Restore(type, value, traceback);
     }
     Py_XDECREF(array->name_owner);

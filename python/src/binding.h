@@ -59,7 +59,8 @@ typedef struct {
     PyObject *object;      /* Holds the elements. */
     PyObject *kind, *like; /* Results are made by this _kinds.Kind, to match this object of the caller's. */
     PyObject *target;      /* An `out` that cannot be written directly, and gets a copy. */
-    PyObject *capsule;
+    void *managed;         /* A DLPack tensor that this owns. */
+    void (*deleter)(void *managed);
     Py_buffer buffer;
     hk_bytes strings;
     hkpy_shape shape;

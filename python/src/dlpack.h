@@ -4,11 +4,10 @@
 
 #include <stdint.h>
 
-enum { DL_MAJOR_VERSION = 1, DL_READ_ONLY = 1 };
+enum { DL_MAJOR_VERSION = 1, DL_READ_ONLY = 1, DL_IS_COPIED = 2 };
 enum { DL_CPU = 1, DL_CUDA = 2, DL_CUDA_HOST = 3, DL_CUDA_MANAGED = 13 };
 enum { DL_INT = 0, DL_UINT = 1, DL_FLOAT = 2, DL_BFLOAT = 4, DL_BOOL = 6 };
 
-/* A capsule named "dltensor" points to a struct that begins with this one. */
 typedef struct {
     char *data;
     int32_t device_type, device_id;
@@ -19,10 +18,21 @@ typedef struct {
     uint64_t byte_offset;
 } dl_tensor;
 
+/* Takes the struct that it is in. May be NULL. */
+typedef void dl_deleter(void *managed);
+
+/* In a capsule named "dltensor". */
+typedef struct {
+    dl_tensor tensor;
+    void *manager;
+    dl_deleter *deleter;
+} dl_unversioned;
+
 /* In a capsule named "dltensor_versioned". */
 typedef struct {
     uint32_t major, minor;
-    void *manager, *deleter;
+    void *manager;
+    dl_deleter *deleter;
     uint64_t flags;
     dl_tensor tensor;
 } dl_versioned;

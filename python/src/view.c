@@ -55,31 +55,41 @@ static bool read_tensor(hkpy_array *array, const dl_tensor *tensor) {
     return contiguous || count == 0;
 }
 
-/* The capsule is left unconsumed, so dropping it releases the tensor. */
-static bool read_capsule(hkpy_array *array) {
-    if (PyCapsule_IsValid(array->capsule, "dltensor")) {
+/* Renaming a capsule takes over its tensor. */
+static bool consume(hkpy_array *array, PyObject *capsule, const char *used_name, void *managed, dl_deleter *deleter) {
+    if (PyCapsule_SetName(capsule, used_name) != 0) return false;
+    array->managed = managed;
+    array->deleter = deleter;
+    return true;
+}
+
+static bool read_capsule(hkpy_array *array, PyObject *capsule) {
+    if (PyCapsule_IsValid(capsule, "dltensor")) {
+        dl_unversioned *old = PyCapsule_GetPointer(capsule, "dltensor");
+        if (!consume(array, capsule, "used_dltensor", old, old->deleter)) return false;
         PyObject *mutable = PyObject_GetAttr(array->kind, hkpy.mutable); /* These capsules have no read-only flag. */
         array->writable = mutable == Py_True;
         Py_XDECREF(mutable);
-        return mutable && read_tensor(array, PyCapsule_GetPointer(array->capsule, "dltensor"));
+        return mutable && read_tensor(array, &old->tensor);
     }
-    const dl_versioned *versioned = PyCapsule_GetPointer(array->capsule, "dltensor_versioned");
-    if (!versioned || versioned->major != DL_MAJOR_VERSION) return false;
-    array->writable = !(versioned->flags & DL_READ_ONLY);
+    dl_versioned *versioned = PyCapsule_GetPointer(capsule, "dltensor_versioned");
+    if (!versioned || !consume(array, capsule, "used_dltensor_versioned", versioned, versioned->deleter) ||
+        versioned->major != DL_MAJOR_VERSION)
+        return false;
+    array->writable = !(versioned->flags & (DL_READ_ONLY | DL_IS_COPIED)); /* What is written to a copy is lost. */
     return read_tensor(array, &versioned->tensor);
 }
 
 static bool read_exported(hkpy_array *array) {
     PyObject *exported = PyObject_CallMethodObjArgs(array->kind, hkpy.export, array->object, NULL);
     if (!exported) return false;
-    if (!PyCapsule_CheckExact(exported)) {
-        bool readable = exported != Py_None && read_buffer(array, exported);
-        Py_DECREF(exported);
-        return readable;
-    }
-    array->capsule = exported;
-    if (!read_capsule(array)) return false;
-    if (array->device == HK_CPU) return true;
+    bool readable = PyCapsule_CheckExact(exported) ? read_capsule(array, exported)
+                                                   : exported != Py_None && read_buffer(array, exported);
+    PyObject *type, *value, *traceback; /* Some capsules' destructors clear a pending exception. */
+    PyErr_Fetch(&type, &value, &traceback);
+    Py_DECREF(exported);
+    PyErr_Restore(type, value, traceback);
+    if (!readable || array->device == HK_CPU) return readable;
     PyObject *gpu = PyLong_FromLong(array->device);
     PyObject *stream = gpu ? PyObject_CallMethodObjArgs(array->kind, hkpy.stream, gpu, NULL) : NULL;
     Py_XDECREF(gpu);

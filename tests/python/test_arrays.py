@@ -3,6 +3,7 @@
 import array
 import ctypes
 import gc
+import sys
 import tracemalloc
 
 import numpy as np
@@ -219,6 +220,34 @@ class OffsetProducer(OldProducer):
 @pytest.mark.parametrize("dtype", ["int64", "int32"])
 def test_dlpack_capsules(lib, squares, producer, dtype):
     assert_array_equal(squares.get(producer(lib.array([6, 7], dtype)))[0], square_rows([6, 7]))
+
+
+class CopyingProducer(Producer):
+    def __dlpack__(self, **options):
+        return super().__dlpack__(copy=True, **options)
+
+
+def test_a_producers_copy_is_no_output(squares):
+    assert_array_equal(squares.get(CopyingProducer(np.arange(4)))[0], square_rows(range(4)))
+    with pytest.raises(ValueError, match="out is read-only, or cannot take a copy"):
+        squares.get(np.arange(4), out=CopyingProducer(np.zeros((4, 2), "float32")))
+
+
+@pytest.mark.parametrize("producer", [Producer, OldProducer])
+def test_a_capsule_is_consumed_and_its_tensor_released_once(squares, producer):
+    keys, capsules = np.arange(4), []
+
+    class Watching(producer):
+        def __dlpack__(self, **options):
+            capsules.append(super().__dlpack__(**options))
+            return capsules[-1]
+
+    references = sys.getrefcount(keys)
+    squares.get(Watching(keys))
+    assert '"used_dltensor' in repr(capsules[0])
+    assert sys.getrefcount(keys) == references
+    capsules.clear()
+    assert sys.getrefcount(keys) == references
 
 
 def test_dlpack_flags_and_strides(squares):
