@@ -57,7 +57,8 @@ static bool has_room_for_heap(size_t bytes) {
 
 bool hk_shmem_is_dependable(size_t heap_bytes) { return knows_programs_end() && has_room_for_heap(heap_bytes); }
 
-static void start_library(void) {
+/* Gives the level of thread support, or -1. */
+static int start_library(void) {
     /* It reads the heap's size from here. The second name must not contradict. */
     static const char *const names[] = {"SHMEM_SYMMETRIC_HEAP_SIZE", "SMA_SYMMETRIC_SIZE"};
     /* It would make the PE ignore the first of these, and exit with success on the second. */
@@ -71,24 +72,33 @@ static void start_library(void) {
         setenv(names[i], size, true);
         sigaction(signals[i], NULL, &actions[i]);
     }
-    shmem_init_thread(SHMEM_THREAD_MULTIPLE, &(int){0});
+    int level;
+    if (shmem_init_thread(SHMEM_THREAD_MULTIPLE, &level) != 0) level = -1;
     for (size_t i = 0; i < 2; i++) {
         (void)(settings[i] ? setenv(names[i], settings[i], true) : unsetenv(names[i]));
         free(settings[i]);
         sigaction(signals[i], &actions[i], NULL);
     }
+    return level;
 }
 
 static hk_status open_heap(MPI_Comm world, MPI_Comm neighbours) {
-    (void)neighbours;
     progressed = world;
-    start_library();
+    int level = start_library(), near;
+    if (level < 0) return hk_fail(HK_EIO, "OpenSHMEM did not start; HOTKEEL_TRANSPORT=mpi does without it");
+    MPI_Comm_size(neighbours, &near);
+    if (level != SHMEM_THREAD_MULTIPLE && near < hk_world.size)
+        return hk_fail(
+            HK_EINVAL,
+            "this OpenSHMEM lacks SHMEM_THREAD_MULTIPLE, which several hosts need; set HOTKEEL_TRANSPORT=mpi");
     hk_world.heap = shmem_align(HK_PAGE, hk_world.heap_bytes);
     if (!hk_world.heap) return hk_fail(HK_ENOMEM, "OpenSHMEM has no heap of %zu bytes", hk_world.heap_bytes);
     for (int pe = 0; pe < hk_world.size; pe++) hk_world.heaps[pe] = shmem_ptr(hk_world.heap, pe);
     return HK_OK;
 }
 
+/* The specification wants an atomic for a signal, but Open MPI's waits for a round trip, and its put stores an aligned
+ * word whole. */
 static void put(int pe, void *to, const void *from, size_t bytes, uint64_t *word, uint64_t value) {
     if (bytes) shmem_putmem(to, from, bytes, pe);
     if (!word) return;

@@ -28,15 +28,17 @@ static long number_in(const char *name) {
 
 static hk_status read_heap_size(size_t *bytes) {
     static const char units[] = "kmgt";
-    const char *name = getenv("SHMEM_SYMMETRIC_SIZE") ? "SHMEM_SYMMETRIC_SIZE" : "SHMEM_SYMMETRIC_HEAP_SIZE";
-    const char *text = getenv(name);
+    static const char *const names[] = {"SHMEM_SYMMETRIC_SIZE", "SHMEM_SYMMETRIC_HEAP_SIZE", "SMA_SYMMETRIC_SIZE"};
+    const char *name = NULL, *text = NULL;
+    for (size_t i = 0; i < HK_COUNT(names) && !(text && *text); i++) text = getenv(name = names[i]);
     *bytes = DEFAULT_HEAP_BYTES;
     if (!text || !*text) return HK_OK;
     char *end;
     double size = strtod(text, &end);
     const char *unit = *end ? strchr(units, *end | 0x20) : NULL;
     if (unit) size *= (double)((uint64_t)1 << 10 * (unit - units + 1));
-    if (end == text || end[unit != NULL] || !(size >= 0 && size <= 0x1p42))
+    /* OpenSHMEM ignores what follows a unit, as in 512MB. */
+    if (end == text || (*end && !unit) || !(size >= 0 && size <= 0x1p42))
         return hk_fail(HK_EINVAL, "%s is \"%.64s\"; expected a size up to 4T, such as 512M", name, text);
     *bytes = hk_round_up((size_t)size, HK_PAGE);
     return HK_OK;

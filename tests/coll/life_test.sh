@@ -35,6 +35,7 @@ endings)
     expect 9 "its Slurm step has 4 tasks" env SLURM_STEP_NUM_TASKS=4 "$life"
     expect 9 "expected auto, openshmem or mpi" env HOTKEEL_TRANSPORT=pigeon "$life"
     expect 9 "expected a size" env SHMEM_SYMMETRIC_HEAP_SIZE=big "$life"
+    expect 9 "SMA_SYMMETRIC_SIZE is" env SMA_SYMMETRIC_SIZE=12x "$life"
     ;;
 more)
     for way in "openshmem memory" "openshmem tcp" "mpi memory" "mpi tcp"; do
@@ -51,7 +52,7 @@ more)
     expect 0 mpi "$launch" openshmem tcp 2 "$life" mpi-threads
     expect 9 MPI_THREAD_MULTIPLE "$launch" openshmem tcp 2 "$life" mpi-first
     expect 9 "the program has started MPI" env HOTKEEL_TRANSPORT=openshmem "$launch" openshmem memory 2 "$life" mpi-first
-    expect 0 "$either" env SLURM_STEP_NUM_TASKS=4 SHMEM_SYMMETRIC_HEAP_SIZE=1.5G "$launch" openshmem memory 1 "$life"
+    expect 0 "$either" env SLURM_STEP_NUM_TASKS=4 SHMEM_SYMMETRIC_SIZE=1.5GB "$launch" openshmem memory 1 "$life"
     expect 0 "$either" env OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_btl_tcp_if_include=lo UCX_NET_DEVICES=lo "$life"
     expect 0 mpi "$launch" openshmem memory 2 "$life" in-the-way
     # Here OpenSHMEM takes its own end for the program's, as it does on Ubuntu 24.04.
