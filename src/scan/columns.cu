@@ -75,10 +75,16 @@ template <typename Bits> HK_DEVICE void load_bits(const Bits *in, ptrdiff_t step
     for (int k = 0; k < BATCH; k++, in += step) bits[k] = k < count ? *in : 0;
 }
 
-template <hk_dtype DTYPE, typename A> HK_DEVICE void encode(hk_encoding encoding, const uint64_t *bits, A *values) {
+/* `Element` is the type through which hk_load_wide reads DTYPE. */
+template <hk_dtype DTYPE, typename Element, typename A>
+HK_DEVICE void encode(hk_encoding encoding, const uint64_t *bits, A *values) {
     encoding.real = is_real<A>;
 #pragma unroll
-    for (int k = 0; k < BATCH; k++) values[k] = from_wide<A>(hk_load_encoded(encoding, DTYPE, bits + k, 0));
+    for (int k = 0; k < BATCH; k++) {
+        Element element;
+        memcpy(&element, bits + k, sizeof element);
+        values[k] = from_wide<A>(hk_load_encoded(encoding, DTYPE, &element, 0));
+    }
 }
 
 /* The next `count` rows of a column, at most a batch. All the loads are issued before any is converted. */
@@ -94,14 +100,14 @@ HK_DEVICE void load_batch(const hk_scan_job &job, size_t at, ptrdiff_t step, int
     else
         load_bits((const uint8_t *)job.in + at, step, count, bits);
     if constexpr (is_real<A>) {
-        if (job.in_dtype == HK_FLOAT32) return encode<HK_FLOAT32>(job.encoding, bits, values);
-        if (job.in_dtype == HK_FLOAT64) return encode<HK_FLOAT64>(job.encoding, bits, values);
-        if (job.in_dtype == HK_FLOAT16) return encode<HK_FLOAT16>(job.encoding, bits, values);
-        if (job.in_dtype == HK_BFLOAT16) return encode<HK_BFLOAT16>(job.encoding, bits, values);
+        if (job.in_dtype == HK_FLOAT32) return encode<HK_FLOAT32, float>(job.encoding, bits, values);
+        if (job.in_dtype == HK_FLOAT64) return encode<HK_FLOAT64, uint64_t>(job.encoding, bits, values);
+        if (job.in_dtype == HK_FLOAT16) return encode<HK_FLOAT16, uint16_t>(job.encoding, bits, values);
+        if (job.in_dtype == HK_BFLOAT16) return encode<HK_BFLOAT16, uint16_t>(job.encoding, bits, values);
     }
-    if (job.in_dtype == HK_INT32) return encode<HK_INT32>(job.encoding, bits, values);
-    if (job.in_dtype == HK_INT64) return encode<HK_INT64>(job.encoding, bits, values);
-    encode<HK_UINT64>(job.encoding, bits, values);
+    if (job.in_dtype == HK_INT32) return encode<HK_INT32, int32_t>(job.encoding, bits, values);
+    if (job.in_dtype == HK_INT64) return encode<HK_INT64, uint64_t>(job.encoding, bits, values);
+    encode<HK_UINT64, uint64_t>(job.encoding, bits, values);
 }
 
 template <hk_dtype DTYPE, typename A>
