@@ -3,6 +3,7 @@
 #ifndef HK_HASH_HASH_H
 #define HK_HASH_HASH_H
 
+#include "device/for_host.h"
 #include "device/gate.h"
 #include "hash/change.h"
 #include "hash/election.h"
@@ -33,9 +34,9 @@ typedef struct {
 } hk_hash_report;
 
 HK_HD void hk_hash_publish(hk_hash_report *report, hk_hash_demand demand, const hk_hash_counts *counts) {
-    hk_atomic_store(&report->unused.keys, demand.keys - hk_atomic_load(&counts->keys));
-    hk_atomic_store(&report->unused.heap_bytes, demand.heap_bytes - hk_atomic_load(&counts->heap_used));
-    hk_atomic_store(&report->stale_marks, hk_atomic_load(&counts->stale_marks));
+    hk_atomic_store_for_host(&report->unused.keys, demand.keys - hk_atomic_load(&counts->keys));
+    hk_atomic_store_for_host(&report->unused.heap_bytes, demand.heap_bytes - hk_atomic_load(&counts->heap_used));
+    hk_atomic_store_for_host(&report->stale_marks, hk_atomic_load(&counts->stale_marks));
 }
 
 typedef struct hk_hash_backend hk_hash_backend;
