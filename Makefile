@@ -47,8 +47,7 @@ test-kills: python
 test-packages: python
 	HOTKEEL_BUILD=$(abspath $(BUILD)) $(VENV)/bin/python -m pytest tests/package -m slow
 
-# Sanitized code builds four times as fast with these flags as with -O2 -g.
-SANITIZED = -DHOTKEEL_CUDA=OFF -DCMAKE_BUILD_TYPE=RelWithDebInfo -DCMAKE_C_FLAGS_RELWITHDEBINFO='-O1 -g1'
+SANITIZED = -DHOTKEEL_CUDA=OFF -DCMAKE_BUILD_TYPE=RelWithDebInfo -DCMAKE_C_FLAGS_RELWITHDEBINFO='-O2'
 
 sanitize-build:
 	$(MAKE) python BUILD=build-sanitize OPTIONS="$(SANITIZED) -DHOTKEEL_SANITIZE=address,undefined"

@@ -41,8 +41,10 @@ if(HOTKEEL_WERROR)
   add_compile_options($<$<COMPILE_LANGUAGE:C>:-Werror> $<$<COMPILE_LANGUAGE:CUDA>:-Werror=all-warnings>)
 endif()
 if(HOTKEEL_SANITIZE)
-  add_compile_options("$<$<COMPILE_LANGUAGE:C>:-fsanitize=${HOTKEEL_SANITIZE};-fno-sanitize-recover=all;-g>")
+  add_compile_options("$<$<COMPILE_LANGUAGE:C>:-fsanitize=${HOTKEEL_SANITIZE};-fno-sanitize-recover=all;-g1>")
   add_link_options(-fsanitize=${HOTKEEL_SANITIZE})
+  # Forced inlining makes a loop for each type and size, and instrumenting them all would take minutes.
+  add_compile_options($<$<COMPILE_LANGUAGE:C>:-Dalways_inline=unused>)
   if(HOTKEEL_SANITIZE MATCHES undefined AND CMAKE_C_COMPILER_ID STREQUAL Clang)
     add_compile_options($<$<COMPILE_LANGUAGE:C>:-fno-sanitize=pointer-overflow>) # which objects to NULL + 0
   endif()
