@@ -48,8 +48,9 @@ if(HOTKEEL_SANITIZE)
   if(HOTKEEL_SANITIZE MATCHES undefined AND CMAKE_C_COMPILER_ID STREQUAL Clang)
     add_compile_options($<$<COMPILE_LANGUAGE:C>:-fno-sanitize=pointer-overflow>) # which objects to NULL + 0
   endif()
-  if(HOTKEEL_SANITIZE MATCHES thread AND CMAKE_C_COMPILER_ID STREQUAL GNU)
-    add_compile_options($<$<COMPILE_LANGUAGE:C>:-Wno-tsan>) # about fences, which only order against the GPU
+  # GCC warns of paths that only its own checks add, and of fences, which here only order against the GPU.
+  if(CMAKE_C_COMPILER_ID STREQUAL GNU)
+    add_compile_options("$<$<COMPILE_LANGUAGE:C>:-Wno-array-bounds;-Wno-maybe-uninitialized;-Wno-tsan>")
   endif()
 endif()
 

@@ -64,7 +64,7 @@ static hk_bytes keys_of(const stock *goods, const size_t *ids, size_t n) {
 }
 
 hk_status stock_put(const stock *goods, size_t first, size_t end) {
-    size_t *ids = calloc(end - first + 1, sizeof *ids), n = 0, bytes = 0;
+    size_t *ids = malloc((end - first + 1) * sizeof *ids), n = 0, bytes = 0;
     if (!ids) abort();
     for (size_t id = hk_max(hk_round_up(first, 3), 3); id < end; id += 3) bytes += row_length(goods, ids[n++] = id);
     hk_bytes keys = keys_of(goods, ids, n), rows = column(n, bytes, goods->options.dtype == HK_BYTES);
