@@ -146,7 +146,9 @@ static hk_status start(hk_server *server) {
     HK_TRY(plant_seeds(server));
     if (options->dir && !options->socket) listen_in_directory(server);
     memset(server->stats.calls, 0, sizeof server->stats.calls);
-    for (size_t i = 0; i < HK_COUNT(server->signals); i++) event_add(server->signals[i], NULL);
+    for (size_t i = 0; i < HK_COUNT(server->signals); i++)
+        if (event_add(server->signals[i], NULL) != 0)
+            return hk_fail(HK_EIO, "cannot catch signals: %s", strerror(errno));
     announce(server);
     return HK_OK;
 }

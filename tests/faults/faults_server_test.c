@@ -6,6 +6,7 @@
 #include "table/arrays.h"
 
 #include "hotkeel/client.h"
+#include <event2/event.h>
 #include <stdio.h>
 
 enum { N = 100, ROUNDS = 2 };
@@ -198,8 +199,12 @@ static void use_strings(void *unused) {
 
 static void string_commands(void **state) { assert_true(faults_each(use_strings, NULL) > 0); }
 
+static void ignore(int severity, const char *message) {}
+
 int main(void) {
     test_start();
+    event_set_mem_functions(malloc, realloc, free);
+    event_set_log_callback(ignore);
     for (int i = 0; i < N; i++) keys[i] = i, ones[i] = 1;
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(starts),
