@@ -8,6 +8,7 @@
 #define HK_STORE_FORMAT_H
 
 #include "base/shape.h"
+#include "device/isa.h"
 #include <xxhash.h>
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "arrays go to the file as they lie in memory");
@@ -44,6 +45,10 @@ typedef struct {
 static inline uint64_t hk_header_checksum(const hk_snapshot_header *header) {
     return XXH3_64bits(header, offsetof(hk_snapshot_header, checksum));
 }
+
+/* The same number from each build, sooner with wide vectors. */
+typedef uint64_t hk_checksummer(const void *payload, size_t bytes, uint64_t seed);
+HK_ISA_DECLARE(hk_checksummer, hk_block_checksum);
 
 /* The arrays of a section's batches, and the bytes in an item of each. */
 enum { HK_MAX_ARRAYS = 2, HK_STRINGS = 0 };

@@ -108,7 +108,7 @@ static hk_status read_block(reader *in, hk_buffer *payload, uint64_t least, uint
         HK_TRY(read_bytes(in, payload->data + payload->size - step, step));
     }
     HK_TRY(read_bytes(in, &checksum, sizeof checksum));
-    in->checksum = XXH3_64bits_withSeed(payload->data, bytes, in->checksum);
+    in->checksum = HK_ISA_PICK(hk_block_checksum)(payload->data, bytes, in->checksum);
     return checksum == in->checksum ? HK_OK : damaged(in, "a block's checksum is wrong");
 }
 

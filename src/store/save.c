@@ -32,7 +32,7 @@ static void start_writeback(writer *out) {
 }
 
 static hk_status write_block(writer *out, const void *payload, uint64_t bytes) {
-    out->checksum = XXH3_64bits_withSeed(payload, bytes, out->checksum);
+    out->checksum = HK_ISA_PICK(hk_block_checksum)(payload, bytes, out->checksum);
     HK_TRY(write_bytes(out, &bytes, sizeof bytes));
     HK_TRY(write_bytes(out, payload, bytes));
     HK_TRY(write_bytes(out, &out->checksum, sizeof out->checksum));
