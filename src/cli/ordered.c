@@ -35,14 +35,22 @@ hk_status hk_parse_range(const hk_table_options *options, const char *path, cons
     return HK_OK;
 }
 
+HK_HD void mark_range(const hk_key_range *range, hk_key_type type, const void *keys, size_t n, uint8_t *inside) {
+    for (size_t i = 0; i < n; i++) {
+        hk_tree_key key = hk_ordered_key(type, keys, i);
+        inside[i] = type == HK_KEY_PAIR ? !hk_key_below(key, range->first) && !hk_key_below(range->last, key)
+                                        : key.high >= range->first.high && key.high <= range->last.high;
+    }
+}
+
 void hk_mark_range(const hk_key_range *range, const void *keys, size_t n, uint8_t *inside) {
     const hk_key_range own = *range;
     if (hk_keys_equal(own.first, (hk_tree_key){0}) && hk_keys_equal(own.last, HK_HIGHEST_KEY)) {
         memset(inside, 1, n); /* The keys may be text. */
         return;
     }
-    for (size_t i = 0; i < n; i++) {
-        hk_tree_key key = hk_ordered_key(own.type, keys, i);
-        inside[i] = !hk_key_below(key, own.first) && !hk_key_below(own.last, key);
-    }
+    if (own.type == HK_KEY_INT64)
+        mark_range(&own, HK_KEY_INT64, keys, n, inside);
+    else
+        mark_range(&own, own.type, keys, n, inside);
 }

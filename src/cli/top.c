@@ -67,11 +67,14 @@ static hk_status choose(void *context, const void *keys, const void *rows, size_
     hk_mark_range(&r->range, keys, n, keep);
     for (size_t i = 0; i < n; i++) {
         double score = sign * number_at(dtype, rows, i * dim + column);
-        if (score > old_bar && keep[i]) HK_TRY(hk_buffer_append(&r->contenders, &(double){score}, sizeof score));
+        if (!(score >= old_bar))
+            keep[i] = 0;
+        else if (score > old_bar && keep[i])
+            HK_TRY(hk_buffer_append(&r->contenders, &(double){score}, sizeof score));
     }
     HK_TRY(raise_bar(r));
-    const double bar = r->bar;
-    for (size_t i = 0; i < n; i++) keep[i] &= sign * number_at(dtype, rows, i * dim + column) >= bar;
+    for (size_t i = 0; r->bar > old_bar && i < n; i++)
+        keep[i] &= sign * number_at(dtype, rows, i * dim + column) >= r->bar;
     return HK_OK;
 }
 

@@ -26,31 +26,41 @@ hk_status hk_totals_start(hk_totals *totals, const hk_table_options *options, co
     return HK_OK;
 }
 
-HK_HD hk_fold_state add(const hk_totals *totals, hk_fold_kind kind, hk_fold_state state, const void *rows, size_t i,
-                        bool present) {
-    hk_dtype dtype = totals->options->dtype;
+/* `dtype` is the table's. */
+HK_HD hk_fold_state add(const hk_fold_job *job, hk_dtype dtype, hk_fold_state state, const void *rows, size_t i) {
     uint64_t number = dtype == HK_BYTES ? 0 : hk_load_wide(dtype, rows, i);
-    return hk_fold_join(&totals->job, kind, state, hk_fold_one(&totals->job, kind, present, number));
+    return hk_fold_join(job, job->kind, state, hk_fold_one(job, job->kind, true, number));
 }
 
-HK_HD void add_columns(hk_totals *totals, hk_fold_kind kind, const void *rows, size_t n, const uint8_t *chosen) {
+HK_HD void add_columns(hk_totals *totals, hk_dtype dtype, hk_fold_kind kind, const void *rows, size_t n,
+                       const uint8_t *chosen) {
+    hk_fold_job job = totals->job;
+    job.kind = kind;
+    if (dtype != HK_BYTES) job.ranges.rows.dtype = dtype;
     hk_fold_state *states = (hk_fold_state *)totals->states.data;
     for (size_t column = 0, dim = hk_column_count(totals->options); column < dim; column++) {
         hk_fold_state state = states[column];
-        for (size_t row = 0; row < n; row++) state = add(totals, kind, state, rows, row * dim + column, chosen[row]);
+        for (size_t row = 0; row < n; row++)
+            if (chosen[row]) state = add(&job, dtype, state, rows, row * dim + column);
         states[column] = state;
     }
 }
 
+/* Sums of what `load` makes get loops of their own. */
 void hk_totals_add(hk_totals *totals, const void *rows, size_t n, const uint8_t *chosen) {
     size_t count = hk_text_count((hk_text){(const char *)chosen, n}, 1);
+    hk_dtype dtype = totals->options->dtype;
+    hk_fold_kind kind = totals->job.kind;
     totals->rows += count;
     if (!count) return;
-    switch (totals->job.kind) {
-    case HK_FOLD_INTEGERS: return add_columns(totals, HK_FOLD_INTEGERS, rows, n, chosen);
-    case HK_FOLD_FLOATS: return add_columns(totals, HK_FOLD_FLOATS, rows, n, chosen);
-    case HK_FOLD_EXTREME: return add_columns(totals, HK_FOLD_EXTREME, rows, n, chosen);
-    }
+    if (dtype == HK_FLOAT64 && kind == HK_FOLD_FLOATS)
+        add_columns(totals, HK_FLOAT64, HK_FOLD_FLOATS, rows, n, chosen);
+    else if (dtype == HK_INT64 && kind == HK_FOLD_INTEGERS)
+        add_columns(totals, HK_INT64, HK_FOLD_INTEGERS, rows, n, chosen);
+    else if (kind == HK_FOLD_EXTREME)
+        add_columns(totals, dtype, HK_FOLD_EXTREME, rows, n, chosen);
+    else
+        add_columns(totals, dtype, kind, rows, n, chosen);
 }
 
 static hk_status make_room(hk_totals *totals, size_t rows) {
@@ -83,7 +93,8 @@ hk_status hk_totals_run(hk_totals *totals, const void *rows, size_t *n) {
     *n = 0;
     HK_TRY(make_room(totals, count));
     for (; *n < count; ++*n) {
-        for (size_t i = 0; i < dim; i++) states[i] = add(totals, totals->job.kind, states[i], rows, *n * dim + i, true);
+        for (size_t i = 0; i < dim; i++)
+            states[i] = add(&totals->job, totals->options->dtype, states[i], rows, *n * dim + i);
         totals->rows++;
         HK_TRY(give_row(totals, *n, "running sum"));
     }

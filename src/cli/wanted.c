@@ -8,10 +8,11 @@
 
 enum { BITS_A_KEY = 256, FEWEST_BITS = 1 << 15 };
 
-static inline size_t bit_of(hk_key_type type, const void *keys, size_t i, size_t bits) {
+/* A weak hash will do: it only lets in more items than are needed. */
+HK_HD size_t bit_of(hk_key_type type, const void *keys, size_t i, size_t bits) {
     if (type == HK_KEY_BYTES) return hk_mul_high(XXH3_64bits(hk_text_at(keys, i).data, hk_text_at(keys, i).size), bits);
     hk_tree_key key = hk_ordered_key(type, keys, i);
-    return hk_mul_high(hk_mix(key.high + key.low * HK_GOLDEN), bits);
+    return hk_mul_high((key.high + hk_fold(key.low, HK_GOLDEN)) * HK_GOLDEN, bits);
 }
 
 static int compare_keys(const void *left, const void *right) {
@@ -54,8 +55,7 @@ static hk_tree_key next_wanted(const hk_wanted *wanted, hk_tree_key key) {
 
 /* In a run of ascending keys that no wanted key falls into, only the first and the last can be anybody's neighbours.
  * That holds whatever the file's order, and leaves few if it is sorted. */
-static void mark_neighbours(const hk_wanted *wanted, const void *keys, size_t n, uint8_t *keep) {
-    const hk_key_type type = wanted->options->key;
+HK_HD void mark_neighbours(const hk_wanted *wanted, hk_key_type type, const void *keys, size_t n, uint8_t *keep) {
     for (size_t i = 0; i < n; i++) {
         hk_tree_key last = hk_ordered_key(type, keys, i), limit = next_wanted(wanted, last);
         keep[i] = 1;
@@ -68,12 +68,20 @@ static void mark_neighbours(const hk_wanted *wanted, const void *keys, size_t n,
     }
 }
 
-void hk_mark_wanted(const hk_wanted *wanted, const void *keys, size_t n, uint8_t *keep) {
-    if (wanted->by_order) return mark_neighbours(wanted, keys, n, keep);
-    const hk_key_type type = wanted->options->key;
+HK_HD void mark(const hk_wanted *wanted, hk_key_type type, const void *keys, size_t n, uint8_t *keep) {
+    if (type != HK_KEY_BYTES && wanted->by_order) return mark_neighbours(wanted, type, keys, n, keep);
     const uint8_t *filter = (const uint8_t *)wanted->memory.data;
     for (size_t i = 0, bits = wanted->memory.size * 8; i < n; i++) {
         size_t bit = bit_of(type, keys, i, bits);
         if (filter[bit / 8] >> bit % 8 & 1) keep[i] = 1;
+    }
+}
+
+/* The usual types get loops of their own. */
+void hk_mark_wanted(const hk_wanted *wanted, const void *keys, size_t n, uint8_t *keep) {
+    switch (wanted->options->key) {
+    case HK_KEY_INT64: return mark(wanted, HK_KEY_INT64, keys, n, keep);
+    case HK_KEY_PAIR: return mark(wanted, HK_KEY_PAIR, keys, n, keep);
+    default: return mark(wanted, wanted->options->key, keys, n, keep);
     }
 }
