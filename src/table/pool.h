@@ -31,6 +31,13 @@ HK_HD bool hk_bag_is_valid(const hk_pool_job *job, size_t bag, size_t start, siz
            (bag + 1 < job->bags || end == job->batch.n);
 }
 
+/* So that a long bag is shared out, the keys are also cut into stretches of one length. One that lies inside a bag,
+ * short of its last key, is combined beforehand, and the bag takes the result in its place. This many such follow key
+ * `first`, which starts a stretch, in a bag that ends at `end`. */
+HK_HD size_t hk_inner_stretches(size_t first, size_t end, size_t stretch) {
+    return end > first ? (end - first - 1) / stretch : 0;
+}
+
 /* For offsets in host memory. */
 HK_EXTERN hk_status hk_pool_check_offsets(const hk_pool_job *job);
 

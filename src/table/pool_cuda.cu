@@ -1,7 +1,8 @@
-/* Pooled lookups on a GPU, in one kernel. A block takes whole bags, and goes through their keys HK_BLOCK at a time.
+/* Pooled lookups on a GPU. A block takes whole bags, and goes through their keys HK_BLOCK at a time.
  * Each thread looks one key up. Then each team of threads, 16 bytes of a row to a thread, walks an equal run of those
  * keys, so the work is even whatever the bags' lengths. A bag that crosses runs is finished, in order, by the team in
- * whose run it ends. Like a get, the kernel is given only what never changes, so that a graph survives growth. */
+ * whose run it ends. If bags may be long, an earlier launch combines the stretches inside them.
+ * Like a get, the kernel is given only what never changes, so that a graph survives growth. */
 #include "hash/reader.cuh"
 #include "rows/copy.cuh"
 #include "table/pool.h"
@@ -10,10 +11,12 @@
 #include <cuda_fp16.h>
 #include <type_traits>
 
-enum { UNIT_BYTES = 16, IN_FLIGHT = 4, MOST_KEYS_A_BLOCK = 1024 };
+enum { UNIT_BYTES = 16, IN_FLIGHT = 4, MOST_KEYS_A_BLOCK = 1024, KEYS_WORTH_A_LAUNCH = 1 << 19 };
 
 struct pool_plan {
-    unsigned bags_a_block;
+    unsigned bags_a_block; /* 0 in the launch that gives each block a stretch */
+    size_t stretch;
+    void *stretches;                /* NULL, or a partial for each unit of each */
     bool aligned_rows, aligned_out; /* so that whole units can be moved */
 };
 
@@ -196,15 +199,75 @@ HK_DEVICE void combine(const hk_pool_job *job, const pool_plan *plan, chunk<T> *
     __syncthreads();
 }
 
+/* Where the bag of key i ends. The block narrows the bags down together. */
+HK_DEVICE size_t end_of_bag_at(const hk_pool_job *job, size_t i) {
+    size_t bag = 0;
+    for (size_t left = job->bags; left > 1;) {
+        left = (left + HK_BLOCK - 1) / HK_BLOCK;
+        size_t mine = bag + threadIdx.x * left;
+        bag += left * __syncthreads_count(threadIdx.x > 0 && mine < job->bags && hk_bag_start(job, mine) <= i);
+    }
+    return hk_min(hk_bag_start(job, bag + 1), job->batch.n);
+}
+
+template <typename T>
+HK_DEVICE partial<T> *stretch_result(const hk_pool_job *job, const pool_plan *plan, place at, size_t stretch) {
+    size_t units = (job->shape.row_bytes + UNIT_BYTES - 1) / UNIT_BYTES;
+    return (partial<T> *)plan->stretches + stretch * units + at.column / unit<T>::NUMBERS;
+}
+
+/* Adds the results of `count` stretches from key `first` on to the bag that the block has got to. */
+template <typename T>
+HK_DEVICE void take_stretches(const hk_pool_job *job, const pool_plan *plan, chunk<T> *own, place at, size_t first,
+                              unsigned count) {
+    unsigned team = threadIdx.x >> at.team_bits, teams = HK_BLOCK >> at.team_bits;
+    partial<T> part = nothing<T>(job->op);
+    for (unsigned k = team; k < count && at.column < job->shape.numbers; k += teams)
+        add_partial(job->op, &part, *stretch_result<T>(job, plan, at, first / plan->stretch + k));
+    own->tails[threadIdx.x] = part;
+    __syncthreads();
+    for (unsigned k = 0; team == 0 && k < teams; k++)
+        add_partial(job->op, &own->heads[threadIdx.x], own->tails[k << at.team_bits | threadIdx.x]);
+    __syncthreads();
+}
+
+/* Goes through the block's keys up to `end`, for the columns that a block can hold at once. */
+template <typename T>
+HK_DEVICE void sweep(const hk_pool_job *job, const pool_plan *plan, chunk<T> *own, place at, size_t end, bool enters,
+                     bool notes_uses) {
+    bool skips = plan->stretches && end - own->starts[0] > plan->stretch;
+    for (size_t first = own->starts[0]; first < end;) {
+        unsigned count = (unsigned)hk_min(HK_BLOCK, end - first);
+        if (skips) {
+            size_t edge = hk_round_up(first, plan->stretch);
+            size_t inner = hk_inner_stretches(edge, own->starts[bag_of(own, at.bags, edge) + 1], plan->stretch);
+            if (inner && first == edge) {
+                take_stretches(job, plan, own, at, first, (unsigned)inner);
+                first += inner * plan->stretch;
+                continue;
+            }
+            if (inner) count = (unsigned)hk_min(count, edge - first);
+        }
+        uint64_t pass = look_up(job, own, at, first, count, enters, notes_uses);
+        combine(job, plan, own, at, first, count);
+        if (enters && threadIdx.x == 0) hk_gate_leave(&job->state->gate, HK_READER, pass);
+        first += count;
+    }
+}
+
 template <typename T>
 static __global__ void __launch_bounds__(HK_BLOCK, 4)
     pool_kernel(const __grid_constant__ hk_pool_job job, const __grid_constant__ pool_plan plan) {
     __shared__ chunk<T> own;
     place at = {(size_t)blockIdx.x * plan.bags_a_block};
-    at.bags = (unsigned)hk_min(plan.bags_a_block, job.bags - at.first_bag);
+    at.bags = plan.bags_a_block ? (unsigned)hk_min(plan.bags_a_block, job.bags - at.first_bag) : 1;
     at.team_bits = hk_team_bits((job.shape.row_bytes + UNIT_BYTES - 1) / UNIT_BYTES);
     bool valid = true, empty = false;
-    if (threadIdx.x < at.bags) {
+    if (!plan.bags_a_block) {
+        size_t first = blockIdx.x * plan.stretch, end = end_of_bag_at(&job, first);
+        if (!hk_inner_stretches(first, end, plan.stretch)) return;
+        if (threadIdx.x == 0) own.starts[0] = first, own.starts[1] = end;
+    } else if (threadIdx.x < at.bags) {
         size_t bag = at.first_bag + threadIdx.x, start = hk_bag_start(&job, bag), end = hk_bag_start(&job, bag + 1);
         own.starts[threadIdx.x + 1] = end;
         if (threadIdx.x == 0) own.starts[0] = start;
@@ -227,12 +290,10 @@ static __global__ void __launch_bounds__(HK_BLOCK, 4)
         if (any_empty && at.column < job.shape.numbers)
             for (unsigned bag = threadIdx.x >> at.team_bits; bag < at.bags; bag += HK_BLOCK >> at.team_bits)
                 if (own.starts[bag] == own.starts[bag + 1]) store_bag(&job, &plan, at, bag, nothing<T>(job.op));
-        for (size_t first = own.starts[0]; first < own.starts[at.bags]; first += HK_BLOCK) {
-            unsigned count = (unsigned)hk_min(HK_BLOCK, own.starts[at.bags] - first);
-            uint64_t pass = look_up(&job, &own, at, first, count, gate_a_chunk, job.shape.evict && left == 0);
-            combine(&job, &plan, &own, at, first, count);
-            if (gate_a_chunk && threadIdx.x == 0) hk_gate_leave(&job.state->gate, HK_READER, pass);
-        }
+        size_t end = plan.bags_a_block ? own.starts[at.bags] : own.starts[0] + plan.stretch;
+        sweep(&job, &plan, &own, at, end, gate_a_chunk, job.shape.evict && left == 0);
+        if (!plan.bags_a_block && threadIdx.x >> at.team_bits == 0 && at.column < job.shape.numbers)
+            *stretch_result<T>(&job, &plan, at, blockIdx.x) = own.heads[threadIdx.x];
     }
     if (gate_a_block) hk_block_leave(&job.state->gate, HK_READER, block_pass);
 }
@@ -246,16 +307,35 @@ static pool_kernel_type *kernel_for(hk_dtype dtype) {
                                   : pool_kernel<double>;
 }
 
+/* Few enough stretches to start at once, so that finding no long bag costs one short launch. */
+static hk_status combine_stretches(hk_queue queue, const hk_pool_job *job, pool_plan *plan) {
+    enum { MOST_STRETCHES = 512 };
+    size_t n = job->batch.n, units = hk_ceil_div(job->shape.row_bytes, UNIT_BYTES);
+    plan->stretch = hk_round_up(hk_ceil_div(n, MOST_STRETCHES), HK_BLOCK);
+    bool has_long = n / job->bags > 2 * hk_max(plan->stretch, MOST_KEYS_A_BLOCK);
+    if (!has_long && (!job->offsets || n < KEYS_WORTH_A_LAUNCH)) return HK_OK;
+    size_t stretches = n / plan->stretch;
+    HK_TRY(hk_runtime_cuda.alloc_scratch(queue, stretches * units * sizeof(partial<__half>), &plan->stretches));
+    kernel_for(job->shape.dtype)<<<(unsigned)stretches, HK_BLOCK, 0, hk_cuda_stream(queue)>>>(*job, *plan);
+    return hk_cuda_launched();
+}
+
 static hk_status run(hk_queue queue, const hk_pool_job *job) {
     const hk_shape *shape = &job->shape;
+    pool_plan plan = {};
+    plan.aligned_rows = job->state ? shape->storage == HK_RECORDS : shape->row_bytes % UNIT_BYTES == 0;
+    plan.aligned_out = ((uintptr_t)job->pooled | shape->row_bytes) % UNIT_BYTES == 0;
+    hk_status status = combine_stretches(queue, job, &plan);
     size_t keys = hk_keys_a_block(queue, hk_max(job->batch.n, job->bags), shape->row_bytes, MOST_KEYS_A_BLOCK);
     size_t bags = keys * job->bags / hk_max(job->batch.n, job->bags);
-    pool_plan plan = {(unsigned)hk_min(hk_max(bags, hk_ceil_div(job->bags, INT32_MAX)), HK_BLOCK),
-                      job->state ? shape->storage == HK_RECORDS : shape->row_bytes % UNIT_BYTES == 0,
-                      ((uintptr_t)job->pooled | shape->row_bytes) % UNIT_BYTES == 0};
+    /* Rounding down spares a block one more chunk; where that has room, rounding up spares the GPU one more wave. */
+    if (keys < HK_BLOCK) bags = hk_ceil_div(keys * job->bags, hk_max(job->batch.n, job->bags));
+    plan.bags_a_block = (unsigned)hk_min(hk_max(bags, hk_ceil_div(job->bags, INT32_MAX)), HK_BLOCK);
     unsigned blocks = (unsigned)hk_ceil_div(job->bags, plan.bags_a_block);
-    kernel_for(shape->dtype)<<<blocks, HK_BLOCK, 0, hk_cuda_stream(queue)>>>(*job, plan);
-    return hk_cuda_launched();
+    if (status == HK_OK) kernel_for(shape->dtype)<<<blocks, HK_BLOCK, 0, hk_cuda_stream(queue)>>>(*job, plan);
+    if (status == HK_OK) status = hk_cuda_launched();
+    hk_runtime_cuda.free_scratch(queue, plan.stretches);
+    return status;
 }
 
 static hk_status load(hk_dtype dtype) { return hk_cuda_load(kernel_for(dtype)); }

@@ -168,6 +168,24 @@ static void batches_that_fill_the_device(void **state) {
     exercise((hk_table_options){.dtype = HK_FLOAT32, .dim = 8}, on_gpu() ? 5000000 : 200000);
 }
 
+/* Stretches of them are combined apart, and bags start and end both on the stretches' edges and off them. */
+static void long_bags(void **state) {
+    static const hk_table_options kinds[] = {
+        {.dtype = HK_FLOAT32, .dim = 3},
+        {.dtype = HK_FLOAT64, .index = HK_INDEX_ORDERED},
+        {.dtype = HK_BFLOAT16, .dim = 9, .capacity = STORED, .evict = HK_EVICT_LRU},
+        {.dtype = HK_FLOAT64, .dim = 520}};
+    uint64_t random = 1;
+    for (size_t i = 0; i < HK_COUNT(kinds); i++) {
+        hk_table *table = open_filled(kinds[i]);
+        bool wide = kinds[i].dim > 100;
+        check(table, &random, 2, wide ? 4200 : 8192, false);
+        for (size_t round = 0; round < scaled(4, 1) && !wide; round++) check(table, &random, 17, 30000, true);
+        if (on_gpu() && !wide) check(table, &random, 700, 5000, true);
+        hk_table_close(table);
+    }
+}
+
 static void every_kind_of_table(void **state) {
     static const hk_table_options kinds[] = {
         {.key = HK_KEY_PAIR}, {.key = HK_KEY_BYTES},       {.capacity = STORED, .evict = HK_EVICT_LRU},
@@ -294,10 +312,15 @@ static void a_graph_replays_after_growth(void **state) {
 int main(void) {
     test_start();
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(every_dtype_and_width), cmocka_unit_test(batches_that_fill_the_device),
-        cmocka_unit_test(every_kind_of_table),   cmocka_unit_test(max_carries_nan_and_minus_infinity),
-        cmocka_unit_test(pooling_counts_as_use), cmocka_unit_test(wrong_arguments_are_refused),
-        cmocka_unit_test(no_bag_has_half_a_row), cmocka_unit_test(a_graph_replays_after_growth),
+        cmocka_unit_test(every_dtype_and_width),
+        cmocka_unit_test(batches_that_fill_the_device),
+        cmocka_unit_test(long_bags),
+        cmocka_unit_test(every_kind_of_table),
+        cmocka_unit_test(max_carries_nan_and_minus_infinity),
+        cmocka_unit_test(pooling_counts_as_use),
+        cmocka_unit_test(wrong_arguments_are_refused),
+        cmocka_unit_test(no_bag_has_half_a_row),
+        cmocka_unit_test(a_graph_replays_after_growth),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
