@@ -42,6 +42,7 @@ template <typename T> struct chunk {
     partial<T> tails[HK_BLOCK]; /* what each run has after its last whole bag */
     /* What a run has of a bag that began in an earlier one; for the first run, what earlier chunks had of that bag. */
     partial<T> heads[HK_BLOCK];
+    size_t first, stop; /* the run of keys that the block is at */
     unsigned last_bag;
     uint32_t now;
 };
@@ -231,28 +232,21 @@ HK_DEVICE void take_stretches(const hk_pool_job *job, const pool_plan *plan, chu
     __syncthreads();
 }
 
-/* Goes through the block's keys up to `end`, for the columns that a block can hold at once. */
+/* From key `first` of the block's, takes any stretches that start there, and finds the next run of keys to look up. */
 template <typename T>
-HK_DEVICE void sweep(const hk_pool_job *job, const pool_plan *plan, chunk<T> *own, place at, size_t end, bool enters,
-                     bool notes_uses) {
-    bool skips = plan->stretches && end - own->starts[0] > plan->stretch;
-    for (size_t first = own->starts[0]; first < end;) {
-        unsigned count = (unsigned)hk_min(HK_BLOCK, end - first);
-        if (skips) {
-            size_t edge = hk_round_up(first, plan->stretch);
-            size_t inner = hk_inner_stretches(edge, own->starts[bag_of(own, at.bags, edge) + 1], plan->stretch);
-            if (inner && first == edge) {
-                take_stretches(job, plan, own, at, first, (unsigned)inner);
-                first += inner * plan->stretch;
-                continue;
-            }
-            if (inner) count = (unsigned)hk_min(count, edge - first);
-        }
-        uint64_t pass = look_up(job, own, at, first, count, enters, notes_uses);
-        combine(job, plan, own, at, first, count);
-        if (enters && threadIdx.x == 0) hk_gate_leave(&job->state->gate, HK_READER, pass);
-        first += count;
+static __device__ __noinline__ void find_run(const hk_pool_job *job, const pool_plan *plan, chunk<T> *own, place at,
+                                             size_t first) {
+    size_t end = own->starts[at.bags], edge = hk_round_up(first, plan->stretch);
+    for (; edge < end; edge += plan->stretch) {
+        size_t inner = hk_inner_stretches(edge, own->starts[bag_of(own, at.bags, edge) + 1], plan->stretch);
+        if (inner && edge > first) break;
+        if (!inner) continue;
+        take_stretches(job, plan, own, at, first, (unsigned)inner);
+        edge = first += inner * plan->stretch;
     }
+    __syncthreads();
+    if (threadIdx.x == 0) own->first = first, own->stop = hk_min(edge, end);
+    __syncthreads();
 }
 
 template <typename T>
@@ -266,11 +260,12 @@ static __global__ void __launch_bounds__(HK_BLOCK, 4)
     if (!plan.bags_a_block) {
         size_t first = blockIdx.x * plan.stretch, end = end_of_bag_at(&job, first);
         if (!hk_inner_stretches(first, end, plan.stretch)) return;
-        if (threadIdx.x == 0) own.starts[0] = first, own.starts[1] = end;
+        if (threadIdx.x == 0) own.first = own.starts[0] = first, own.starts[1] = end, own.stop = first + plan.stretch;
     } else if (threadIdx.x < at.bags) {
         size_t bag = at.first_bag + threadIdx.x, start = hk_bag_start(&job, bag), end = hk_bag_start(&job, bag + 1);
         own.starts[threadIdx.x + 1] = end;
-        if (threadIdx.x == 0) own.starts[0] = start;
+        if (threadIdx.x == 0) own.first = own.starts[0] = start;
+        if (threadIdx.x == at.bags - 1) own.stop = end;
         valid = hk_bag_is_valid(&job, bag, start, end);
         empty = start == end;
     }
@@ -290,8 +285,17 @@ static __global__ void __launch_bounds__(HK_BLOCK, 4)
         if (any_empty && at.column < job.shape.numbers)
             for (unsigned bag = threadIdx.x >> at.team_bits; bag < at.bags; bag += HK_BLOCK >> at.team_bits)
                 if (own.starts[bag] == own.starts[bag + 1]) store_bag(&job, &plan, at, bag, nothing<T>(job.op));
-        size_t end = plan.bags_a_block ? own.starts[at.bags] : own.starts[0] + plan.stretch;
-        sweep(&job, &plan, &own, at, end, gate_a_chunk, job.shape.evict && left == 0);
+        bool skips = plan.bags_a_block && plan.stretches && own.starts[at.bags] - own.starts[0] > plan.stretch;
+        if (skips) find_run(&job, &plan, &own, at, own.starts[0]);
+        for (;; find_run(&job, &plan, &own, at, own.stop)) {
+            for (size_t first = own.first; first < own.stop; first += HK_BLOCK) {
+                unsigned count = (unsigned)hk_min(HK_BLOCK, own.stop - first);
+                uint64_t pass = look_up(&job, &own, at, first, count, gate_a_chunk, job.shape.evict && left == 0);
+                combine(&job, &plan, &own, at, first, count);
+                if (gate_a_chunk && threadIdx.x == 0) hk_gate_leave(&job.state->gate, HK_READER, pass);
+            }
+            if (!plan.bags_a_block || own.stop == own.starts[at.bags]) break;
+        }
         if (!plan.bags_a_block && threadIdx.x >> at.team_bits == 0 && at.column < job.shape.numbers)
             *stretch_result<T>(&job, &plan, at, blockIdx.x) = own.heads[threadIdx.x];
     }
