@@ -79,6 +79,7 @@ struct copy_job {
 
 static __global__ void __launch_bounds__(HK_BLOCK) copy_out_kernel(const __grid_constant__ copy_job job) {
     __shared__ hk_moves moves;
+    __shared__ size_t first;
     const hk_shape *shape = &job.table.shape;
     const hk_hash_layout *layout = &job.table.layout;
     size_t i = (size_t)blockIdx.x * HK_BLOCK + threadIdx.x;
@@ -99,13 +100,18 @@ static __global__ void __launch_bounds__(HK_BLOCK) copy_out_kernel(const __grid_
         keys[n] = hk_slot_word_key(&job.table, job.first + i, slot);
     }
 
-    uint8_t *row = (uint8_t *)job.out.rows.data + n * shape->row_bytes;
     if (job.out.rows.offsets) {
         if (used) job.out.rows.offsets[n + 1] = (int64_t)entry.row.length, job.row_sources[n] = entry.row.data;
     } else if (job.out.rows.data && shape->storage == HK_INLINE) {
-        if (used) hk_store_word(row, shape->row_bytes, slot.payload);
+        if (used) hk_store_word((uint8_t *)job.out.rows.data + n * shape->row_bytes, shape->row_bytes, slot.payload);
     } else if (job.out.rows.data) {
-        hk_move_rows(&moves, HK_BLOCK, used ? row : NULL, entry.row.data, shape->row_bytes,
+        /* The block's rows go end to end, and its first threads take them on, so that empty slots cost nothing. */
+        if (threadIdx.x == 0) first = n;
+        unsigned count = __syncthreads_count(used);
+        if (used) moves.from[n - first] = entry.row.data;
+        __syncthreads();
+        hk_move_rows(&moves, count, (uint8_t *)job.out.rows.data + (first + threadIdx.x) * shape->row_bytes,
+                     threadIdx.x < count ? moves.from[threadIdx.x] : NULL, shape->row_bytes,
                      hk_move_unit(shape, job.out.rows.data), 0, true);
     }
 }
@@ -141,6 +147,7 @@ static hk_status load(void) {
 
 const hk_hash_backend hk_hash_cuda = {
     .fewest_buckets = 1 << 14, /* leaves 7 bits for stamps */
+    .buckets_for_stamps = 1 << 17,
     .load = load,
     .read = hk_hash_cuda_read,
     .write = hk_hash_cuda_write,

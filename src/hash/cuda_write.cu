@@ -92,20 +92,22 @@ static __global__ void __launch_bounds__(HK_BLOCK)
     }
 }
 
+/* The tally's top bit says that the election's set is full. From then on every absent key counts. */
+#define SET_IS_FULL (1ull << 63)
+
 static __global__ void __launch_bounds__(HK_BLOCK)
     count_absent_kernel(const __grid_constant__ hk_write_job job, hk_election election) {
-    __shared__ hk_tile tile;
-    hk_tile_range range = range_of(blockIdx.x, HK_TILE, job.batch.n);
-    hk_tile_choose(&tile, &job.table, &job.batch, range, false);
-    uint64_t absent = 0;
-    for (unsigned i = threadIdx.x; i - hk_lane() < range.count; i += HK_BLOCK) {
-        bool chosen = hk_tile_is_chosen(&tile, range, i);
-        hk_key key = chosen ? hk_tile_key(&tile, &job.table, &job.batch, range, i) : hk_key{};
-        if (hk_hash_seek(&job.table, chosen, key, HK_TO_READ).outcome == HK_STORED || !chosen) continue;
-        size_t winner = hk_elect(&election, &job.table, &job.batch, key, range.first + i);
-        absent += winner == range.first + i || winner == HK_NO_WINNER;
-    }
-    hk_warp_count(&job.state->tally, absent);
+    size_t i = (size_t)blockIdx.x * HK_BLOCK + threadIdx.x;
+    bool mine = i < job.batch.n;
+    uint64_t tally = threadIdx.x == 0 ? hk_atomic_load(&job.state->tally) : 0;
+    hk_key key = mine ? hk_key_at(&job.table, &job.batch, i) : hk_key{};
+    bool absent = hk_hash_seek(&job.table, mine, key, HK_TO_READ).outcome != HK_STORED && mine;
+    bool elects = !__syncthreads_or(tally >= SET_IS_FULL) && absent;
+    size_t winner = elects ? hk_elect(&election, &job.table, &job.batch, key, i) : i;
+    bool full = __syncthreads_or(winner == HK_NO_WINNER);
+    unsigned count = __syncthreads_count(absent && (winner == i || winner == HK_NO_WINNER));
+    if (threadIdx.x == 0 && count) hk_atomic_add(&job.state->tally, count);
+    if (threadIdx.x == 0 && full) hk_atomic_or(&job.state->tally, SET_IS_FULL);
 }
 
 hk_status hk_hash_cuda_load_writes(void) {
@@ -119,11 +121,13 @@ hk_status hk_hash_cuda_count_absent(const hk_hash_index *index, hk_queue queue, 
                                     const hk_election *election, size_t *absent) {
     hk_write_job job = {index->table, *batch, HK_PUT, index->state};
     HK_TRY(hk_runtime_cuda.fill(queue, &index->state->tally, 0, sizeof(uint64_t)));
-    count_absent_kernel<<<(unsigned)hk_ceil_div(batch->n, HK_TILE), HK_BLOCK, 0, hk_cuda_stream(queue)>>>(job,
-                                                                                                          *election);
+    count_absent_kernel<<<(unsigned)hk_ceil_div(batch->n, HK_BLOCK), HK_BLOCK, 0, hk_cuda_stream(queue)>>>(job,
+                                                                                                           *election);
     HK_TRY(hk_cuda_launched());
     HK_TRY(hk_runtime_cuda.copy(queue, absent, &index->state->tally, sizeof *absent));
-    return hk_runtime_cuda.stream_wait(queue.stream);
+    HK_TRY(hk_runtime_cuda.stream_wait(queue.stream));
+    *absent &= ~SET_IS_FULL;
+    return HK_OK;
 }
 
 static hk_status launch(hk_queue queue, const hk_write_job *job, const launch_plan *plan, size_t tiles) {
@@ -196,9 +200,10 @@ hk_status hk_hash_cuda_write(hk_hash_index *index, hk_queue queue, hk_write_op o
         HK_TRY(hk_batch_check_on_gpu(queue, shape, batch, op != HK_DELETE, plan.checked_write, &index->state->rejected,
                                      job.fault));
     }
+    bool elects = op == HK_ADD ? !hk_add_is_atomic(shape) : op == HK_DELETE && batch->mask;
+    if (elects && batch->n <= HK_TILE && shape->storage == HK_INLINE) plan.tile = HK_TILE; /* which needs none */
     size_t tiles = hk_ceil_div(batch->n, plan.tile);
-    if (tiles > 1 && (op == HK_ADD || (op == HK_DELETE && batch->mask)))
-        return write_after_elections(queue, &job, plan, admission);
+    if (tiles > 1 && elects) return write_after_elections(queue, &job, plan, admission);
     HK_TRY(hk_admission_evict(admission, queue));
     return tiles > 1 && op == HK_PUT ? put_with_stamps(index, queue, &job, plan) : launch(queue, &job, &plan, tiles);
 }

@@ -10,6 +10,7 @@ enum {
     DENSE_BYTES_A_KEY = 21,
     FULL_PERCENT = 80,
     SLOTS_A_STALE_MARK = 16,
+    RECORD_BYTES_A_BUCKET = 1024,
     /* Records beyond those reserved, so that a small write to a table at its reserved size need not ask the device. */
     EXTRA_RECORDS = 4096,
     EXTRA_RECORD_BYTES = 1 << 20,
@@ -71,6 +72,8 @@ static hk_status alloc_layout(hk_hash_index *index, size_t keys, size_t heap_byt
     hk_store old = layout->store;
     size_t buckets =
         keys * (index->dense ? DENSE_BYTES_A_KEY : INDEX_BYTES_A_KEY) / (HK_BUCKET_SLOTS * sizeof(hk_slot));
+    buckets =
+        hk_max(buckets, hk_min(keys * shape->record_bytes / RECORD_BYTES_A_BUCKET, index->backend->buckets_for_stamps));
     buckets = hk_min(hk_max(buckets, index->backend->fewest_buckets), UINT32_MAX) / 2 * 2;
     *layout = (hk_hash_layout){.buckets = (uint32_t)buckets,
                                .bucket_width = (uint64_t)(((unsigned __int128)1 << 64) / buckets),
@@ -135,10 +138,14 @@ static size_t after_eviction(const hk_hash_index *index, size_t keys) {
 
 static bool adds_keys(hk_write_op op) { return op != HK_DELETE && op != HK_UPDATE; }
 
-bool hk_hash_has_room(const hk_hash_index *index, hk_write_op op, const hk_batch *batch) {
+static bool surely_fits(const hk_hash_index *index, size_t keys, size_t heap_bytes) {
     size_t heap_used = index->demand.heap_bytes - hk_atomic_load(&index->report->unused.heap_bytes);
-    return !adds_keys(op) || (after_eviction(index, most_keys(index, batch->n)) <= index->capacity &&
-                              hk_size_add(heap_used, heap_demand(index, batch)) <= index->heap_bytes);
+    return after_eviction(index, most_keys(index, keys)) <= index->capacity &&
+           hk_size_add(heap_used, heap_bytes) <= index->heap_bytes;
+}
+
+bool hk_hash_has_room(const hk_hash_index *index, hk_write_op op, const hk_batch *batch) {
+    return !adds_keys(op) || surely_fits(index, batch->n, heap_demand(index, batch));
 }
 
 bool hk_hash_needs_sweep(const hk_hash_index *index) {
@@ -146,11 +153,20 @@ bool hk_hash_needs_sweep(const hk_hash_index *index) {
     return stale > hk_slot_count(&index->table.layout) / SLOTS_A_STALE_MARK;
 }
 
-hk_status hk_hash_count(hk_hash_index *index, hk_queue queue, hk_hash_counts *counts) {
+static hk_status fetch_counts(hk_hash_index *index, hk_queue queue, hk_hash_counts *counts) {
     const hk_runtime *runtime = hk_runtime_of(index->device);
     HK_TRY(runtime->copy(queue, counts, &index->state->counts, sizeof *counts));
     HK_TRY(runtime->stream_wait(queue.stream));
     hk_hash_publish(index->report, index->demand, counts);
+    return HK_OK;
+}
+
+hk_status hk_hash_count(hk_hash_index *index, hk_queue queue, hk_hash_counts *counts) {
+    *counts = index->counted;
+    if (index->counted_changes == index->writes + index->rebuilds) return HK_OK;
+    HK_TRY(fetch_counts(index, queue, counts));
+    index->counted = *counts;
+    index->counted_changes = index->writes + index->rebuilds;
     return HK_OK;
 }
 
@@ -174,7 +190,7 @@ static hk_status rebuild(hk_hash_index *index, hk_queue queue, size_t keys, size
     }
     hk_hash_counts counts;
     if (status == HK_OK) status = index->backend->rebuild(index, queue, &next.table);
-    if (status == HK_OK) status = hk_hash_count(index, queue, &counts);
+    if (status == HK_OK) status = fetch_counts(index, queue, &counts);
     free_layout(status == HK_OK ? index : &next, (status == HK_OK ? &next : index)->table.layout.store.entries);
     if (status != HK_OK) return status;
     index->table.layout = next.table.layout;
@@ -218,13 +234,14 @@ static size_t grown_size(const hk_hash_index *index, size_t keys) {
 
 /* `frugal`: count the new keys exactly, and leave no room for later ones. */
 static hk_status fit_batch(hk_hash_index *index, hk_queue queue, const hk_batch *batch, bool frugal) {
-    hk_hash_counts counts;
-    HK_TRY(hk_hash_count(index, queue, &counts));
-    size_t absent = batch->n, incoming = heap_demand(index, batch);
-    bool exact = frugal || (counts.keys + absent > index->limit && !index->table.shape.evict);
-    if (after_eviction(index, counts.keys + absent) > index->capacity)
+    size_t absent = batch->n, incoming = heap_demand(index, batch), most = most_keys(index, batch->n);
+    bool exact = frugal || (most > index->limit && !index->table.shape.evict);
+    if (batch->n && after_eviction(index, most) > index->capacity)
         HK_TRY(count_absent(index, queue, batch, exact ? hk_full_election(batch->n) : hk_quick_election(batch->n),
                             &absent));
+    if (surely_fits(index, absent, incoming)) return HK_OK;
+    hk_hash_counts counts;
+    HK_TRY(hk_hash_count(index, queue, &counts));
     size_t keys = after_eviction(index, counts.keys + absent),
            heap_bytes = hk_size_add(live_heap(index, &counts), incoming);
     if (keys <= index->capacity && hk_size_add(counts.heap_used, incoming) <= index->heap_bytes) return HK_OK;

@@ -55,10 +55,14 @@ typedef struct {
     hk_hash_demand demand;
     uint64_t swept_marks, writes, rebuilds;
     uint32_t last_stamp;
+    hk_hash_counts counted; /* as of so many writes and rebuilds: */
+    uint64_t counted_changes;
 } hk_hash_index;
 
 struct hk_hash_backend {
     uint32_t fewest_buckets;
+    uint32_t
+        buckets_for_stamps; /* Wide rows get more than their keys need, up to this, so that more tiles run at once. */
     /* Or NULL. Loads the kernels of calls that must not wait, since loading one waits for the whole GPU. */
     hk_status (*load)(void);
     /* get, or contains if the batch has no rows. Bytes rows wait, set rows.size, and may give HK_ESPACE. */

@@ -1,7 +1,7 @@
 /* A block's write of one tile of a batch. Launched kernels and the resident kernel both come here.
  *
  * A tile first reduces its own duplicates to one chosen item each. Between tiles, a put lets the later tile's stamp
- * win; an add or a delete has held an election beforehand, and only its winners act. */
+ * win; a delete or most adds have held an election beforehand, and only its winners act. */
 #ifndef HK_HASH_TILE_CUH
 #define HK_HASH_TILE_CUH
 
@@ -191,14 +191,58 @@ HK_DEVICE bool hk_spot_swap(const hk_hash_layout *layout, const hk_spot *spot, u
 #endif
 }
 
-HK_DEVICE void hk_tile_put_inline(hk_tile *tile, const hk_write_job *job, const hk_hash *table, hk_tile_range range,
-                                  uint32_t stamp, hk_hash_counts *change) {
+/* Whether the GPU can add to a row by itself, so that duplicates in different tiles need no election. */
+HK_HD bool hk_add_is_atomic(const hk_shape *shape) {
+    return shape->storage == HK_INLINE && shape->numbers == 1 && shape->row_bytes >= 4 && !hk_add_rounds(shape->dtype);
+}
+
+/* An inline row plus the rows of chosen item i, of its duplicates and of its rivals. */
+HK_DEVICE uint64_t hk_tile_inline_sum(const hk_tile *tile, const hk_write_job *job, hk_tile_range range, unsigned i,
+                                      uint64_t row) {
+    hk_dtype dtype = job->table.shape.dtype;
+    unsigned numbers = job->table.shape.numbers, bits = 8 * job->table.shape.row_bytes / numbers;
+    const uint64_t *rivals = job->links ? hk_sums_of(job, job->links[range.first + i]) : NULL;
+    uint64_t sums = 0;
+    for (unsigned c = 0; c < numbers; c++) {
+        uint64_t old = row >> c * bits, sum = hk_load_wide(dtype, &old, 0), rounded = 0;
+        if (rivals) sum = hk_add_wide(dtype, sum, rivals[c]);
+        for (unsigned k = i, after = tile->lists.heads[i];; k = after - 1, after = tile->lists.next[k]) {
+            sum = hk_add_wide(dtype, sum, hk_load_wide(dtype, job->batch.rows.data, (range.first + k) * numbers + c));
+            if (!after) break;
+        }
+        hk_store_wide(dtype, &rounded, 0, sum);
+        sums |= rounded << c * bits;
+    }
+    return sums;
+}
+
+/* False if the slot has changed since the search. */
+HK_DEVICE bool hk_tile_add_inline(const hk_tile *tile, const hk_write_job *job, hk_tile_range range, unsigned i,
+                                  const hk_spot *spot) {
+    const hk_shape *shape = &job->table.shape;
+    bool atomic = hk_add_is_atomic(shape) && spot->outcome == HK_STORED;
+    uint64_t sum = hk_tile_inline_sum(tile, job, range, i, atomic ? 0 : spot->payload);
+    if (!atomic) return hk_spot_swap(&job->table.layout, spot, tile->hashes[i], 0, sum);
+    if (shape->dtype == HK_FLOAT64)
+        atomicAdd((double *)&spot->slot->payload, hk_bits_double(sum));
+    else if (shape->row_bytes == sizeof(uint32_t))
+        atomicAdd((uint32_t *)&spot->slot->payload, (uint32_t)sum);
+    else
+        hk_atomic_add(&spot->slot->payload, sum);
+    return true;
+}
+
+HK_DEVICE void hk_tile_store_inline(hk_tile *tile, const hk_write_job *job, const hk_hash *table, hk_write_op op,
+                                    hk_tile_range range, uint32_t stamp, hk_hash_counts *change) {
     uint64_t *payloads = (uint64_t *)tile->set;
 #pragma unroll
     for (unsigned i = threadIdx.x; i < HK_TILE; i += HK_BLOCK) {
         if (!hk_tile_is_chosen(tile, range, i)) continue;
         size_t bytes = table->shape.row_bytes;
-        payloads[i] = hk_load_word((const uint8_t *)job->batch.rows.data + (range.first + i) * bytes, bytes);
+        const uint8_t *row = (const uint8_t *)job->batch.rows.data + (range.first + i) * bytes;
+        if (op == HK_PUT) payloads[i] = hk_load_word(row, bytes);
+        if (op == HK_ADD) hk_prefetch(row);
+        if (op == HK_ADD && job->links && job->links[range.first + i] & HK_FOLLOWER) tile->chosen[i] = HK_TILE;
     }
     uint64_t pass = hk_block_enter(&job->state->gate, HK_WRITER);
     /* A lane moves on to its next key without waiting for the warp's longest search. */
@@ -213,7 +257,8 @@ HK_DEVICE void hk_tile_put_inline(hk_tile *tile, const hk_write_job *job, const 
         hk_search_step(table, &search, HK_TO_INSERT);
         if (search.seeking || !pending) continue;
         if (hk_spot_is_wanted(job, &search.spot, stamp, &pending)) {
-            pending = !hk_spot_swap(&table->layout, &search.spot, search.key.hash, stamp, payloads[i]);
+            pending = op == HK_PUT ? !hk_spot_swap(&table->layout, &search.spot, search.key.hash, stamp, payloads[i])
+                                   : !hk_tile_add_inline(tile, job, range, i, &search.spot);
             change->keys += !pending && search.spot.outcome == HK_VACANT;
         }
         if (!pending) i += HK_BLOCK;
@@ -234,13 +279,15 @@ HK_DEVICE void hk_tile_store_round(hk_tile *tile, const hk_write_job *job, const
     hk_span row = pending ? hk_batch_row(shape, &job->batch, range.first + i) : hk_span{};
     do {
         hk_spot spot = hk_hash_seek(table, pending, key, HK_TO_INSERT);
-        bool owned = hk_spot_is_wanted(job, &spot, stamp, &pending) && hk_spot_lock(&table->layout, &spot, key.hash);
+        bool locks = op != HK_ADD || spot.outcome != HK_STORED; /* An add has one writer for each key. */
+        bool owned =
+            hk_spot_is_wanted(job, &spot, stamp, &pending) && (!locks || hk_spot_lock(&table->layout, &spot, key.hash));
         pending &= !owned;
         if (owned && spot.outcome == HK_STORED && stamp) hk_gpu_acquire_fence(); /* of another tile's unlock */
-        uint64_t room = owned ? hk_spot_room(table, &spot, key, row.length) : 0, start = 0;
-        if (shape->storage != HK_INLINE) start = hk_block_claim(hk_room_count(shape, &job->state->counts), room);
+        uint64_t room = owned ? hk_spot_room(table, &spot, key, row.length) : 0;
+        uint64_t start = hk_block_claim(hk_room_count(shape, &job->state->counts), room);
         uint8_t *to = owned ? hk_spot_prepare(table, &spot, key, row.length, room, start, change) : NULL;
-        if (shape->storage == HK_INLINE || op == HK_ADD)
+        if (op == HK_ADD)
             hk_tile_add(tile, job, range, round, to, spot.outcome == HK_VACANT, owned ? hk_sums_of(job, link) : NULL);
         else if (shape->storage == HK_HEAP && !shape->row_bytes)
             hk_move_strings(&tile->moves, count, to, row.data, (uint32_t)row.length);
@@ -248,7 +295,7 @@ HK_DEVICE void hk_tile_store_round(hk_tile *tile, const hk_write_job *job, const
             hk_move_rows(&tile->moves, count, to, row.data, shape->row_bytes, hk_move_unit(shape, job->batch.rows.data),
                          0, true);
         __syncthreads();
-        if (owned) hk_slot_unlock(&table->layout, spot.slot, stamp);
+        if (owned && locks) hk_slot_unlock(&table->layout, spot.slot, stamp);
         hk_await_peer(&steps);
     } while (__syncthreads_or(pending));
 }
@@ -285,12 +332,14 @@ HK_DEVICE void hk_tile_write(hk_tile *tile, const hk_write_job *job, hk_write_op
     for (unsigned i = threadIdx.x; job->batch.masked && i < range.count; i += HK_BLOCK)
         if (!job->batch.mask[range.first + i]) tile->chosen[i] = HK_TILE;
     if (STORAGE == HK_INLINE && op == HK_PUT) {
-        hk_tile_put_inline(tile, job, &table, range, stamp, &change);
+        hk_tile_store_inline(tile, job, &table, HK_PUT, range, stamp, &change);
+    } else if (STORAGE == HK_INLINE && op == HK_ADD) {
+        hk_tile_store_inline(tile, job, &table, HK_ADD, range, 0, &change);
     } else {
         /* Wide rows take long, so readers get a turn after each round. */
         for (unsigned round = 0; round < range.count; round += HK_BLOCK) {
             uint64_t pass = hk_block_enter(&job->state->gate, HK_WRITER);
-            if (op == HK_DELETE)
+            if (STORAGE == HK_INLINE || op == HK_DELETE)
                 hk_tile_delete_round(tile, job, &table, range, round, &change);
             else
                 hk_tile_store_round(tile, job, &table, op, range, round, stamp, &change);

@@ -20,7 +20,11 @@ struct hk_cell {
     uint32_t row, column;
 };
 
-HK_DEVICE hk_cell hk_cell_at(uint32_t number, uint32_t width) { return {number / width, number % width}; }
+/* For a number up to HK_BLOCK, whose quotient even a rough division of floats gets right. */
+HK_DEVICE hk_cell hk_cell_at(uint32_t number, uint32_t width) {
+    uint32_t row = (uint32_t)__fdividef((float)number + 0.5f, (float)width);
+    return {row, number - row * width};
+}
 
 HK_DEVICE hk_cell hk_cell_after(hk_cell cell, hk_cell step, uint32_t width) {
     bool wraps = cell.column + step.column >= width;
@@ -31,6 +35,7 @@ template <typename Unit>
 HK_DEVICE void hk_move_units(const hk_moves *moves, unsigned count, uint32_t bytes, Unit fill, bool read_once) {
     enum { IN_FLIGHT = 4 };
     uint32_t units = bytes / sizeof(Unit);
+    asm volatile("" : "+r"(units)); /* Or the cells of every unit are worked out early, and held in registers. */
     hk_cell step = hk_cell_at(HK_BLOCK, units);
     for (hk_cell at = hk_cell_at(threadIdx.x, units); at.row < count;) {
         Unit value[IN_FLIGHT];
