@@ -44,9 +44,8 @@ static hk_status enlarge(hk_call *buffers, const hk_batch *needed) {
     const hk_shape *shape = &buffers->table->shape;
     hk_batch *batch = &buffers->batch;
     batch->n = hk_max(batch->n, with_margin(needed->n, shape->row_bytes));
-    if (buffers->on_host & HK_KEYS) HK_TRY(alloc_column(&batch->keys, shape->key_bytes, batch->n, needed->keys.size));
-    if (buffers->on_host & HK_ROWS) HK_TRY(alloc_column(&batch->rows, shape->row_bytes, batch->n, needed->rows.size));
-    return HK_OK;
+    HK_TRY(alloc_column(&batch->keys, shape->key_bytes, batch->n, needed->keys.size));
+    return alloc_column(&batch->rows, shape->row_bytes, batch->n, needed->rows.size);
 }
 
 static void free_buffers(hk_call *buffers) {
@@ -54,84 +53,108 @@ static void free_buffers(hk_call *buffers) {
     free_column(&buffers->batch.rows);
 }
 
-typedef hk_status chunk_sink(void *context, const hk_batch *chunk);
-
-/* Keys lie evenly over the places, so equal ranges of them make chunks of about equal size. */
-static hk_status each_chunk(hk_table *table, const hk_index_size *size, unsigned arrays, chunk_sink *sink,
-                            void *context) {
-    const hk_shape *shape = &table->shape;
+/* Keys lie evenly over the places, so equal ranges of them make chunks of about equal size. Returns their length. */
+static size_t plan_chunks(const hk_shape *shape, const hk_index_size *size, hk_batch *typical) {
     size_t bytes = size->keys * (shape->key_bytes + shape->row_bytes + 8) + size->key_bytes + size->row_bytes;
-    size_t places = size->places, chunks = bytes / CHUNK_BYTES + 1;
-    size_t step = hk_ceil_div(places, chunks);
-    hk_call buffers = {.table = table, .stream = HK_HOST, .on_host = arrays};
-    hk_batch typical = {
+    size_t chunks = bytes / CHUNK_BYTES + 1;
+    *typical = (hk_batch){
         .n = size->keys / chunks, .keys.size = size->key_bytes / chunks, .rows.size = size->row_bytes / chunks};
+    return hk_ceil_div(size->places, chunks);
+}
+
+/* A column as the public calls take it. */
+static void *as_argument(const hk_bytes *column) { return column->offsets ? (void *)column : column->data; }
+
+static hk_status show(hk_table_visitor *visit, void *context, const hk_batch *chunk) {
+    return chunk->n ? visit(context, as_argument(&chunk->keys), as_argument(&chunk->rows), chunk->n) : HK_OK;
+}
+
+static hk_status visit_chunks(hk_table *table, const hk_index_size *size, hk_table_visitor *visit, void *context) {
+    hk_call buffers = {.table = table, .stream = HK_HOST, .on_host = HK_KEYS | HK_ROWS};
+    hk_batch typical;
+    size_t step = plan_chunks(&table->shape, size, &typical);
     hk_status status = enlarge(&buffers, &typical);
-    for (size_t first = 0; first < places && size->keys && status == HK_OK;) {
+    for (size_t first = 0; first < size->places && size->keys && status == HK_OK;) {
         hk_call chunk = buffers;
-        status = copy_out(&chunk, first, hk_min(step, places - first));
+        status = copy_out(&chunk, first, hk_min(step, size->places - first));
         if (status == HK_ESPACE) {
             status = enlarge(&buffers, &chunk.batch);
             continue;
         }
-        if (status == HK_OK && chunk.batch.n) status = sink(context, &chunk.batch);
+        if (status == HK_OK) status = show(visit, context, &chunk.batch);
         first += step;
     }
     free_buffers(&buffers);
     return status;
 }
 
-typedef struct {
-    hk_table_visitor *visit;
-    void *context;
-} visitor;
-
-/* A column as the public calls take it. */
-static void *as_argument(const hk_bytes *column) { return column->offsets ? (void *)column : column->data; }
-
-static hk_status show_visitor(void *context, const hk_batch *chunk) {
-    const visitor *guest = context;
-    return guest->visit(guest->context, as_argument(&chunk->keys), as_argument(&chunk->rows), chunk->n);
-}
-
 /* A table elsewhere stands still for one call only, so it comes as one chunk. */
-static hk_status visit_whole(hk_table *table, visitor *guest) {
-    hk_call buffers = {.table = table, .on_host = HK_KEYS | HK_ROWS};
+static hk_status visit_whole(hk_table *table, hk_table_visitor *visit, void *context) {
+    hk_call buffers = {.table = table};
     hk_batch all = {0};
     hk_status status = HK_ESPACE;
     while (status == HK_ESPACE && (status = enlarge(&buffers, &all)) == HK_OK) {
         all = buffers.batch;
         status = hk_table_items(table, as_argument(&all.keys), as_argument(&all.rows), &all.n, HK_HOST);
     }
-    if (status == HK_OK && all.n) status = show_visitor(guest, &all);
+    if (status == HK_OK) status = show(visit, context, &all);
     free_buffers(&buffers);
     return status;
 }
 
 hk_status hk_table_visit(hk_table *table, hk_table_visitor *visit, void *context) {
-    if (hk_table_is_elsewhere(table)) return visit_whole(table, &(visitor){visit, context});
+    if (hk_table_is_elsewhere(table)) return visit_whole(table, visit, context);
     hk_scope scope;
     hk_index_size size;
     HK_TRY(hk_table_lock(table, &scope));
     hk_status status = hk_table_settle_and_measure(table, &size);
-    if (status == HK_OK) status = each_chunk(table, &size, HK_KEYS | HK_ROWS, show_visitor, &(visitor){visit, context});
+    if (status == HK_OK) status = visit_chunks(table, &size, visit, context);
     return hk_table_unlock(table, &scope, status);
 }
 
-static void append_column(const hk_bytes *to, size_t held, const hk_bytes *from, size_t n, size_t each) {
-    if (!hk_column_is_used(to)) return;
-    size_t start = to->offsets ? (size_t)to->offsets[held] : held * each;
-    for (size_t i = 1; to->offsets && i <= n; i++) to->offsets[held + i] = (int64_t)start + from->offsets[i];
-    hk_parallel_copy((uint8_t *)to->data + start, from->data, each ? n * each : from->size);
+/* What is left of an output after `held` items, but no more than `string_bytes` of it. */
+static hk_bytes rest_of(const hk_bytes *column, size_t each, size_t held, size_t string_bytes) {
+    if (!column->offsets) return (hk_bytes){.data = column->data ? (uint8_t *)column->data + held * each : NULL};
+    size_t start = (size_t)column->offsets[held];
+    return (hk_bytes){(uint8_t *)column->data + start, column->offsets + held,
+                      hk_min(column->size - start, with_margin(string_bytes, 1))};
 }
 
-/* The call's batch.n counts what it holds so far. */
-static hk_status append_chunk(void *context, const hk_batch *chunk) {
-    hk_call *call = context;
+/* Makes the offsets of a chunk of n count from the start of the whole output. */
+static void join_chunk(const hk_bytes *column, const hk_bytes *chunk, size_t n) {
+    for (size_t i = 0; chunk->offsets && i <= n; i++)
+        chunk->offsets[i] += (uint8_t *)chunk->data - (uint8_t *)column->data;
+}
+
+/* To host arrays that have room, in chunks, since a full GPU has none for a second copy of its table. */
+static hk_status download_items(const hk_call *call, const hk_index_size *size) {
     const hk_shape *shape = &call->table->shape;
-    append_column(&call->batch.keys, call->batch.n, &chunk->keys, chunk->n, shape->key_bytes);
-    append_column(&call->batch.rows, call->batch.n, &chunk->rows, chunk->n, shape->row_bytes);
-    call->batch.n += chunk->n;
+    const hk_batch *all = &call->batch;
+    hk_batch expected;
+    size_t step = plan_chunks(shape, size, &expected);
+    if (all->keys.offsets) all->keys.offsets[0] = 0;
+    if (all->rows.offsets) all->rows.offsets[0] = 0;
+    if (all->keys.data) hk_parallel_touch(all->keys.data, all->n * shape->key_bytes + all->keys.size);
+    if (all->rows.data) hk_parallel_touch(all->rows.data, all->n * shape->row_bytes + all->rows.size);
+    for (size_t first = 0, held = 0; held < all->n && first < size->places;) {
+        hk_call part = *call;
+        hk_batch *chunk = &part.batch;
+        chunk->n = hk_min(all->n - held, with_margin(expected.n, shape->row_bytes));
+        chunk->keys = rest_of(&all->keys, shape->key_bytes, held, expected.keys.size);
+        chunk->rows = rest_of(&all->rows, shape->row_bytes, held, expected.rows.size);
+        hk_status status = copy_out(&part, first, hk_min(step, size->places - first));
+        if (status == HK_ESPACE) {
+            expected.n = hk_max(expected.n, chunk->n);
+            expected.keys.size = hk_max(expected.keys.size, chunk->keys.size);
+            expected.rows.size = hk_max(expected.rows.size, chunk->rows.size);
+            continue;
+        }
+        HK_TRY(status);
+        join_chunk(&all->keys, &chunk->keys, chunk->n);
+        join_chunk(&all->rows, &chunk->rows, chunk->n);
+        held += chunk->n;
+        first += step;
+    }
     return HK_OK;
 }
 
@@ -149,12 +172,7 @@ static hk_status copy_items(hk_call *call) {
         return hk_fail(HK_ESPACE, "there is room for %zu keys, and the table has %zu", room.n, batch->n);
     if (batch->keys.size > room.keys.size || batch->rows.size > room.rows.size) return HK_ESPACE;
     if (table->queue.device == HK_CPU || call->on_gpu) return copy_out(call, 0, size.places);
-
-    /* In chunks, since a full GPU has no room for a second copy of its table. */
-    batch->n = 0;
-    if (batch->keys.offsets) batch->keys.offsets[0] = 0;
-    if (batch->rows.offsets) batch->rows.offsets[0] = 0;
-    return each_chunk(table, &size, call->on_host, append_chunk, call);
+    return download_items(call, &size);
 }
 
 hk_status hk_table_items(hk_table *table, void *keys, void *rows, size_t *n, hk_stream stream) {

@@ -40,6 +40,16 @@ static hk_batch place_in_half(const hk_call *call, hk_batch chunk, unsigned stag
     return chunk;
 }
 
+/* An output is often new, and threads that fill a small chunk of it together would fault on the same huge pages. */
+static void touch_output(const hk_call *call, void *output, unsigned array) {
+    enum { SURELY_WORTH_BYTES = 16 << 20 };
+    const hk_batch *batch = &call->batch;
+    uintptr_t start = (uintptr_t)output, keys = (uintptr_t)batch->keys.data;
+    size_t bytes = batch->n * bytes_a_key(call, array);
+    bool holds_keys = keys < start + bytes && start < keys + batch->n * bytes_a_key(call, HK_KEYS);
+    if (bytes >= SURELY_WORTH_BYTES && !holds_keys) hk_parallel_touch(output, bytes);
+}
+
 /* While the kernel works on one chunk, the CPU copies the chunks before and after. */
 static hk_status pipeline(const hk_call *call, unsigned staged, hk_stage *stage) {
     const hk_table *table = call->table;
@@ -49,6 +59,8 @@ static hk_status pipeline(const hk_call *call, unsigned staged, hk_stage *stage)
                         : hk_min(hk_max(hk_ceil_div(n, CHUNKS_TO_OVERLAP), SMALLEST_CHUNK_BYTES / each),
                                  USABLE_HALF_BYTES / each);
     hk_batch chunks[2], mapped[2];
+    touch_output(call, call->batch.rows.data, staged & HK_ROWS);
+    touch_output(call, call->batch.nearest, staged & HK_NEAREST);
     for (size_t i = 0, count = hk_ceil_div(n, step); i <= count; i++) {
         size_t half = i % 2, other = half ^ 1;
         if (i < count) {
