@@ -8,7 +8,6 @@
 
 enum {
     FIRST_CHUNK_PLACES = 4096,
-    CHUNK_GROWTH = 2,
     CPU_CHUNK_BYTES = 24 << 20,
     /* Ranking a row costs about as much as scoring so many. */
     SCORES_A_CONTENDER = 32,
@@ -198,11 +197,12 @@ static hk_status sift_chunk(search *s, size_t first, size_t places, hk_sieve_tal
     return HK_OK;
 }
 
-/* If the scores come in no order, a chunk a few times all those before it lets only a few times k through. */
+/* If the scores come in no order, a chunk so many times all those before it lets only so many times k through. */
 static hk_status sift_in_growing_chunks(search *s) {
     hk_contenders *list = &s->sieve.list;
+    size_t growth = hk_min(2 + FIRST_CHUNK_PLACES / s->sieve.k, 64);
     for (size_t first = 0, long_keys = 0; first < s->places;) {
-        size_t places = hk_min(hk_min(FIRST_CHUNK_PLACES + CHUNK_GROWTH * first, s->chunk_places), s->places - first);
+        size_t places = hk_min(hk_min(FIRST_CHUNK_PLACES + growth * first, s->chunk_places), s->places - first);
         hk_sieve_tally claimed;
         HK_TRY(make_room(s, places, hk_max(places * s->key_bytes, long_keys)));
         HK_TRY(sift_chunk(s, first, places, &claimed));

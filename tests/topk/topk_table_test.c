@@ -128,6 +128,30 @@ static void rows_that_rise_with_their_keys(void **unused) {
     free(rows);
 }
 
+/* The list of contenders has room for keys of the average length. */
+static void the_best_have_far_longer_keys(void **unused) {
+    enum { KEYS = 20000, BEST = 20, LONG_BYTES = 50000 };
+    hk_table *table;
+    hk_bytes keys = {calloc(KEYS * sizeof(size_t) + (size_t)BEST * LONG_BYTES, 1), calloc(KEYS + 1, sizeof(int64_t)),
+                     0};
+    int64_t *rows = calloc(KEYS, sizeof *rows), best[BEST];
+    assert_true(keys.data && keys.offsets && rows);
+    for (size_t i = 0; i < KEYS; i++) {
+        memcpy((char *)keys.data + keys.size, &i, sizeof i);
+        keys.size += i < BEST ? LONG_BYTES : sizeof i;
+        keys.offsets[i + 1] = (int64_t)keys.size;
+        rows[i] = -(int64_t)i;
+    }
+    assert_ok(hk_table_create(&(hk_table_options){sizeof(hk_table_options), HK_KEY_BYTES, .dtype = HK_INT64}, &table));
+    assert_ok(hk_table_put(table, &keys, KEYS, rows, HK_HOST));
+    size_t n = BEST;
+    assert_ok(hk_table_topk(table, BEST, &keys, best, &n, NULL, HK_HOST));
+    assert_true(n == BEST && keys.size == (size_t)BEST * LONG_BYTES);
+    assert_memory_equal(best, rows, sizeof best);
+    hk_table_close(table);
+    free(keys.data), free(keys.offsets), free(rows);
+}
+
 static void small_outputs_learn_their_size(void **unused) {
     hk_table *table =
         make_table((hk_table_options){sizeof(hk_table_options), .key = HK_KEY_BYTES}, 3, (float[]){1, 3, 2});
@@ -180,9 +204,8 @@ static void a_batch_is_seen_whole_or_not_at_all(void **unused) {
 int main(void) {
     test_start();
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(the_best_rows_then_the_lowest_keys),
-        cmocka_unit_test(rows_that_rise_with_their_keys),
-        cmocka_unit_test(small_outputs_learn_their_size),
+        cmocka_unit_test(the_best_rows_then_the_lowest_keys),  cmocka_unit_test(rows_that_rise_with_their_keys),
+        cmocka_unit_test(the_best_have_far_longer_keys),       cmocka_unit_test(small_outputs_learn_their_size),
         cmocka_unit_test(a_batch_is_seen_whole_or_not_at_all),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
