@@ -20,7 +20,19 @@ _INDEXES = ("hash", "ordered")
 _COLUMN_KINDS = ("plain", "time", "text")
 _EVICTIONS = ("lru", "lfu")  # As hk_eviction, from 1.
 
-_OPTIONS = ("dim", "dtype", "key", "index", "device", "columns", "key_columns", "capacity", "evict", "gpu_bytes")
+_OPTIONS = (
+    "dim",
+    "dtype",
+    "key",
+    "index",
+    "device",
+    "columns",
+    "key_columns",
+    "dense",
+    "capacity",
+    "evict",
+    "gpu_bytes",
+)
 
 by_serial: "weakref.WeakValueDictionary[int, Table]" = weakref.WeakValueDictionary()
 """Every table, by the number that PyTorch's operators know it by."""
@@ -189,6 +201,11 @@ class Table(OrderedQueries):
     def key_columns(self) -> dict[str, str] | None:
         """The names of the key's parts, each "plain", "time" or "text"."""
         return dict(self._key_columns) or None
+
+    @property
+    def dense(self) -> bool:
+        """Whether the index is packed more tightly."""
+        return bool(self._dense)
 
     @property
     def capacity(self) -> int | None:
@@ -429,7 +446,7 @@ class Table(OrderedQueries):
         if self._text_entities:
             entities = np.unique(keys[:, 0] if self._key == "pair" else keys)
             texts = list(itertools.compress(*_core.entity_names(self._handle, take(entities, "keys"))))
-        options = {name: getattr(self, name) for name in _OPTIONS} | {"dense": self._dense}
+        options = {name: getattr(self, name) for name in _OPTIONS}
         attributes = {name: value for name, value in vars(self).items() if name != "_handle"}
         return {"options": options, "keys": keys, "rows": rows, "texts": texts, "attributes": attributes}
 

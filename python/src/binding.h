@@ -160,6 +160,13 @@ typedef hk_status hkpy_query(const void *context, hk_table *table, void *keys, v
 PyObject *hkpy_query_items(hkpy_table *table, const hkpy_array *like, size_t most, hkpy_query *query,
                            const void *context);
 
+/* The same for the arguments of table_topk. The query's context is an hkpy_ranking. */
+typedef struct {
+    size_t k;
+    hk_table_topk_options options;
+} hkpy_ranking;
+PyObject *hkpy_query_best(PyObject *args, hkpy_query *query);
+
 /* ---- Calls into the library ---- */
 
 typedef struct {

@@ -84,7 +84,7 @@ static int parse_queries(PyObject *object, void *out) {
         return 0;
     hkpy_drop(hkpy_take_keys(b->table, (PyObject *)b->lo, b->lo->name, &b->shape));
     if (PyErr_Occurred()) return 0;
-    b->n = b->table->key == HK_KEY_PAIR ? b->lo->count / 2 : b->lo->count;
+    b->n = hkpy_key_count(b->table, b->lo);
     return !b->hi || hkpy_check_shape(b->hi, &b->lo->shape);
 }
 

@@ -26,17 +26,12 @@ static PyObject *topk(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_RETURN_NONE;
 }
 
-typedef struct {
-    size_t k;
-    hk_table_topk_options options;
-} table_request;
-
 static hk_status best_items(const void *context, hk_table *table, void *keys, void *rows, size_t *n, hk_stream stream) {
-    const table_request *request = context;
+    const hkpy_ranking *request = context;
     return hk_table_topk(table, request->k, keys, rows, n, &request->options, stream);
 }
 
-static PyObject *table_topk(PyObject *Py_UNUSED(module), PyObject *args) {
+PyObject *hkpy_query_best(PyObject *args, hkpy_query *query) {
     hkpy_table *table;
     hkpy_array *like, *lo, *hi;
     Py_ssize_t k, column;
@@ -44,14 +39,16 @@ static PyObject *table_topk(PyObject *Py_UNUSED(module), PyObject *args) {
     if (!PyArg_ParseTuple(args, "O&nnpO&O&O&", hkpy_parse_table, &table, &k, &column, &smallest, hkpy_parse_array,
                           &like, hkpy_parse_array, &lo, hkpy_parse_array, &hi))
         return NULL;
-    table_request request = {(size_t)k,
-                             {.size = sizeof request.options,
-                              .column = (size_t)column,
-                              .smallest = smallest,
-                              .lo = hkpy_data(lo),
-                              .hi = hkpy_data(hi)}};
-    return hkpy_query_items(table, like, request.k, best_items, &request);
+    hkpy_ranking request = {(size_t)k,
+                            {.size = sizeof request.options,
+                             .column = (size_t)column,
+                             .smallest = smallest,
+                             .lo = hkpy_data(lo),
+                             .hi = hkpy_data(hi)}};
+    return hkpy_query_items(table, like, request.k, query, &request);
 }
+
+static PyObject *table_topk(PyObject *Py_UNUSED(module), PyObject *args) { return hkpy_query_best(args, best_items); }
 
 PyMethodDef hkpy_topk_functions[] = {
     {"topk", topk, METH_VARARGS, NULL},

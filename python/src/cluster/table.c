@@ -61,30 +61,13 @@ static PyObject *save_table(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_RETURN_NONE;
 }
 
-typedef struct {
-    size_t k;
-    hk_table_topk_options options;
-} ranking;
-
 /* If one PE has too little room, all get HK_ESPACE, and all try again. */
 static hk_status best_items(const void *context, hk_table *table, void *keys, void *rows, size_t *n, hk_stream stream) {
-    const ranking *wanted = context;
+    const hkpy_ranking *wanted = context;
     return JOIN(hk_cluster_table_topk(table, wanted->k, keys, rows, n, &wanted->options, stream));
 }
 
-static PyObject *table_topk(PyObject *Py_UNUSED(module), PyObject *args) {
-    hkpy_table *table;
-    hkpy_array *like, *lo, *hi;
-    ranking wanted = {.options.size = sizeof wanted.options};
-    int smallest;
-    if (!PyArg_ParseTuple(args, "O&nnpO&O&O&", hkpy_parse_table, &table, &wanted.k, &wanted.options.column, &smallest,
-                          hkpy_parse_array, &like, hkpy_parse_array, &lo, hkpy_parse_array, &hi))
-        return NULL;
-    wanted.options.smallest = smallest;
-    wanted.options.lo = hkpy_data(lo);
-    wanted.options.hi = hkpy_data(hi);
-    return hkpy_query_items(table, like, wanted.k, best_items, &wanted);
-}
+static PyObject *table_topk(PyObject *Py_UNUSED(module), PyObject *args) { return hkpy_query_best(args, best_items); }
 
 /* ---- Requests ---- */
 
