@@ -83,6 +83,11 @@ typedef struct {
 /* A cell that is not a plain number. Returns its shape. */
 static inline unsigned read_other(const hk_column *column, hk_text text, uint64_t *word, tally *seen) {
     unsigned form, traits = HK_CELL_TEXT;
+    if (!text.size) {
+        seen->traits |= HK_CELL_EMPTY;
+        *word = hk_double_bits(NAN);
+        return EMPTY;
+    }
     if (column->is_key && hk_parse_plain_time(text, (int64_t *)word, &form)) {
         seen->traits |= HK_CELL_TIME;
         seen->times++;
@@ -93,7 +98,6 @@ static inline unsigned read_other(const hk_column *column, hk_text text, uint64_
     seen->numbers += !!(traits & HK_CELL_NUMBER);
     seen->times += !!(traits & (HK_CELL_TIME | HK_CELL_BAD_TIME));
     seen->texts += !!(traits & HK_CELL_TEXT);
-    if (!text.size) return EMPTY;
     if (text.size == 2 && memcmp(text.data, "NA", 2) == 0) return NA;
     seen->irregular++;
     seen->irregular_bytes += text.size;

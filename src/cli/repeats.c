@@ -71,9 +71,15 @@ static bool same_key(const deal *d, size_t a_row, size_t b_row) {
     return memcmp(a->keys + a_row * words, b->keys + b_row * words, words * sizeof *a->keys) == 0;
 }
 
+static inline void prefetch_key(const deal *d, size_t row) {
+    const hk_piece *piece = hk_piece_of(d->sheet, &row);
+    __builtin_prefetch(d->text_keys ? (const void *)(piece->columns->texts.offsets + row)
+                                    : piece->keys + row * d->sheet->key_count);
+}
+
 /* Goes from the end of the file to its start, so the first row met of a key is the one that stays. */
 static hk_status search_group(void *context, size_t group, size_t worker) {
-    enum { SLOTS_AN_ENTRY = 4 };
+    enum { SLOTS_AN_ENTRY = 4, AHEAD = 16, MANY_DROPS = 64 };
     deal *d = context;
     const size_t *ends = d->next + (d->hands - 1) * d->groups;
     const uint64_t *first = d->entries + (group ? ends[group - 1] : 0), *entry = d->entries + ends[group];
@@ -82,17 +88,20 @@ static hk_status search_group(void *context, size_t group, size_t worker) {
     size_t size = hk_max(SLOTS_AN_ENTRY * hk_min(count, 2 * d->sheet->rows / d->groups), count) + 1;
     HK_TRY(hk_buffer_resize(&d->slots[worker], size * sizeof *entry));
     uint64_t *slots = memset(d->slots[worker].data, 0, size * sizeof *entry);
-    bool has_drops = false;
+    size_t drops = 0;
     while (entry > first) {
+        if (drops > MANY_DROPS && entry - first > AHEAD) prefetch_key(d, row_of(entry[-AHEAD]));
         uint64_t own = *--entry, *slot = slots + hk_mul_high(own >> ROW_BITS << ROW_BITS, size);
         while (*slot && ((*slot ^ own) >> ROW_BITS || !same_key(d, row_of(*slot), row_of(own))))
             slot = slot + 1 < slots + size ? slot + 1 : slots;
-        if (*slot)
-            d->drop[row_of(own)] = has_drops = true;
-        else
+        if (*slot) {
+            d->drop[row_of(own)] = true;
+            drops++;
+        } else {
             *slot = own;
+        }
     }
-    if (has_drops) d->has_drops = true;
+    if (drops) d->has_drops = true;
     return HK_OK;
 }
 
