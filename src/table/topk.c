@@ -10,7 +10,7 @@ enum {
     FIRST_CHUNK_PLACES = 4096,
     CPU_CHUNK_BYTES = 24 << 20,
     /* Ranking a row costs about as much as scoring so many. */
-    SCORES_A_CONTENDER = 32,
+    SCORES_A_CONTENDER = 128,
 };
 
 static hk_status work_on_cpu(hk_queue queue, const hk_sieve *sieve, hk_sieve_step step, size_t items) {
