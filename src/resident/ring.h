@@ -11,9 +11,10 @@
 #include "resident/packet.h"
 
 enum {
-    /* A read that fits one packet takes a solo one; a larger read takes several of the pool. */
+    /* A read that fits one packet takes a solo one; a larger read takes several of the pools. */
     HK_SOLO_PACKETS = 32,
-    HK_POOL_PACKETS = HK_MOST_LANES,
+    HK_POOLS = 2,
+    HK_POOL_PACKETS = HK_POOLS * HK_MOST_LANES,
     HK_READ_PACKETS = HK_SOLO_PACKETS + HK_POOL_PACKETS,
     HK_WRITE_PACKET = HK_READ_PACKETS,
     HK_PACKETS,

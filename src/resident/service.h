@@ -32,7 +32,7 @@ struct hk_resident { // NOLINT(clang-analyzer-optin.performance.Padding): it kee
     atomic_bool recent_request;
     atomic_size_t tables;
 
-    alignas(64) _Atomic uint64_t pool_held; /* a bit for each packet */
+    alignas(64) _Atomic uint64_t pool_held[HK_POOLS]; /* a bit for each packet */
     hk_lock write_packet;
     hk_packet_state packets[HK_PACKETS];
 
