@@ -139,7 +139,7 @@ static hk_status make_input_room(hk_peer *peer) {
 /* ---- Sockets side by side ----
  * The kernel's part of a small request takes ten times as long as the server's, so several threads share it. */
 
-enum { SOCKETS_A_THREAD = 4, MOST_THREADS = 8 };
+enum { BYTES_A_CALL = 16 << 10, /* take as long as a system call itself */ CALLS_A_THREAD = 4, MOST_THREADS = 8 };
 
 typedef struct {
     const hk_peer_list *list;
@@ -154,12 +154,19 @@ static void take_transfers(void *context, size_t thread) {
         if (!work->list->peers[i]->dead) work->transfer(work->list->peers[i]);
 }
 
+/* `bytes` are about to move. True if the list is then full. */
+static bool enlist(hk_peer_list *list, hk_peer *peer, size_t bytes) {
+    list->peers[list->count++] = peer;
+    list->calls += 1 + bytes / BYTES_A_CALL;
+    return list->count == HK_COUNT(list->peers);
+}
+
 static void transfer_all(hk_peer_list *list, void (*transfer)(hk_peer *), void (*conclude)(hk_peer *)) {
-    size_t threads = hk_min(hk_max(list->count / SOCKETS_A_THREAD, 1), MOST_THREADS);
+    size_t threads = hk_min(hk_min(hk_max(list->calls / CALLS_A_THREAD, 1), list->count), MOST_THREADS);
     hk_parallel(threads, take_transfers, &(shared_work){list, transfer, 0});
     for (size_t i = 0; i < list->count; i++)
         if (!list->peers[i]->dead) conclude(list->peers[i]);
-    list->count = 0;
+    list->count = list->calls = 0;
 }
 
 /* ---- Receiving ---- */
@@ -186,7 +193,7 @@ static void read_once(hk_peer *peer) {
 static void after_reading(hk_peer *peer) {
     while (peer->input.size == peer->input.capacity && peer->moved < MOST_READ_BYTES && prepare_to_read(peer))
         read_once(peer);
-    peer->server->stats.input_bytes += peer->moved;
+    peer->server->stats.input_bytes += peer->last_read = peer->moved;
     peer->moved = 0;
     if (peer->broken) hk_peer_close(peer);
     if (peer->dead) return;
@@ -206,9 +213,7 @@ void hk_peers_receive(hk_server *server) {
 static void on_readable(evutil_socket_t fd, short what, void *context) {
     (void)fd, (void)what;
     hk_peer *peer = context;
-    hk_peer_list *list = &peer->server->readable;
-    list->peers[list->count++] = peer;
-    if (list->count == HK_COUNT(list->peers)) hk_peers_receive(peer->server);
+    if (enlist(&peer->server->readable, peer, peer->last_read)) hk_peers_receive(peer->server);
 }
 
 static void on_writable(evutil_socket_t fd, short what, void *context) {
@@ -286,7 +291,9 @@ void hk_peer_reply_bulk(hk_peer *peer, hk_span string) {
     char *room = hk_reply_bulk_room(&peer->reply, string.length);
     if (!room) return;
     size_t head = (size_t)(room - bytes->data) - peer->sent, skipped = 0;
-    if (string.length >= LONG_STRING_BYTES && peer->passed_fd < 0 && !peer->writing && peer->turn_bytes < TURN_BYTES) {
+    /* Workers share the sending of copies, but for those that are too long to wait. */
+    bool is_long = string.length >= LONG_STRING_BYTES && (string.length > HK_BACKLOG_BYTES || hk_thread_count() == 1);
+    if (is_long && peer->passed_fd < 0 && !peer->writing && peer->turn_bytes < TURN_BYTES) {
         struct iovec parts[] = {{room - head, head}, {string.data, string.length}, {room + string.length, 2}};
         ssize_t sent = sendmsg(peer->fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 3}, MSG_NOSIGNAL);
         size_t taken = sent > 0 ? (size_t)sent : 0;
@@ -330,10 +337,8 @@ void hk_peer_flush(hk_peer *peer) {
 }
 
 void hk_peer_flush_soon(hk_peer *peer) {
-    hk_peer_list *list = &peer->server->answered;
     if (hk_peer_unsent(peer) > HK_BACKLOG_BYTES || released_end(peer) == peer->sent) return hk_peer_flush(peer);
-    list->peers[list->count++] = peer;
-    if (list->count == HK_COUNT(list->peers)) hk_peers_flush(peer->server);
+    if (enlist(&peer->server->answered, peer, hk_peer_unsent(peer))) hk_peers_flush(peer->server);
 }
 
 void hk_peers_flush(hk_server *server) { transfer_all(&server->answered, send_released, after_sending); }

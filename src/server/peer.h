@@ -38,7 +38,7 @@ typedef TAILQ_HEAD(hk_peer_queue, hk_peer) hk_peer_queue;
 /* Peers whose sockets are about to be read, or written, side by side. None is there twice. */
 typedef struct {
     hk_peer *peers[256];
-    size_t count;
+    size_t count, calls; /* The second is their cost, in system calls. */
 } hk_peer_list;
 
 struct hk_peer {
@@ -54,7 +54,7 @@ struct hk_peer {
     struct event *readable, *writable;
 
     hk_buffer input;
-    size_t consumed;
+    size_t consumed, last_read;
     hk_resp_progress progress;
     hk_reply reply;
     size_t sent;

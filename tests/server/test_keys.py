@@ -89,8 +89,9 @@ def test_large_values_and_transactions(server):
 
 
 @pytest.mark.parametrize("receive_bytes", [None, 4096])
-def test_long_values_keep_their_places_among_other_replies(server, receive_bytes):
-    link = server.link(receive_bytes=receive_bytes)
+@pytest.mark.parametrize("threads", ["1", "3"])
+def test_long_values_keep_their_places_among_other_replies(serve, receive_bytes, threads):
+    link = serve("--no-persist", environment={"HOTKEEL_THREADS": threads}).link(receive_bytes=receive_bytes)
     values = {size: random.randbytes(size) for size in (3, 32767, 32768, 100_003, 5_000_011)}
     link.pipeline([("SET", size, value) for size, value in values.items()])
     sizes = random.Random(0).choices([*values], [9, 9, 9, 9, 1], k=60)
