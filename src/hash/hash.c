@@ -1,6 +1,7 @@
 /* How large a hash index is, and when it grows. */
 #include "hash/hash.h"
 #include "hash/admission.h"
+#include "hash/growth.h"
 #include "rows/heap.h"
 
 #include <sys/random.h>
@@ -177,6 +178,15 @@ hk_status hk_hash_usage(const hk_hash_index *index, hk_queue queue, hk_usage *us
 }
 
 /* Builds beside the old layout, which serves readers until the end and survives any failure. */
+static void take_layout(hk_hash_index *index, const hk_hash_index *next, uint64_t stale_marks) {
+    index->table.layout = next->table.layout;
+    index->sized_for = next->sized_for;
+    index->capacity = next->capacity;
+    index->last_stamp = 0;
+    index->swept_marks = stale_marks;
+    index->rebuilds++;
+}
+
 static hk_status rebuild(hk_hash_index *index, hk_queue queue, size_t keys, size_t heap_bytes) {
     const hk_runtime *runtime = hk_runtime_of(index->device);
     hk_hash_index next = *index;
@@ -193,13 +203,8 @@ static hk_status rebuild(hk_hash_index *index, hk_queue queue, size_t keys, size
     if (status == HK_OK) status = fetch_counts(index, queue, &counts);
     free_layout(status == HK_OK ? index : &next, (status == HK_OK ? &next : index)->table.layout.store.entries);
     if (status != HK_OK) return status;
-    index->table.layout = next.table.layout;
-    index->sized_for = keys;
-    index->capacity = next.capacity;
     index->heap_bytes = next.heap_bytes;
-    index->last_stamp = 0;
-    index->swept_marks = counts.stale_marks;
-    index->rebuilds++;
+    take_layout(index, &next, counts.stale_marks);
     return HK_OK;
 }
 
@@ -256,6 +261,21 @@ hk_status hk_hash_make_room(hk_hash_index *index, hk_queue queue, const hk_batch
     return status == HK_ENOMEM ? fit_batch(index, queue, batch, true) : status;
 }
 
+/* A dense index holds 5% more than it is sized for, so this adds an eighth. */
+static size_t stretched_size(size_t keys) { return keys + keys / 14; }
+
+hk_status hk_hash_alloc_successor(const hk_hash_index *index, hk_hash_index *next) {
+    *next = *index;
+    return alloc_layout(next, stretched_size(index->capacity), SAME_HEAP);
+}
+
+void hk_hash_adopt_successor(hk_hash_index *index, hk_hash_index *next) {
+    next->table.layout.store = index->table.layout.store; /* The heap may have been extended since. */
+    free_layout(index, index->table.layout.store.entries);
+    take_layout(index, next, index->state->counts.stale_marks);
+    index->state->table.layout = index->table.layout;
+}
+
 void hk_hash_stretch(hk_hash_index *index, hk_queue queue, const hk_batch *batch) {
     enum { SMALL_TABLE = 1 << 16 };
     const hk_hash_counts *counts = &index->state->counts;
@@ -266,9 +286,8 @@ void hk_hash_stretch(hk_hash_index *index, hk_queue queue, const hk_batch *batch
         store->split = index->heap_bytes = roomy_heap(index, needed);
         index->state->table.layout.store = *store;
     }
-    /* A dense index holds 5% more than it is sized for, so this adds an eighth. */
     if (keys > index->capacity && keys > SMALL_TABLE && keys < index->limit / 2)
-        (void)rebuild(index, queue, keys + keys / 14, SAME_HEAP);
+        (void)rebuild(index, queue, stretched_size(keys), SAME_HEAP);
 }
 
 hk_status hk_hash_trim(hk_hash_index *index, hk_queue queue) {

@@ -77,7 +77,8 @@ static void share(leg *legs) {
     legs[0].batch = hk_batch_slice(whole->shape, batch, 0, kept);
     legs[1].batch = hk_batch_slice(whole->shape, batch, kept, batch->n - kept);
     legs[1].reading.ring = whole->ring;
-    for (size_t i = 0; i < HK_POOLS; i++) hk_reading_plan(&legs[i].reading, whole->shape, whole->target, &legs[i].batch);
+    for (size_t i = 0; i < HK_POOLS; i++)
+        hk_reading_plan(&legs[i].reading, whole->shape, whole->target, &legs[i].batch);
 }
 
 /* A packet's round trip bounds a large read, so one that more than fills a pool also takes what it can of the other. */

@@ -18,6 +18,7 @@ hk_status hk_keyspace_open(hk_keyspace *keyspace, const char *snapshot) {
 }
 
 void hk_keyspace_close(hk_keyspace *keyspace) {
+    hk_hash_growth_drop(&keyspace->growth);
     hk_table_close(keyspace->table);
     hk_draft_free(&keyspace->draft);
 }
@@ -142,6 +143,7 @@ static hk_status sweep_zones(sweep *work, size_t zone, size_t count) {
         hk_bytes keys = hk_strings_view(&work->expired);
         pthread_mutex_lock(&keyspace->lock);
         status = hk_table_delete(keyspace->table, &keys, work->expired.count, NULL, HK_HOST);
+        hk_hash_growth_follow(&keyspace->growth, &keyspace->table->hash, &keys, work->expired.count);
         pthread_mutex_unlock(&keyspace->lock);
     }
     for (size_t i = 0; status != HK_OK && i < count; i++) keyspace->earliest_ms[zone + i] = 1;
@@ -174,9 +176,11 @@ static bool expire(hk_keyspace *keyspace) {
 }
 
 bool hk_keyspace_tidy(hk_keyspace *keyspace) {
+    enum { KEYS_A_SLICE = 500 };
     if (expire(keyspace)) return true;
     pthread_mutex_lock(&keyspace->lock);
-    (void)hk_hash_trim(&keyspace->table->hash, keyspace->table->queue);
+    bool grows = hk_hash_growth_advance(&keyspace->growth, &keyspace->table->hash, KEYS_A_SLICE);
+    if (!grows) (void)hk_hash_trim(&keyspace->table->hash, keyspace->table->queue);
     pthread_mutex_unlock(&keyspace->lock);
-    return false;
+    return grows;
 }

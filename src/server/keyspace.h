@@ -8,6 +8,7 @@
 #ifndef HK_SERVER_KEYSPACE_H
 #define HK_SERVER_KEYSPACE_H
 
+#include "hash/growth.h"
 #include "server/draft.h"
 #include "server/watch.h"
 #include "store/log.h"
@@ -32,6 +33,7 @@ typedef struct {
     hk_table *table;
     pthread_mutex_t lock;
     uint64_t flushes;
+    hk_hash_growth growth;
 
     uint64_t file; /* as for a named table */
     int64_t now_ms;
@@ -103,8 +105,8 @@ void hk_keyspace_drop_draft(hk_keyspace *keyspace);
 hk_status hk_keyspace_replay(hk_keyspace *keyspace, hk_span record);
 void hk_keyspace_recount(hk_keyspace *keyspace);
 
-/* With no draft: removes expired keys for about a millisecond, and returns true if many more are due. Else it gives
- * back the memory of a table that has lost most of its keys. */
+/* With no draft: removes expired keys for about a millisecond, or goes on with growth, and returns true if much more
+ * is due. Else it gives back the memory of a table that has lost most of its keys. */
 bool hk_keyspace_tidy(hk_keyspace *keyspace);
 
 /* From another thread, while writes go on: saves each key as it was at some moment of the call. Replaying the log from

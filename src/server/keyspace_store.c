@@ -90,11 +90,15 @@ static hk_status apply(hk_keyspace *keyspace, const change *all) {
     hk_table *old = keyspace->table, *table = old;
     if (all->head.flushes) HK_TRY(hk_keyspace_new_table(&table));
     pthread_mutex_lock(&keyspace->lock);
+    if (all->head.flushes) hk_hash_growth_drop(&keyspace->growth);
+    hk_hash_growth_advance(&keyspace->growth, &table->hash, all->head.puts);
     hk_hash_stretch(&table->hash, table->queue, &(hk_batch){.keys = all->keys, .rows = all->rows, .n = all->head.puts});
     hk_status status = all->head.puts ? hk_table_put(table, &all->keys, all->head.puts, &all->rows, HK_HOST) : HK_OK;
+    if (status == HK_OK) hk_hash_growth_follow(&keyspace->growth, &table->hash, &all->keys, all->head.puts);
     if (status == HK_OK && all->head.deletes)
         status = hk_table_delete(table, &all->deletes, all->head.deletes, NULL, HK_HOST);
     if (status == HK_OK) {
+        hk_hash_growth_follow(&keyspace->growth, &table->hash, &all->deletes, all->head.deletes);
         retime(table, &all->retimings, all->head.retimings);
         keyspace->table = table;
         keyspace->flushes += all->head.flushes;

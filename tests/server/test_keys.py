@@ -112,6 +112,22 @@ def test_scan_gives_each_lasting_key_once_while_the_table_grows_and_churns(serve
     assert turn > 20 and sorted(seen) == sorted(lasting)
 
 
+def test_writes_during_the_indexs_growth_are_kept(serve):
+    """Past 65,536 keys it grows by degrees, here several times, while keys move, go and expire."""
+    link, draw, model = serve("--no-persist").link(), random.Random(1), {}
+    for first in range(0, 120_000, 300):
+        written = dict.fromkeys(range(first, first + 300), b"v")
+        written |= {key: b"longer than before %d" % first for key in draw.sample(range(first + 300), 8)}
+        gone = draw.sample(range(first + 300), 8)
+        mset = ("MSET", *(word for pair in written.items() for word in pair))
+        link.pipeline([mset, ("DEL", *gone[:4]), *(("PEXPIRE", key, 1) for key in gone[4:])])
+        model |= written | dict.fromkeys(gone)
+        time.sleep(0.002 * (first > 65_000))  # until they have expired
+    eventually(lambda: link("DBSIZE") == sum(map(bool, model.values())))
+    assert link("MGET", *model) == [*model.values()]
+    assert sorted(map(int, link("KEYS", "*"))) == sorted(key for key, value in model.items() if value)
+
+
 def test_a_trickle_of_expiring_keys_among_many_is_removed(serve):
     link = serve("--no-persist").link()
     fill(link, range(200_000))
