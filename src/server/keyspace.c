@@ -133,6 +133,12 @@ static hk_status list_if_expired(void *context, const hk_peek *entry) {
     return HK_OK;
 }
 
+hk_status hk_keyspace_delete(hk_keyspace *keyspace, hk_table *table, const hk_bytes *keys, size_t n) {
+    HK_TRY(hk_table_delete(table, keys, n, NULL, HK_HOST));
+    hk_hash_growth_follow(&keyspace->growth, &table->hash, keys, n);
+    return HK_OK;
+}
+
 static hk_status sweep_zones(sweep *work, size_t zone, size_t count) {
     hk_keyspace *keyspace = work->keyspace;
     uint64_t width = 1ull << (64 - HK_ZONE_BITS), first = zone * width;
@@ -142,8 +148,7 @@ static hk_status sweep_zones(sweep *work, size_t zone, size_t count) {
     if (status == HK_OK && work->expired.count) {
         hk_bytes keys = hk_strings_view(&work->expired);
         pthread_mutex_lock(&keyspace->lock);
-        status = hk_table_delete(keyspace->table, &keys, work->expired.count, NULL, HK_HOST);
-        hk_hash_growth_follow(&keyspace->growth, &keyspace->table->hash, &keys, work->expired.count);
+        status = hk_keyspace_delete(keyspace, keyspace->table, &keys, work->expired.count);
         pthread_mutex_unlock(&keyspace->lock);
     }
     for (size_t i = 0; status != HK_OK && i < count; i++) keyspace->earliest_ms[zone + i] = 1;

@@ -101,6 +101,9 @@ hk_status hk_keyspace_log(const hk_keyspace *keyspace, hk_log *log);
 hk_status hk_keyspace_apply(hk_keyspace *keyspace);
 void hk_keyspace_drop_draft(hk_keyspace *keyspace);
 
+/* With the lock, from the keyspace's table or the one that is to replace it. */
+hk_status hk_keyspace_delete(hk_keyspace *keyspace, hk_table *table, const hk_bytes *keys, size_t n);
+
 /* Applies a record of the log. After the last, recount. */
 hk_status hk_keyspace_replay(hk_keyspace *keyspace, hk_span record);
 void hk_keyspace_recount(hk_keyspace *keyspace);

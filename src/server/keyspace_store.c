@@ -96,9 +96,8 @@ static hk_status apply(hk_keyspace *keyspace, const change *all) {
     hk_status status = all->head.puts ? hk_table_put(table, &all->keys, all->head.puts, &all->rows, HK_HOST) : HK_OK;
     if (status == HK_OK) hk_hash_growth_follow(&keyspace->growth, &table->hash, &all->keys, all->head.puts);
     if (status == HK_OK && all->head.deletes)
-        status = hk_table_delete(table, &all->deletes, all->head.deletes, NULL, HK_HOST);
+        status = hk_keyspace_delete(keyspace, table, &all->deletes, all->head.deletes);
     if (status == HK_OK) {
-        hk_hash_growth_follow(&keyspace->growth, &table->hash, &all->deletes, all->head.deletes);
         retime(table, &all->retimings, all->head.retimings);
         keyspace->table = table;
         keyspace->flushes += all->head.flushes;

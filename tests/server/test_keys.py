@@ -117,7 +117,7 @@ def test_writes_during_the_indexs_growth_are_kept(serve):
     link, draw, model = serve("--no-persist").link(), random.Random(1), {}
     for first in range(0, 120_000, 300):
         written = dict.fromkeys(range(first, first + 300), b"v")
-        written |= {key: b"longer than before %d" % first for key in draw.sample(range(first + 300), 8)}
+        written |= dict.fromkeys(draw.sample(range(first + 300), 8), b"longer than before %d" % first)
         gone = draw.sample(range(first + 300), 8)
         mset = ("MSET", *(word for pair in written.items() for word in pair))
         link.pipeline([mset, ("DEL", *gone[:4]), *(("PEXPIRE", key, 1) for key in gone[4:])])

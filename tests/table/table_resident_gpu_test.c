@@ -26,6 +26,11 @@ static void small_host_calls_are_served(void **state) {
                 if ((is_read || !m->config.ordered) && table_stats(m->table).resident_calls != before + 1)
                     fail_msg("table %zu: %s of %zu keys took a launch", c, m->call, n);
             }
+        static const size_t past_one_pool[] = {961, 1921, 1951, 3841, 4093, 8192};
+        for (size_t i = 0; i < 4 * HK_COUNT(past_one_pool); i++) { /* Later leases serve the second. */
+            model_draw(m, past_one_pool[i % HK_COUNT(past_one_pool)], 0, config.universe);
+            (i % 4 ? model_get : model_contains)(m, 0);
+        }
         uint64_t before = table_stats(m->table).resident_calls;
         model_draw(m, 50000, 0, config.universe);
         model_get(m, 0);
