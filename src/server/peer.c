@@ -303,7 +303,7 @@ void hk_peer_reply_bulk(hk_peer *peer, hk_span string) {
         /* The rest moves up, so that the buffer has no hole. */
         peer->sent += taken - skipped;
         bytes->size -= skipped;
-        memcpy(room + string.length - skipped, "\r\n", 2);
+        memmove(room + string.length - skipped, room + string.length, 2);
     }
     memcpy(room, string.data + skipped, string.length - skipped);
 }
