@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -189,10 +190,13 @@ class Bench:
         return {name: rows[name] for name in self.shape.values}
 
     def read_with_pandas(self, engine: str) -> float:
-        columns = self.shape.keys + self.shape.values
+        """The default engine uses threads only if it is given a str and reads every column, so it gets both ways."""
+        wanted = self.shape.keys + self.shape.values
+        is_all = len(wanted) == len(self.shape.make(np.arange(1)))
+        choices = [None] if is_all else [wanted] if engine == "pyarrow" else [wanted, None]
         return min(
-            seconds(lambda: pd.read_csv(self.source, usecols=columns, engine=engine))
-            for _ in range(self.options.peer_runs)
+            seconds(partial(pd.read_csv, str(self.source), usecols=columns, engine=engine))
+            for columns in choices * self.options.peer_runs
         )
 
     def write_floor(self) -> float:
