@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 FOLDER = Path(__file__).resolve().parents[1] / "results"
+SWEEP_COLUMNS = "case,device,hotkeel_us,peer,peer_us"
 
 
 class Comparison(NamedTuple):
-    file: str  # Where the peer's time is.
     device: str
     case: str
     ours_us: float
@@ -39,7 +39,7 @@ def _baselines() -> Iterator[Comparison]:
     for file, device in ("h100", "cuda"), ("cpu", "cpu"):
         for row in rows(file):
             if re.match("pinned|torch|pandas", peer := row["baseline"]):
-                yield Comparison(file, device, row["case"], float(row["median_us"]), peer, float(row["baseline_us"]))
+                yield Comparison(device, row["case"], float(row["median_us"]), peer, float(row["baseline_us"]))
 
 
 def _libraries(file: str) -> Iterator[Comparison]:
@@ -51,24 +51,24 @@ def _libraries(file: str) -> Iterator[Comparison]:
         device = "cpu" if re.search("cpu|epyc", case + peer) else "cuda"
         if case in recorded[device] and not re.search("^hotkeel| alone$", peer):
             name = re.sub(r"( [\d.]+)? on (cpu|cuda)$", "", peer)
-            yield Comparison(file, device, case, recorded[device][case], name, float(row["median_us"]))
+            yield Comparison(device, case, recorded[device][case], name, float(row["median_us"]))
 
 
 def _pooling() -> Iterator[Comparison]:
     for row in rows("peers-pool"):
         case = "pool/{dtype}-{row_bytes}B-{keys}-bag-{bag}-{draw}".format_map(row)
         ours, theirs = float(row["pool_us"]), float(row["searchsorted_and_bag_us"])
-        yield Comparison("peers-pool", row["device"], case, ours, "searchsorted and embedding_bag", theirs)
+        yield Comparison(row["device"], case, ours, "searchsorted and embedding_bag", theirs)
 
 
 def _server() -> Iterator[Comparison]:
     for row in rows("server"):
         ours, theirs = float(row["hotkeel"]), float(row["valkey"])
         if row["unit"] == "keys/s":
-            yield Comparison("server", "cpu", f"server/{row['case']}", 1e6 / ours, "Valkey", 1e6 / theirs)
+            yield Comparison("cpu", f"server/{row['case']}", 1e6 / ours, "Valkey", 1e6 / theirs)
         elif row["unit"] in ("median us", "longest us"):
             case = f"server/{row['case']}" + "-longest" * (row["unit"] == "longest us")
-            yield Comparison("server", "cpu", case, ours, "Valkey", theirs)
+            yield Comparison("cpu", case, ours, "Valkey", theirs)
 
 
 def _collectives() -> Iterator[Comparison]:
@@ -77,7 +77,7 @@ def _collectives() -> Iterator[Comparison]:
     for (name, size, variant), row in by_variant.items():
         for form in ("blocking", "nonblocking") if variant == "private" else ():
             ours, theirs = float(row[f"{form}_us"]), float(by_variant[name, size, "mpi-best"][f"{form}_us"])
-            yield Comparison("collectives", "cpu", f"collective/{name}-{size}-{form}", ours, "Open MPI", theirs)
+            yield Comparison("cpu", f"collective/{name}-{size}-{form}", ours, "Open MPI", theirs)
 
 
 def _shards() -> Iterator[Comparison]:
@@ -85,16 +85,15 @@ def _shards() -> Iterator[Comparison]:
     rates = {(row["case"], row["variant"]): row["million_keys_a_second"] for row in rows("shards")}
     for (case, variant), rate in rates.items():
         if variant.startswith("mpi"):
-            yield Comparison(
-                "shards", "cuda", f"shards/{case}", 1 / float(rates[case, "cuda:0"]), "MPI", 1 / float(rate)
-            )
+            yield Comparison("cuda", f"shards/{case}", 1 / float(rates[case, "cuda:0"]), "MPI", 1 / float(rate))
 
 
 def _sweep(file: str) -> Iterator[Comparison]:
     for row in rows(file):
         if row["peer_us"] and float(row["hotkeel_us"]):
-            ours, theirs = float(row["hotkeel_us"]), float(row["peer_us"])
-            yield Comparison(file, row["device"], row["case"], ours, row["peer"], theirs)
+            peers = {row["peer"]: row["peer_us"], "pandas with pyarrow": row.get("pyarrow_engine_us")}
+            theirs, peer = min((float(time), peer) for peer, time in peers.items() if time)
+            yield Comparison(row["device"], row["case"], float(row["hotkeel_us"]), peer, theirs)
 
 
 def _quickest(found: Iterable[Comparison]) -> list[Comparison]:
@@ -114,9 +113,9 @@ def benchmarks() -> list[Comparison]:
 
 
 def _swept() -> dict[str, list[Comparison]]:
-    """Every file with the columns of bench/sweep/harness.py, by name."""
-    files = sorted(path.stem for path in FOLDER.glob("*.csv"))
-    return {file: list(_sweep(file)) for file in files if {"hotkeel_us", "peer_us"} <= set(rows(file)[0])}
+    """Every file that starts with the columns of bench/sweep/harness.py, by name."""
+    paths = sorted(FOLDER.glob("*.csv"))
+    return {path.stem: list(_sweep(path.stem)) for path in paths if path.read_text().startswith(SWEEP_COLUMNS)}
 
 
 def sweeps() -> dict[str, list[Comparison]]:
