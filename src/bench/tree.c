@@ -45,6 +45,7 @@ static const hk_table_case gpu_cases[] = {
     {"tree/host-get-32", hk_time_host_gets, &loaded, .n = 32},
     {"tree/host-get-1000", hk_time_host_gets, &loaded, .n = 1000},
     EACH_DRAW("tree/regroup-", "-256K", hk_time_regrouping, &loaded, .n = 256 * K),
+    {"tree/regroup-uniform-512K", hk_time_regrouping, &loaded, .n = 512 * K},
     EACH_DRAW("tree/regroup-", "-1M", hk_time_regrouping, &loaded, .n = M),
     EACH_DRAW("tree/regroup-", "-4M", hk_time_regrouping, &loaded, .n = 4 * M),
     EACH_DRAW("tree/regroup-", "-16M", hk_time_regrouping, &loaded, .n = 16 * M),

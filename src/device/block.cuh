@@ -4,12 +4,11 @@
 
 #include "device/cuda.cuh"
 #include "device/gate.h"
+#include "device/prefetch.h"
 
 enum { HK_WARP = 32, HK_BLOCK = 256 };
 
 HK_DEVICE unsigned hk_lane(void) { return threadIdx.x % HK_WARP; }
-
-HK_DEVICE void hk_prefetch(const void *address) { asm volatile("prefetch.global.L2 [%0];" : : "l"(address)); }
 
 HK_DEVICE uint64_t hk_warp_sum(uint64_t value) {
     for (int distance = 1; distance < HK_WARP; distance *= 2) value += __shfl_xor_sync(HK_ALL_LANES, value, distance);

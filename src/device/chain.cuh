@@ -11,13 +11,19 @@
 #define HK_CHAIN_RUNNING ((uint64_t)2 << 62)
 
 /* The sum over the block's earlier threads; *total becomes that over all. A barrier must come between two calls. */
-HK_DEVICE uint64_t hk_block_sum_before(uint64_t value, uint64_t *total) {
-    __shared__ uint64_t sums[HK_BLOCK / HK_WARP];
-    uint64_t through = hk_warp_running_sum(value), before = through - value;
+template <unsigned THREADS = HK_BLOCK, typename T> HK_DEVICE T hk_block_sum_before(T value, T *total) {
+    enum { WARPS = THREADS / HK_WARP };
+    __shared__ T sums[WARPS];
+    T through = hk_warp_running_sum(value), before = through - value;
     if (hk_lane() == HK_WARP - 1) sums[threadIdx.x / HK_WARP] = through;
     __syncthreads();
+    if constexpr (sizeof(T) == sizeof(uint32_t)) {
+        T sum = hk_lane() < WARPS ? sums[hk_lane()] : 0;
+        *total = __reduce_add_sync(HK_ALL_LANES, sum);
+        return before + __reduce_add_sync(HK_ALL_LANES, hk_lane() < threadIdx.x / HK_WARP ? sum : 0);
+    }
     *total = 0;
-    for (unsigned warp = 0; warp < HK_BLOCK / HK_WARP; warp++) {
+    for (unsigned warp = 0; warp < WARPS; warp++) {
         before += warp < threadIdx.x / HK_WARP ? sums[warp] : 0;
         *total += sums[warp];
     }

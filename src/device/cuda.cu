@@ -11,7 +11,7 @@
 
 enum { OLDEST_ARCHITECTURE = 80 };
 /* Scratch up to this size stays in the pool between calls; mapping it anew costs far more than most calls. */
-static const uint64_t KEPT_SCRATCH_BYTES = (uint64_t)1 << 30;
+static const uint64_t KEPT_SCRATCH_BYTES = (uint64_t)2 << 30;
 
 static struct gpu_state {
     hk_cuda_limits limits;

@@ -13,13 +13,14 @@ HK_DEVICE void hk_take_baton(void) {
 }
 
 template <typename... Parameters, typename... Arguments>
-static hk_status hk_relay(void (*kernel)(Parameters...), size_t blocks, unsigned threads, hk_queue queue,
-                          Arguments... arguments) {
+static hk_status hk_relay(void (*kernel)(Parameters...), size_t blocks, unsigned threads, size_t shared_bytes,
+                          hk_queue queue, Arguments... arguments) {
     cudaLaunchAttribute early = {};
     early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
     early.val.programmaticStreamSerializationAllowed = 1;
     bool can_wait = hk_cuda_limits_of(queue.device)->built_for >= 90;
-    cudaLaunchConfig_t config = {dim3((unsigned)blocks), dim3(threads), 0, hk_cuda_stream(queue), &early, can_wait};
+    cudaLaunchConfig_t config = {dim3((unsigned)blocks), dim3(threads), shared_bytes,
+                                 hk_cuda_stream(queue),  &early,        can_wait};
     return hk_cuda_status(cudaLaunchKernelEx(&config, kernel, arguments...));
 }
 

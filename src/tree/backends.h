@@ -22,14 +22,24 @@ HK_EXTERN hk_tree_sort_call hk_tree_cpu_sort;
 
 HK_EXTERN hk_tree_read_call hk_tree_cuda_read;
 HK_EXTERN hk_tree_sort_call hk_tree_cuda_sort;
+HK_EXTERN hk_tree_sort_call hk_tree_cuda_radix_sort;
+/* With no more than `room` keys in a block's shared memory. */
+HK_EXTERN hk_status hk_tree_cuda_sort_within(hk_queue queue, hk_key_type key, const void *keys, size_t n,
+                                             const hk_sorted *sorted, size_t room);
 HK_EXTERN hk_tree_write_call hk_tree_cuda_write;
+HK_EXTERN unsigned hk_tree_cuda_probe_tile(hk_queue queue, const hk_tree_write *job);
+/* `links` has a zeroed word for each tile. */
+HK_EXTERN hk_status hk_tree_cuda_probe(const hk_tree_index *index, hk_queue queue, const hk_tree_write *job,
+                                       uint64_t *links);
 HK_EXTERN hk_tree_find_call hk_tree_cuda_find_ranges;
 HK_EXTERN hk_tree_copy_call hk_tree_cuda_copy_ranges;
 HK_EXTERN size_t hk_tree_cuda_fold_entries(const hk_ranges *ranges);
 HK_EXTERN hk_status hk_tree_cuda_fold(hk_queue queue, const hk_fold_job *job, bool running);
-HK_EXTERN hk_status hk_tree_cuda_load_reads(hk_queue queue);
+HK_EXTERN hk_status hk_tree_cuda_load_reads(void);
 HK_EXTERN hk_status hk_tree_cuda_load_ranges(void);
 HK_EXTERN hk_status hk_tree_cuda_load_writes(void);
+HK_EXTERN hk_status hk_tree_cuda_load_probes(void);
 HK_EXTERN hk_status hk_tree_cuda_load_sorts(hk_queue queue);
+HK_EXTERN hk_status hk_tree_cuda_load_radix_sort(hk_queue queue);
 
 #endif

@@ -27,7 +27,7 @@ static hk_status check_padding(const hk_tree *tree, uint32_t node, unsigned keys
     for (unsigned pos = keys; pos < HK_NODE_KEYS && pos / HK_LINE_KEYS == keys / HK_LINE_KEYS; pos++)
         REQUIRE(hk_keys_equal(hk_node_key(tree, node, pos), hk_greatest_key(tree)), node);
     for (unsigned line = 0, last = HK_LINE_KEYS - 1; line < HK_GUIDE_HEADER; line++, last += HK_LINE_KEYS) {
-        hk_tree_key guided = {guide[line], tree->words == 2 ? guide[HK_LINE_KEYS + line] : 0};
+        hk_tree_key guided = hk_line_key(tree, guide, line);
         REQUIRE(hk_keys_equal(guided, last < keys ? hk_node_key(tree, node, last) : hk_greatest_key(tree)), node);
     }
     return HK_OK;
@@ -64,7 +64,8 @@ static hk_status check_copy(walk *w, const hk_tree_state *state, size_t keys, co
     HK_TRY(check_padding(tree, HK_EMPTY_NODE, 0));
     REQUIRE(tree->height == 1 || hk_node_size(tree, tree->root) > 1, tree->root);
     if (tree->root != HK_EMPTY_NODE) HK_TRY(check_node(w, tree->root, tree->height - 1, hk_greatest_key(tree)));
-    REQUIRE(keys == hk_node_total(tree, tree->root) && w->shortfall == state->shortfall, tree->root);
+    REQUIRE(keys == state->keys && keys == hk_node_total(tree, tree->root) && w->shortfall == state->shortfall,
+            tree->root);
     for (uint32_t i = 0; i < pool->free; i++) HK_TRY(visit_once(w, ring[(pool->first_free + i) % pool->capacity]));
     REQUIRE(w->nodes + 1 == pool->fresh && pool->fresh <= pool->capacity, tree->root);
     return HK_OK;

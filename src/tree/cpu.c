@@ -1,4 +1,5 @@
 /* The CPU back end's walks over entries, and its table of functions. */
+#include "rows/cpu.h"
 #include "tree/backends.h"
 #include "tree/fold.h"
 
@@ -83,7 +84,7 @@ HK_HD void copy_payloads(size_t bytes, hk_tree tree, uint8_t *rows, hk_cursor fr
         hk_store_word(rows + (at + k) * bytes, bytes, *hk_node_payload(&tree, from.leaf, from.pos + k));
 }
 
-/* Copies `count` entries of one leaf. Strings go on from the one before, and past the capacity are only measured. */
+/* Copies `count` entries of one leaf. */
 static void copy_entries(const hk_tree *tree, const copy_job *job, hk_cursor from, size_t count, size_t at) {
     const hk_shape *rows = &job->ranges->rows;
     const hk_bytes out = job->out->rows;
@@ -92,14 +93,13 @@ static void copy_entries(const hk_tree *tree, const copy_job *job, hk_cursor fro
     if (keys && tree->words == 1) copy_keys(1, *tree, job->ranges->key, keys, from, count, at);
     if (!hk_column_is_used(&out)) return;
     if (rows->storage == HK_INLINE && rows->row_bytes == 8) return copy_payloads(8, *tree, out.data, from, count, at);
+    if (rows->storage == HK_INLINE && rows->row_bytes == 4) return copy_payloads(4, *tree, out.data, from, count, at);
     if (rows->storage == HK_INLINE) return copy_payloads(rows->row_bytes, *tree, out.data, from, count, at);
-    for (unsigned k = 0; k < count; k++, at++) {
-        hk_span row = hk_tree_row(tree, rows, *hk_node_payload(tree, from.leaf, from.pos + k));
-        size_t start = rows->row_bytes ? at * rows->row_bytes : (size_t)out.offsets[at];
-        if (!rows->row_bytes) out.offsets[at + 1] = (int64_t)(start + row.length);
-        if (row.length && (rows->row_bytes || start + row.length <= out.size))
-            memcpy((uint8_t *)out.data + start, row.data, row.length);
-    }
+    for (unsigned k = 0; k < count; k++)
+        hk_prefetch_entry(rows, &tree->store, *hk_node_payload(tree, from.leaf, from.pos + k));
+    for (unsigned k = 0; k < count; k++)
+        hk_give_row(&out, rows->row_bytes, at + k,
+                    hk_tree_row(tree, rows, *hk_node_payload(tree, from.leaf, from.pos + k)), 0);
 }
 
 static void copy_task(void *context, size_t task) {

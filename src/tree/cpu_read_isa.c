@@ -1,4 +1,5 @@
 /* Keyed reads on the CPU, and the ends of ranges. */
+#include "rows/cpu.h"
 #include "tree/backends.h"
 #include "tree/cpu_seek.h"
 #include "tree/regroup.h"
@@ -18,20 +19,6 @@ typedef struct {
     size_t count, first;
     const uint32_t *origins;
 } query_run;
-
-HK_HD void give_stored_row(const hk_tree *tree, const hk_shape *rows, const hk_batch *batch, size_t item,
-                           const hk_tree_answer *answer) {
-    size_t bytes = rows->row_bytes;
-    uint8_t *to = (uint8_t *)batch->rows.data;
-    hk_span row = answer->found ? hk_tree_row(tree, rows, answer->payload) : (hk_span){0};
-    /* Strings go on from the one before, and past the capacity are only measured. */
-    size_t start = bytes ? item * bytes : (size_t)batch->rows.offsets[item];
-    if (!bytes) batch->rows.offsets[item + 1] = (int64_t)(start + row.length);
-    if (row.length && (bytes || start + row.length <= batch->rows.size))
-        memcpy(to + start, row.data, row.length);
-    else if (bytes)
-        hk_row_fill(to + start, bytes, batch->fill);
-}
 
 HK_HD size_t item_of(const query_run *run, size_t i) { return run->origins ? run->origins[i] : run->first + i; }
 
@@ -81,10 +68,11 @@ HK_HD void read_stored(const hk_tree *tree, const hk_tree_index *index, hk_batch
         hk_seeker_advance(tree, &seeker, first + count);
         for (size_t i = 0; i < count; i++) {
             answers[i] = answer_query(tree, index->key, &batch, &seeker, first + i, item_of(&run, first + i));
-            for (size_t at = 0; answers[i].found && at <= hk_min(rows.row_bytes, 256); at += 64)
-                __builtin_prefetch(tree->store.entries + answers[i].payload + at);
+            if (answers[i].found) hk_prefetch_entry(&rows, &tree->store, answers[i].payload);
         }
-        for (size_t i = 0; i < count; i++) give_stored_row(tree, &rows, &batch, item_of(&run, first + i), &answers[i]);
+        for (size_t i = 0; i < count; i++)
+            hk_give_row(&batch.rows, rows.row_bytes, item_of(&run, first + i),
+                        answers[i].found ? hk_tree_row(tree, &rows, answers[i].payload) : (hk_span){0}, batch.fill);
     }
 }
 
@@ -175,20 +163,15 @@ static void read_task(void *context, size_t task) {
 }
 
 static double scattered_share(const hk_tree *tree, hk_key_type type, const hk_batch *batch) {
-    uint32_t leaves[HK_SAMPLE_CELLS] = {0}, parent = 0;
+    uint64_t leaves[HK_SAMPLE_CELLS] = {0};
     size_t scattered = 0;
-    for (unsigned sample = 0; sample < HK_SAMPLES; sample++) {
-        hk_tree_key key = hk_tree_key_at(tree->words, type, batch->keys.data, hk_sampled_query(batch->n, sample));
-        hk_tree_spot spot = hk_tree_seek(tree, key, 0, HK_AT_ONCE);
-        unsigned probe = 0;
-        while (leaves[hk_sample_cell(spot.node, probe)] && leaves[hk_sample_cell(spot.node, probe)] != spot.node)
-            probe++;
-        uint32_t *cell = &leaves[hk_sample_cell(spot.node, probe)];
-        scattered += sample % 2 && !*cell && spot.parent != parent;
-        *cell = spot.node;
-        parent = spot.parent;
+    for (unsigned sample = 0; sample < HK_SAMPLES; sample += 2) {
+        hk_tree_spot one = hk_seek_sample(tree, type, batch, sample),
+                     other = hk_seek_sample(tree, type, batch, sample + 1);
+        scattered += hk_sample_is_scattered(leaves, &one, other.parent);
+        scattered += hk_sample_is_scattered(leaves, &other, one.parent);
     }
-    return 2.0 * (double)scattered / HK_SAMPLES;
+    return (double)scattered / HK_SAMPLES;
 }
 
 static bool choose_splitters(const hk_tree_index *index, const hk_batch *batch, double worthwhile,

@@ -1,5 +1,6 @@
 /* A write on the CPU. Each task takes a run of the sorted keys, or of a level's edits; it counts its results, waits for
  * the tasks before it to learn where they go, and makes them. */
+#include "rows/cpu.h"
 #include "tree/backends.h"
 #include "tree/build.h"
 #include "tree/cpu_seek.h"
@@ -27,6 +28,18 @@ static uint64_t take_turn(stage *work, size_t task, uint64_t results, uint32_t *
     return before;
 }
 
+static void add_duplicates(const hk_tree *tree, const hk_tree_write *job, size_t i, void *row, bool stored) {
+    enum { COLUMNS = 128 };
+    uint64_t sums[COLUMNS];
+    for (size_t column = 0; column < job->rows.numbers; column += COLUMNS) {
+        size_t count = hk_min(COLUMNS, job->rows.numbers - column);
+        if (job->rows.dtype == HK_FLOAT32) /* The commonest case then vectorises. */
+            hk_add_duplicates(tree, job, HK_FLOAT32, i, column, count, sums, row, stored);
+        else
+            hk_add_duplicates(tree, job, job->rows.dtype, i, column, count, sums, row, stored);
+    }
+}
+
 HK_HD void apply_winner(const hk_tree *tree, const hk_tree_write *job, size_t i, const hk_tree_spot *spot, size_t nth) {
     uint64_t heap_offset = 0;
     if (job->rows.storage == HK_HEAP && !job->trial) {
@@ -34,14 +47,42 @@ HK_HD void apply_winner(const hk_tree *tree, const hk_tree_write *job, size_t i,
         heap_offset = hk_atomic_fetch_add(&job->state->heap_used, change.claim);
         hk_atomic_add(&job->state->row_bytes, change.growth);
     }
-    uint8_t *row = hk_write_apply(tree, job, i, spot, hk_node_size(tree, spot->node), nth, heap_offset);
+    uint64_t payload;
+    uint8_t *row = hk_write_apply(tree, job, i, spot, nth, heap_offset, &payload);
+    hk_tree_key key = hk_sorted_key(tree, &job->sorted, i);
+    if (hk_write_edits_leaf(job, spot->equal))
+        hk_edit_store(tree, &job->edits[0], nth, hk_leaf_edit(spot, hk_node_size(tree, spot->node), key, payload),
+                      key.low, hk_leaf_shift(job, nth));
     if (!row) return;
     hk_span given = hk_batch_row(&job->rows, &job->batch, job->sorted.items[i]);
-    if (job->op == HK_ADD)
-        for (size_t column = 0; column < job->rows.numbers; column++)
-            hk_add_duplicates(tree, job, i, column, row, spot->equal);
-    else if (given.length)
-        memcpy(row, given.data, given.length);
+    if (job->op != HK_ADD) {
+        hk_copy_short(row, given.data, given.length);
+    } else if (i + 1 < job->batch.n && hk_keys_equal(key, hk_sorted_key(tree, &job->sorted, i + 1))) {
+        add_duplicates(tree, job, i, row, spot->equal);
+    } else {
+        if (!spot->equal) memset(row, 0, given.length);
+        hk_add_row(job->rows.dtype, job->rows.numbers, row, given.data);
+    }
+}
+
+/* The row that sorted key i brings, and the one that it changes. */
+HK_HD void prefetch_rows(const hk_tree *tree, const hk_tree_write *job, size_t i, const hk_tree_spot *spot) {
+    enum { LINE = 64, MOST_BYTES = 512 };
+    size_t bytes = job->rows.row_bytes;
+    const uint8_t *given = (const uint8_t *)job->batch.rows.data + job->sorted.items[i] * bytes;
+    for (size_t at = 0; at < hk_min(bytes, MOST_BYTES); at += LINE) __builtin_prefetch(given + at);
+    if (spot->equal && job->rows.storage == HK_RECORDS)
+        hk_prefetch_entry(&job->rows, &tree->store, *hk_node_payload(tree, spot->node, spot->pos));
+}
+
+/* Keys that are loaded or appended all fall between the same two stored keys, and need no search of their own. */
+HK_HD bool fill_one_gap(const hk_tree *tree, const hk_sorted *sorted, size_t first, size_t count, hk_tree_spot *spots) {
+    if (count < HK_SEEK_BLOCK) return false;
+    hk_tree_spot low = hk_tree_seek(tree, hk_sorted_key(tree, sorted, first), 0, HK_AT_ONCE);
+    hk_tree_spot high = hk_tree_seek(tree, hk_sorted_key(tree, sorted, first + count - 1), 0, HK_AT_ONCE);
+    if (high.equal || high.node != low.node || high.pos != low.pos) return false;
+    for (size_t i = 0; i < count; i++) spots[i] = low;
+    return true;
 }
 
 HK_HD void probe_keys(unsigned words, stage *work, size_t task) {
@@ -53,18 +94,18 @@ HK_HD void probe_keys(unsigned words, stage *work, size_t task) {
     hk_spots found;
     hk_seeker seeker = {
         HK_WANT_PAYLOAD | HK_WANT_PARENT, job->sorted.highs + first, job->sorted.lows + first, count, &found, 0};
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = fill_one_gap(&tree, &job->sorted, first, count, spots) ? count : 0; i < count; i++) {
         hk_seeker_advance(&tree, &seeker, i + 1);
         spots[i] = hk_seeker_spot(&tree, &seeker, i);
-        edits += hk_write_is_winner(&tree, job, first + i) && hk_write_edits_leaf(job, spots[i].equal);
     }
+    for (size_t i = 0; i < count; i++)
+        edits += hk_write_is_winner(&tree, job, first + i) && hk_write_edits_leaf(job, spots[i].equal);
     size_t nth = take_turn(work, task, edits, &(uint32_t){0});
 
     uint64_t pass = hk_gate_enter(&job->state->gate, HK_WRITER);
     for (size_t i = 0; i < count; i++) {
-        if (i + ROWS_AHEAD < count && job->batch.rows.data)
-            __builtin_prefetch((uint8_t *)job->batch.rows.data +
-                               (size_t)job->sorted.items[first + i + ROWS_AHEAD] * job->rows.row_bytes);
+        if (i + ROWS_AHEAD < count && job->batch.rows.data && !job->trial)
+            prefetch_rows(&tree, job, first + i + ROWS_AHEAD, &spots[i + ROWS_AHEAD]);
         bool wins = hk_write_is_winner(&tree, job, first + i), edits_leaf = hk_write_edits_leaf(job, spots[i].equal);
         if (job->batch.mask && !job->trial) job->batch.mask[job->sorted.items[first + i]] = wins && edits_leaf;
         if (wins) apply_winner(&tree, job, first + i, &spots[i], nth);
@@ -107,7 +148,8 @@ HK_HD hk_built_node recount(const hk_tree *tree, const hk_edit *edits, const hk_
 HK_HD void edit_level(unsigned words, stage *work, size_t task) {
     const hk_tree_write *job = work->job;
     const hk_tree tree = hk_tree_of(job->state, words);
-    const hk_edit *edits = job->edits[work->level % 2].list;
+    const hk_edits *from = &job->edits[work->level % 2], *to = &job->edits[(work->level + 1) % 2];
+    const hk_edit *edits = from->list;
     uint32_t end = (uint32_t)hk_min(work->items, (task + 1) * TASK_ITEMS), shift = 0;
     share shares[TASK_ITEMS];
     size_t count = 0, results = 0, taken = 0;
@@ -131,7 +173,7 @@ HK_HD void edit_level(unsigned words, stage *work, size_t task) {
         for (; fetched < shares + count && fetched - own <= PIECES_AHEAD; fetched++)
             hk_prefetch_words(hk_line(&tree, edits[fetched->group.first].node, 0), hk_node_words(&tree));
         const hk_edit *head = &edits[own->group.first];
-        hk_tree_spot parent = hk_parent_of(&tree, job, work->level, own->group.first);
+        hk_tree_spot parent = hk_parent_of(&tree, from, work->level, own->group.first);
         bool stays = hk_group_stays(&own->group, head->node);
         for (uint32_t nth = own->from; nth < own->to; nth++, at++) {
             hk_built_node piece = {0};
@@ -141,13 +183,16 @@ HK_HD void edit_level(unsigned words, stage *work, size_t task) {
             } else if (own->group.pieces && work->level) {
                 piece = hk_build_inner(&tree, job, work->level, &own->group, nth, target, &bench);
             } else if (own->group.pieces) {
-                hk_leaf_plan plan = hk_plan_leaf(&tree, job, &own->group, nth, target, &piece);
-                hk_build_leaf(&tree, &job->edits[0], &plan);
+                hk_build_leaf(&tree, job->state, from, &own->group, nth, target);
+                piece = hk_built_leaf(&tree, target);
             } else {
                 hk_note_shortfall(job->state, head->size, 0);
             }
             if (nth == 0 && !stays && head->node != HK_EMPTY_NODE) hk_retire_node(job, head->node);
-            hk_pass_up(&tree, job, work->level, &own->group, nth, &piece, &parent, at, shift);
+            hk_tree_key key;
+            hk_edit result = hk_result_edit(&tree, from, own->group.first, own->group.pieces, &piece,
+                                            nth + 1 == own->group.pieces, &parent, &key);
+            hk_edit_store(&tree, to, at, result, key.low, shift);
             shift += hk_results_shift(&own->group, nth, nth + 1);
             if ((at + 1) % PIECES_A_PASS) continue;
             hk_gate_leave(&job->state->gate, HK_WRITER, pass);
@@ -186,7 +231,7 @@ hk_status HK_ISA_NAME(hk_tree_cpu_write)(const hk_tree_index *index, hk_queue qu
     hk_write_tally own = {0};
     job->tally = &own;
     hk_parallel_touch(job->edits[0].list, job->batch.n * sizeof(hk_edit));
-    own.edits[0] = run_stage(job, probe_task, 0, job->batch.n);
+    own.keys = own.edits[0] = run_stage(job, probe_task, 0, job->batch.n);
     if (!job->trial && job->op != HK_DELETE) touch_fresh_nodes(job->state, own.edits[0] / HK_SPLIT_KEYS);
     for (unsigned level = 0, edits; (edits = hk_level_edits(&index->state->tree, job, level)); level++)
         own.edits[level + 1] = run_stage(job, level_task, level, edits);

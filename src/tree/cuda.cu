@@ -46,7 +46,7 @@ static hk_status check(const hk_tree_index *index, hk_queue queue, const hk_tree
 static hk_status load(hk_queue queue) {
     static bool loaded[HK_MAX_GPUS];
     if (__atomic_load_n(&loaded[queue.device], __ATOMIC_RELAXED)) return HK_OK;
-    HK_TRY(hk_tree_cuda_load_reads(queue));
+    HK_TRY(hk_tree_cuda_load_reads());
     HK_TRY(hk_tree_cuda_load_ranges());
     HK_TRY(hk_tree_cuda_load_writes());
     HK_TRY(hk_tree_cuda_load_sorts(queue));
@@ -56,12 +56,14 @@ static hk_status load(hk_queue queue) {
     return HK_OK;
 }
 
-/* Each half of the L2 cache keeps its own copy of what its multiprocessors read. */
-static hk_tree_costs costs(int gpu) { return {hk_cuda_limits_of(gpu)->l2_bytes / 2, 1.0, 0.5, 700000}; }
+/* Each half of the L2 cache keeps its own copy of what its multiprocessors read, and passing leaves take half of that.
+ */
+static hk_tree_costs costs(int gpu) { return {hk_cuda_limits_of(gpu)->l2_bytes / 4, 1.0, 0.4, 250000}; }
 
 const hk_tree_backend hk_tree_cuda = {
     .fewest_nodes = 1024,
     .piece_entries = 32,
+    .cargo_from = 1 << 17,
     .load = load,
     .costs = costs,
     .read = hk_tree_cuda_read,

@@ -4,7 +4,7 @@
 #include "tree/backends.h"
 #include "tree/seek.cuh"
 
-enum { ENTRIES_A_THREAD = 8 };
+enum { EACH = 8 }; /* entries for a thread to copy */
 
 /* Neighbouring lanes find the two ends of a range, which often share their nodes. */
 template <unsigned WORDS>
@@ -50,22 +50,17 @@ HK_DEVICE hk_cursor cursor_in(const hk_tree *tree, const copy_job *job, size_t r
     return hk_cursor_skip(tree, job->ranges.starts[range], at - (size_t)job->ranges.offsets[range]);
 }
 
-HK_DEVICE void copy_key(const hk_tree *tree, const copy_job *job, uint32_t leaf, unsigned pos, size_t at) {
-    if (job->out.keys.data)
-        hk_tree_key_store(tree->words, job->ranges.key, job->out.keys.data, at, hk_node_key(tree, leaf, pos));
-}
-
-/* When the tree alone has what is wanted. Each thread finds a few entries in a row, which mostly share a leaf; then its
+/* When the tree alone has what is wanted. Each thread finds some entries in a row, which mostly share a leaf; then its
  * warp copies them, with all of a thread's loads in flight at once. */
 template <unsigned WORDS>
 static __global__ void __launch_bounds__(HK_BLOCK, 5) copy_tree_kernel(const __grid_constant__ copy_job job) {
-    enum { PADDED = ENTRIES_A_THREAD + 1 };
-    __shared__ uint2 places[HK_BLOCK * PADDED]; /* leaf and position */
+    __shared__ uint32_t leaves[HK_BLOCK][EACH + 1];
+    __shared__ uint8_t positions[HK_BLOCK][EACH + 4];
     const hk_tree tree = hk_tree_of(job.ranges.state, WORDS);
-    size_t first = blockIdx.x * job.tile, at = first + threadIdx.x * ENTRIES_A_THREAD;
-    size_t end = hk_min(at + ENTRIES_A_THREAD, job.ranges.total), range = 0, range_end = 0;
+    size_t first = blockIdx.x * job.tile, at = first + threadIdx.x * EACH;
+    size_t end = hk_min(at + EACH, job.ranges.total), range = 0, range_end = 0;
     hk_cursor cursor = {};
-    uint2 *place = &places[threadIdx.x * PADDED];
+    unsigned found = 0;
     for (size_t skipped = 0; at < end;) {
         if (at >= range_end) {
             bool adjacent = range_end && (size_t)job.ranges.offsets[range + 2] > at;
@@ -76,28 +71,40 @@ static __global__ void __launch_bounds__(HK_BLOCK, 5) copy_tree_kernel(const __g
         }
         cursor = hk_cursor_skip(&tree, cursor, skipped);
         unsigned run = (unsigned)hk_min(hk_min(end, range_end) - at, cursor.size - cursor.pos);
-        for (unsigned k = 0; k < run; k++) *place++ = {cursor.leaf, (unsigned)cursor.pos + k};
+        for (unsigned k = 0; k < run; k++, found++)
+            leaves[threadIdx.x][found] = cursor.leaf, positions[threadIdx.x][found] = (uint8_t)(cursor.pos + k);
         at += skipped = run;
     }
     __syncwarp();
 
-    first += (threadIdx.x - hk_lane()) * ENTRIES_A_THREAD + hk_lane();
-    const uint2 *own =
-        &places[(threadIdx.x - hk_lane() + hk_lane() / ENTRIES_A_THREAD) * PADDED + hk_lane() % ENTRIES_A_THREAD];
-    const unsigned step = HK_WARP / ENTRIES_A_THREAD * PADDED, bytes = job.ranges.rows.row_bytes;
-    uint64_t payloads[ENTRIES_A_THREAD];
+    /* From here on a warp's lanes take neighbouring entries. */
+    const unsigned bytes = job.ranges.rows.row_bytes, finder = threadIdx.x - hk_lane() + hk_lane() / EACH;
+    const uint32_t *leaf = &leaves[finder][hk_lane() % EACH];
+    const uint8_t *pos = &positions[finder][hk_lane() % EACH];
+    first += (threadIdx.x - hk_lane()) * EACH + hk_lane();
+    const unsigned mine =
+        first < job.ranges.total ? (unsigned)hk_min((job.ranges.total - first - 1) / HK_WARP + 1, EACH) : 0;
+    const unsigned leaf_step = HK_WARP / EACH * (EACH + 1), pos_step = HK_WARP / EACH * (EACH + 4);
+    uint64_t payloads[EACH];
 #pragma unroll
-    for (unsigned k = 0; k < ENTRIES_A_THREAD; k++)
-        if (job.out.rows.data && first + k * HK_WARP < job.ranges.total)
-            payloads[k] = __ldcs(hk_node_payload(&tree, own[k * step].x, own[k * step].y));
+    for (unsigned k = 0; k < EACH; k++)
+        if (job.out.rows.data && k < mine)
+            payloads[k] = __ldcs(hk_node_payload(&tree, leaf[k * leaf_step], pos[k * pos_step]));
 #pragma unroll
-    for (unsigned k = 0; k < ENTRIES_A_THREAD; k++)
-        if (job.out.rows.data && first + k * HK_WARP < job.ranges.total)
+    for (unsigned k = 0; k < EACH; k++)
+        if (job.out.rows.data && k < mine)
             hk_store_word((uint8_t *)job.out.rows.data + (first + k * HK_WARP) * bytes, bytes, payloads[k]);
-#pragma unroll 4
-    for (unsigned k = 0; k < ENTRIES_A_THREAD; k++)
-        if (first + k * HK_WARP < job.ranges.total)
-            copy_key(&tree, &job, own[k * step].x, own[k * step].y, first + k * HK_WARP);
+    enum { KEY_LOADS = EACH / WORDS };
+#pragma unroll 1
+    for (unsigned done = 0; job.out.keys.data && done < mine; done += KEY_LOADS) {
+        hk_tree_key keys[KEY_LOADS];
+#pragma unroll
+        for (unsigned k = 0, nth = done; k < KEY_LOADS; k++, nth++)
+            if (nth < mine) keys[k] = hk_node_key(&tree, leaf[nth * leaf_step], pos[nth * pos_step]);
+#pragma unroll
+        for (unsigned k = 0, nth = done; k < KEY_LOADS; k++, nth++)
+            if (nth < mine) hk_tree_key_store(WORDS, job.ranges.key, job.out.keys.data, first + nth * HK_WARP, keys[k]);
+    }
 }
 
 /* When the store has the rows. */
@@ -110,7 +117,9 @@ static __global__ void __launch_bounds__(HK_BLOCK) copy_store_kernel(const __gri
     hk_span row = {};
     if (threadIdx.x < count) {
         hk_cursor cursor = cursor_in(&tree, &job, range_of(&job, at), at);
-        copy_key(&tree, &job, cursor.leaf, cursor.pos, at);
+        if (job.out.keys.data)
+            hk_tree_key_store(tree.words, job.ranges.key, job.out.keys.data, at,
+                              hk_node_key(&tree, cursor.leaf, cursor.pos));
         row = hk_tree_row(&tree, rows, *hk_cursor_payload(&tree, cursor));
         if (job.sources) job.out.rows.offsets[at + 1] = (int64_t)row.length, job.sources[at] = row.data;
     }
@@ -123,8 +132,7 @@ hk_status hk_tree_cuda_copy_ranges(hk_queue queue, const hk_ranges *ranges, hk_b
     if (!ranges->total) return hk_column_empty(queue, &out->rows);
     bool in_store = ranges->rows.storage != HK_INLINE && hk_column_is_used(&out->rows);
     copy_job job = {*ranges, *out};
-    job.tile = in_store ? hk_keys_a_block(queue, ranges->total, ranges->rows.row_bytes, HK_BLOCK)
-                        : ENTRIES_A_THREAD * HK_BLOCK;
+    job.tile = in_store ? hk_keys_a_block(queue, ranges->total, ranges->rows.row_bytes, HK_BLOCK) : EACH * HK_BLOCK;
     job.tiles = hk_ceil_div(ranges->total, job.tile);
     size_t strings = out->rows.offsets ? ranges->total : 0;
     HK_TRY(hk_runtime_cuda.alloc_scratch(queue, (job.tiles + 1 + strings) * sizeof(size_t), &job.first_ranges));

@@ -92,22 +92,23 @@ static read_kernel *const tree_kernels[2][3] = {
 };
 static read_kernel *const store_kernels[2] = {read_store_kernel<1>, read_store_kernel<2>};
 
-hk_status hk_tree_cuda_load_reads(hk_queue queue) {
+hk_status hk_tree_cuda_load_reads(void) {
     for (int pairs = 0; pairs < 2; pairs++) {
         for (read_kernel *kernel : tree_kernels[pairs]) HK_TRY(hk_cuda_load(kernel));
         HK_TRY(hk_cuda_load(store_kernels[pairs]));
     }
-    return hk_grouping_load(queue);
+    return hk_grouping_load();
 }
 
 static hk_status launch_on_tree(read_job *job, hk_queue queue, unsigned words) {
-    enum { MOST_ROUNDS = 8 };
+    /* Over many rounds blocks drift apart, and out of the subtrees that they should share. */
+    size_t most_rounds = job->grouping.keys ? 2 : 8;
     int kind = job->batch.lookup == HK_GET ? 0 : job->batch.lookup == HK_RANK ? 2 : 1;
     size_t multiprocessors = hk_cuda_limits_of(queue.device)->multiprocessors;
     /* A small batch is spread thinly, since a multiprocessor's warps wait for each other's loads. */
     job->tile = (unsigned)hk_min(hk_round_up(hk_ceil_div(job->batch.n, multiprocessors), HK_WARP), HK_BLOCK);
     size_t tiles = hk_ceil_div(job->batch.n, job->tile), resident = multiprocessors * blocks_a_multiprocessor(words);
-    size_t waves = hk_ceil_div(tiles, resident * MOST_ROUNDS);
+    size_t waves = hk_ceil_div(tiles, resident * most_rounds);
     job->wave = (unsigned)hk_min(tiles, resident);
     job->rounds = (unsigned)hk_ceil_div(tiles, job->wave * waves);
     tree_kernels[words - 1][kind]<<<(unsigned)(waves * job->wave), job->tile, 0, hk_cuda_stream(queue)>>>(*job);

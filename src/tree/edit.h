@@ -24,7 +24,8 @@ typedef struct {
     uint32_t node;
     uint32_t shift;  /* inserts less drops, in the level's earlier edits */
     uint32_t parent; /* The node is entry `child` there. Known at even levels: one search serves two. */
-    uint8_t child, pos, size, kind;
+    uint8_t child, pos, size;
+    uint8_t kind : 7, waits : 1; /* On a GPU, the kernel that finds it waiting leaves it to the next. */
 } hk_edit;
 static_assert(sizeof(hk_edit) == 32, "one sector");
 
@@ -33,15 +34,25 @@ typedef struct {
     uint64_t *lows; /* for pairs */
 } hk_edits;
 
+/* Rows of up to 8 bytes, which would each be a trip to memory when taken in the keys' order. A sort may move them to
+ * `room`, where those of close keys are close; it then points `rows` there, and numbers its items to match. */
+typedef struct {
+    const void *rows;
+    void *room;
+    unsigned row_bytes;
+} hk_cargo;
+
 /* A batch's keys in order; equal ones keep the batch's order. */
 typedef struct {
     uint64_t *highs, *lows;
     uint32_t *items;
+    hk_cargo *cargo; /* or NULL */
 } hk_sorted;
 
 /* Zero when a write begins. */
 typedef struct {
     uint64_t edits[HK_MAX_HEIGHT + 2]; /* for each level */
+    uint64_t keys;                     /* that are new, or deleted */
     uint64_t taken, given;             /* nodes */
 } hk_write_tally;
 
@@ -65,11 +76,11 @@ typedef struct {
     hk_shape rows;
     hk_write_op op;
     hk_batch batch;
-    bool trial; /* Change nothing; only count the edits of the leaves, and the nodes that they take. */
+    bool trial; /* Change nothing; only count the new keys, and the leaves that they take. */
     hk_sorted sorted;
     uint64_t *chunk_sums; /* for an add: the wide sum of each chunk of sorted rows that all have one key */
     hk_edits edits[2];    /* of even and odd levels */
-    size_t most_upper_edits;
+    size_t most_edits;    /* in a level */
     hk_write_tally *tally;
 } hk_tree_write;
 
@@ -83,12 +94,31 @@ HK_HD hk_tree_key hk_edit_key(const hk_tree *tree, const hk_edits *edits, size_t
     return key;
 }
 
-HK_HD void hk_edit_store(const hk_tree *tree, const hk_tree_write *job, unsigned level, size_t i, hk_edit_kind kind,
-                         uint32_t shift, const hk_tree_spot *spot, unsigned size, hk_tree_key key, uint64_t payload) {
-    hk_edit edit = {key.high,           payload,       spot->node,   shift, spot->parent, (uint8_t)spot->child,
-                    (uint8_t)spot->pos, (uint8_t)size, (uint8_t)kind};
-    job->edits[level % 2].list[i] = edit;
-    if (tree->words == 2) job->edits[level % 2].lows[i] = key.low;
+/* `at` is its node's, of `size` entries. */
+HK_HD hk_edit hk_edit_of(hk_edit_kind kind, const hk_tree_spot *at, unsigned size, hk_tree_key key, uint64_t payload) {
+    hk_edit edit = {key.high,
+                    payload,
+                    at->node,
+                    0,
+                    at->parent,
+                    (uint8_t)at->child,
+                    (uint8_t)at->pos,
+                    (uint8_t)size,
+                    (uint8_t)(kind & 0x7f),
+                    0};
+    return edit;
+}
+
+HK_HD void hk_edit_store(const hk_tree *tree, const hk_edits *edits, size_t i, hk_edit edit, uint64_t low,
+                         uint32_t shift) {
+    edit.shift = shift;
+    edits->list[i] = edit;
+    if (tree->words == 2) edits->lows[i] = low;
+}
+
+/* What an edit adds to the shift of those after it. */
+HK_HD uint32_t hk_edit_shift(const hk_edit *edit) {
+    return (uint32_t)(edit->kind == HK_EDIT_INSERT) - (edit->kind == HK_EDIT_DROP);
 }
 
 /* ---- From sorted keys to edits of the leaves ---- */
@@ -111,36 +141,49 @@ HK_HD uint64_t hk_sorted_number(const hk_tree_write *job, size_t i, size_t colum
                         (size_t)job->sorted.items[i] * job->rows.numbers + column);
 }
 
-HK_HD bool hk_chunk_has_key(const hk_tree *tree, const hk_tree_write *job, size_t first, hk_tree_key key) {
-    return first + HK_SUM_CHUNK <= job->batch.n &&
-           hk_keys_equal(key, hk_sorted_key(tree, &job->sorted, first + HK_SUM_CHUNK - 1));
+/* Past the last duplicate of sorted key i. */
+HK_HD size_t hk_duplicates_end(const hk_tree *tree, const hk_tree_write *job, size_t i) {
+    const hk_tree_key key = hk_sorted_key(tree, &job->sorted, i);
+    size_t step = 1;
+    for (; i + step < job->batch.n && hk_keys_equal(key, hk_sorted_key(tree, &job->sorted, i + step)); step *= 2)
+        i += step;
+    while (step /= 2)
+        if (i + step < job->batch.n && hk_keys_equal(key, hk_sorted_key(tree, &job->sorted, i + step))) i += step;
+    return i + 1;
 }
 
 /* Cell i of chunk_sums. They keep a key that comes a million times from being one thread's work. */
 HK_HD void hk_sum_chunk(const hk_tree_write *job, size_t i) {
     const hk_tree *tree = &job->state->tree;
     size_t first = i / job->rows.numbers * HK_SUM_CHUNK, column = i % job->rows.numbers;
-    if (!hk_chunk_has_key(tree, job, first, hk_sorted_key(tree, &job->sorted, first))) return;
+    if (!hk_keys_equal(hk_sorted_key(tree, &job->sorted, first),
+                       hk_sorted_key(tree, &job->sorted, first + HK_SUM_CHUNK - 1)))
+        return;
     uint64_t sum = hk_sorted_number(job, first, column);
     for (size_t k = 1; k < HK_SUM_CHUNK; k++)
         sum = hk_add_wide(job->rows.dtype, sum, hk_sorted_number(job, first + k, column));
     job->chunk_sums[i] = sum;
 }
 
-/* Adds one column of the rows of sorted key i and its duplicates to `row`. */
-HK_HD void hk_add_duplicates(const hk_tree *tree, const hk_tree_write *job, size_t i, size_t column, void *row,
-                             bool stored) {
-    hk_dtype dtype = job->rows.dtype;
-    hk_tree_key key = hk_sorted_key(tree, &job->sorted, i);
-    uint64_t sum = stored ? hk_load_wide(dtype, row, column) : 0;
-    do {
-        bool whole = i % HK_SUM_CHUNK == 0 && hk_chunk_has_key(tree, job, i, key);
-        sum = hk_add_wide(dtype, sum,
-                          whole ? job->chunk_sums[i / HK_SUM_CHUNK * job->rows.numbers + column]
-                                : hk_sorted_number(job, i, column));
-        i += whole ? HK_SUM_CHUNK : 1;
-    } while (i < job->batch.n && hk_keys_equal(key, hk_sorted_key(tree, &job->sorted, i)));
-    hk_store_wide(dtype, row, column, sum);
+/* Adds `count` columns of the rows of sorted key i and its duplicates to `row`, by way of so many `sums`. `dtype` is
+ * the rows', so that it can be a constant. */
+HK_HD void hk_add_duplicates(const hk_tree *tree, const hk_tree_write *job, hk_dtype dtype, size_t i, size_t column,
+                             size_t count, uint64_t *sums, void *row, bool stored) {
+    const size_t numbers = job->rows.numbers, end = hk_duplicates_end(tree, job, i);
+    const void *given = job->batch.rows.data;
+    for (size_t c = 0; c < count; c++) sums[c] = stored ? hk_load_wide(dtype, row, column + c) : 0;
+    while (i < end) {
+        if (i % HK_SUM_CHUNK == 0 && i + HK_SUM_CHUNK <= end) {
+            for (size_t chunk = i / HK_SUM_CHUNK; chunk < end / HK_SUM_CHUNK; chunk++)
+                for (size_t c = 0; c < count; c++)
+                    sums[c] = hk_add_wide(dtype, sums[c], job->chunk_sums[chunk * numbers + column + c]);
+            i = end - end % HK_SUM_CHUNK;
+            continue;
+        }
+        size_t first = job->sorted.items[i++] * numbers + column;
+        for (size_t c = 0; c < count; c++) sums[c] = hk_add_wide(dtype, sums[c], hk_load_wide(dtype, given, first + c));
+    }
+    for (size_t c = 0; c < count; c++) hk_store_wide(dtype, row, column + c, sums[c]);
 }
 
 /* What a winner claims of the heap, and adds to the bytes of stored rows. */
@@ -160,37 +203,46 @@ HK_HD hk_heap_change hk_write_heap_change(const hk_tree *tree, const hk_tree_wri
     return change;
 }
 
-/* Makes the change of the winner at sorted key i, which is the level's edit `nth` if it is one. Returns where in the
- * store its row goes, for the caller to copy or add; NULL if nowhere. With a store, call inside the gate. */
+/* Makes the change of the winner at sorted key i, which if its key is new or deleted is the write's `nth` such. Gives
+ * its payload, and returns where in the store its row goes, for the caller to copy or add; NULL if nowhere. With a
+ * store, call inside the gate. */
 HK_HD uint8_t *hk_write_apply(const hk_tree *tree, const hk_tree_write *job, size_t i, const hk_tree_spot *spot,
-                              unsigned leaf_size, size_t nth, uint64_t heap_offset) {
+                              size_t nth, uint64_t heap_offset, uint64_t *out_payload) {
     const hk_shape *rows = &job->rows;
     uint64_t *stored = spot->equal ? hk_node_payload(tree, spot->node, spot->pos) : NULL, payload = 0;
     uint8_t *row = NULL;
     if (!job->trial && job->op == HK_DELETE) {
         if (stored && rows->storage == HK_RECORDS)
-            hk_record_give(rows, &tree->store, hk_node_total(tree, tree->root) - 1 - nth, *stored);
+            hk_record_give(rows, &tree->store, job->state->keys - 1 - nth, *stored);
     } else if (!job->trial && hk_write_takes_row(job, stored)) {
         hk_span given = hk_batch_row(rows, &job->batch, job->sorted.items[i]), no_key = {NULL, 0};
         if (rows->storage == HK_HEAP) {
             row = hk_store_begin_entry(rows, &tree->store, payload = heap_offset, no_key, given.length);
         } else if (rows->storage == HK_RECORDS) {
-            payload = stored ? *stored : hk_record_take(rows, &tree->store, hk_node_total(tree, tree->root) + nth);
+            payload = stored ? *stored : hk_record_take(rows, &tree->store, job->state->keys + nth);
             row = hk_tree_row(tree, rows, payload).data;
         } else if (job->op == HK_ADD) {
-            uint64_t sums = stored ? *stored : 0;
+            uint64_t sums = stored ? *stored : 0, sum;
             for (size_t column = 0; column < rows->numbers; column++)
-                hk_add_duplicates(tree, job, i, column, &sums, stored);
+                hk_add_duplicates(tree, job, rows->dtype, i, column, 1, &sum, &sums, stored);
             memcpy(&payload, &sums, sizeof sums);
         } else {
             payload = hk_load_word(given.data, given.length);
         }
         if (stored && rows->storage != HK_RECORDS) hk_atomic_store(stored, payload);
     }
-    if (hk_write_edits_leaf(job, stored))
-        hk_edit_store(tree, job, 0, nth, stored ? HK_EDIT_DROP : HK_EDIT_INSERT, (uint32_t)(stored ? 0 - nth : nth),
-                      spot, leaf_size, hk_sorted_key(tree, &job->sorted, i), payload);
+    *out_payload = payload;
     return row;
+}
+
+/* The edit of a leaf by a new or deleted key. */
+HK_HD hk_edit hk_leaf_edit(const hk_tree_spot *spot, unsigned leaf_size, hk_tree_key key, uint64_t payload) {
+    return hk_edit_of(spot->equal ? HK_EDIT_DROP : HK_EDIT_INSERT, spot, leaf_size, key, payload);
+}
+
+/* In a list of such edits alone. */
+HK_HD uint32_t hk_leaf_shift(const hk_tree_write *job, size_t nth) {
+    return (uint32_t)(job->op == HK_DELETE ? 0 - nth : nth);
 }
 
 /* ---- Groups ---- */
@@ -211,14 +263,16 @@ HK_HD uint32_t hk_edits_alike(const hk_edit *edits, uint32_t i, int direction, u
     return alike + 1;
 }
 
-HK_HD hk_group hk_group_of(const hk_edit *edits, uint32_t count, uint32_t i) {
-    hk_group group = {i + 1 - hk_edits_alike(edits, i, -1, i + 1), 0, 0, 0};
-    group.count = i - group.first + hk_edits_alike(edits, i, 1, count - i);
-    const hk_edit *last = &edits[group.first + group.count - 1];
-    group.total = last->size + last->shift - edits[group.first].shift + (last->kind == HK_EDIT_INSERT) -
-                  (last->kind == HK_EDIT_DROP);
+HK_HD hk_group hk_group_between(const hk_edit *edits, uint32_t first, uint32_t end) {
+    const hk_edit *last = &edits[end - 1];
+    hk_group group = {first, end - first, last->size + last->shift - edits[first].shift + hk_edit_shift(last), 0};
     group.pieces = group.total <= HK_NODE_KEYS ? group.total != 0 : (group.total - 1) / HK_SPLIT_KEYS + 1;
     return group;
+}
+
+HK_HD hk_group hk_group_of(const hk_edit *edits, uint32_t count, uint32_t i) {
+    return hk_group_between(edits, i + 1 - hk_edits_alike(edits, i, -1, i + 1),
+                            i + hk_edits_alike(edits, i, 1, count - i));
 }
 
 /* A group's results, one for each piece or a drop if it has none, are dealt out evenly to its edits: so a group of
@@ -277,25 +331,24 @@ typedef struct {
 } hk_built_node;
 
 /* Where in the level above a group's results go. That level is as the write found it. */
-HK_HD hk_tree_spot hk_parent_of(const hk_tree *tree, const hk_tree_write *job, unsigned level, uint32_t edit) {
-    const hk_edits *edits = &job->edits[level % 2];
+HK_HD hk_tree_spot hk_parent_of(const hk_tree *tree, const hk_edits *edits, unsigned level, uint32_t edit) {
     hk_tree_spot spot = {edits->list[edit].parent, edits->list[edit].child, HK_EMPTY_NODE, 0, 0, false};
     return level % 2 && level + 1 < tree->height
                ? hk_tree_seek(tree, hk_edit_key(tree, edits, edit), level + 1, HK_AT_ONCE)
                : spot;
 }
 
-/* Makes result `nth` of a group into edit `at` of the level above. */
-HK_HD void hk_pass_up(const hk_tree *tree, const hk_tree_write *job, unsigned level, const hk_group *group,
-                      uint32_t nth, const hk_built_node *piece, const hk_tree_spot *parent, size_t at, uint32_t shift) {
-    hk_edit_kind kind = !group->pieces                 ? HK_EDIT_DROP
-                        : nth + 1 < group->pieces      ? HK_EDIT_INSERT
+/* A result of the group of edit i, as an edit of the level above. Gives its key too. */
+HK_HD hk_edit hk_result_edit(const hk_tree *tree, const hk_edits *edits, uint32_t i, bool has_piece,
+                             const hk_built_node *piece, bool is_last, const hk_tree_spot *parent, hk_tree_key *key) {
+    hk_edit_kind kind = !has_piece                     ? HK_EDIT_DROP
+                        : !is_last                     ? HK_EDIT_INSERT
                         : piece->size < HK_SPARSE_KEYS ? HK_EDIT_RELINK_SPARSE
                                                        : HK_EDIT_RELINK;
-    hk_tree_key key = kind == HK_EDIT_INSERT ? piece->last : hk_edit_key(tree, &job->edits[level % 2], group->first);
+    *key = kind == HK_EDIT_INSERT ? piece->last : hk_edit_key(tree, edits, i);
     /* Above the root there is a node with one entry, which has yet to be made. */
     unsigned size = parent->node == HK_EMPTY_NODE ? 1 : hk_node_size(tree, parent->node);
-    hk_edit_store(tree, job, level + 1, at, kind, shift, parent, size, key, piece->link);
+    return hk_edit_of(kind, parent, size, *key, piece->link);
 }
 
 /* ---- The end ---- */
@@ -314,7 +367,7 @@ HK_HD void hk_retire_node(const hk_tree_write *job, uint32_t node) {
 HK_HD void hk_write_finish(const hk_tree_write *job) {
     hk_tree_state *state = job->state;
     hk_tree tree = state->tree;
-    if (job->tally->edits[0]) {
+    if (job->tally->edits[tree.height]) {
         while (job->tally->edits[tree.height] != 1) tree.height++;
         const hk_edit *top = job->edits[tree.height % 2].list;
         tree.root = top->kind == HK_EDIT_DROP ? (uint32_t)HK_EMPTY_NODE : hk_link_child(top->payload);
@@ -332,7 +385,8 @@ HK_HD void hk_write_finish(const hk_tree_write *job) {
         hk_gate_leave(&state->gate, HK_WRITER, pass);
     }
     hk_node_pool_settle(&state->pool, hk_atomic_load(&job->tally->taken), hk_atomic_load(&job->tally->given));
-    hk_tree_publish(job->report, job->demand, state, hk_node_total(&tree, tree.root));
+    state->keys = hk_node_total(&tree, tree.root);
+    hk_tree_publish(job->report, job->demand, state);
 }
 
 #endif

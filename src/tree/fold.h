@@ -120,7 +120,7 @@ HK_HD void hk_fold_cell(const hk_tree *tree, const hk_fold_job *job, hk_fold_kin
         if (place.entries) cursor = hk_cursor_skip(tree, cursor, skipped);
         unsigned count = (unsigned)hk_min(cursor.size - cursor.pos, place.entries);
         for (unsigned at = 0; HK_FOLD_LOADS == 1 && at < count; at += HK_LINE_KEYS)
-            hk_tree_prefetch(hk_node_payload(tree, cursor.leaf, (unsigned)cursor.pos + at));
+            hk_prefetch(hk_node_payload(tree, cursor.leaf, (unsigned)cursor.pos + at));
         state = hk_fold_leaf(tree, job, kind, running, team, &place, cursor, count, state);
         place.done += skipped = count;
         place.entries -= count;

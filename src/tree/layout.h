@@ -66,10 +66,13 @@ HK_HD uint64_t *hk_node_entry(const hk_tree *tree, uint32_t node, unsigned pos) 
 HK_HD uint64_t *hk_node_payload(const hk_tree *tree, uint32_t node, unsigned pos) {
     return hk_node_entry(tree, node, pos) + hk_guide_words(tree);
 }
-HK_HD hk_tree_key hk_node_key(const hk_tree *tree, uint32_t node, unsigned pos) {
-    const uint64_t *entry = hk_node_entry(tree, node, pos);
-    hk_tree_key key = {entry[0], tree->words == 2 ? entry[HK_LINE_KEYS] : 0};
+/* Key i of a line or a guide. */
+HK_HD hk_tree_key hk_line_key(const hk_tree *tree, const uint64_t *line, unsigned i) {
+    hk_tree_key key = {line[i], tree->words == 2 ? line[HK_LINE_KEYS + i] : 0};
     return key;
+}
+HK_HD hk_tree_key hk_node_key(const hk_tree *tree, uint32_t node, unsigned pos) {
+    return hk_line_key(tree, hk_node_entry(tree, node, pos), 0);
 }
 
 enum { HK_GUIDE_HEADER = HK_LINE_KEYS - 1 };

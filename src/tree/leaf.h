@@ -1,5 +1,5 @@
-/* Building a leaf from an old one and its edits. One thread plans it; on a GPU a lane for each entry of a line then
- * moves the entries, and on the CPU the same thread. */
+/* Building a leaf from an old one and its edits. On a GPU a lane for each entry of a line takes part, and on the CPU
+ * one thread does it all. */
 #ifndef HK_TREE_LEAF_H
 #define HK_TREE_LEAF_H
 
@@ -8,11 +8,18 @@
 #ifdef __CUDA_ARCH__
 #define HK_LEAF_CREW 8u
 HK_HD unsigned hk_leaf_member(void) { return threadIdx.x % HK_LEAF_CREW; }
-HK_HD void hk_leaf_sync(void) { __syncwarp(0xffu << (threadIdx.x % 32 - hk_leaf_member())); }
+HK_HD unsigned hk_leaf_lanes(void) { return 0xffu << (threadIdx.x % 32 - hk_leaf_member()); }
+HK_HD void hk_leaf_sync(void) { __syncwarp(hk_leaf_lanes()); }
+HK_HD uint64_t hk_leaf_or(uint64_t bits) {
+    for (unsigned distance = 1; distance < HK_LEAF_CREW; distance *= 2)
+        bits |= __shfl_xor_sync(hk_leaf_lanes(), bits, distance);
+    return bits;
+}
 #else
 #define HK_LEAF_CREW 1u
 HK_HD unsigned hk_leaf_member(void) { return 0; }
 HK_HD void hk_leaf_sync(void) {}
+HK_HD uint64_t hk_leaf_or(uint64_t bits) { return bits; }
 #endif
 
 typedef struct {
@@ -38,10 +45,8 @@ HK_HD hk_tree_key hk_leaf_source(const hk_tree *tree, const hk_edits *edits, con
     return key;
 }
 
-/* Plans piece `nth` of a group in `target`, which is the old leaf if the group stays there. */
-HK_HD hk_leaf_plan hk_plan_leaf(const hk_tree *tree, const hk_tree_write *job, const hk_group *group, uint32_t nth,
-                                uint32_t target, hk_built_node *built) {
-    const hk_edit *edits = job->edits[0].list, head = edits[group->first];
+HK_HD hk_leaf_plan hk_plan_leaf(const hk_edit *edits, const hk_group *group, uint32_t nth, uint32_t target) {
+    const hk_edit head = edits[group->first];
     hk_share share = hk_share_of(edits, group, nth);
     bool shrinks = head.kind == HK_EDIT_DROP;
     hk_leaf_plan plan = {0,
@@ -54,17 +59,12 @@ HK_HD hk_leaf_plan hk_plan_leaf(const hk_tree *tree, const hk_tree_write *job, c
                          (uint8_t)(shrinks ? head.size : share.size)};
     uint32_t end = group->first + group->count, last = share.first_edit + share.size - 1;
     bool all_new = !shrinks && last < end && edits[last].pos == share.old_start;
-    if (all_new) plan.edited = UINT64_MAX;
-    for (uint32_t i = share.first_edit; !all_new && i < end; i++) {
+    for (uint32_t i = share.first_edit + hk_leaf_member(); !all_new && i < end; i += HK_LEAF_CREW) {
         uint32_t at = shrinks ? edits[i].pos : edits[i].pos + i - group->first - share.start;
         if (at >= plan.end) break;
         plan.edited |= 1ull << at;
     }
-    uint64_t unused;
-    built->link = hk_link(target, share.size);
-    built->size = share.size;
-    if (nth + 1 < group->pieces) built->last = hk_leaf_source(tree, &job->edits[0], &plan, share.size - 1, &unused);
-    hk_note_shortfall(job->state, nth == 0 ? head.size : 0, share.size);
+    plan.edited = all_new ? UINT64_MAX : hk_leaf_or(plan.edited);
     return plan;
 }
 
@@ -73,8 +73,7 @@ HK_HD void hk_store_key(const hk_tree *tree, uint64_t *first_word, hk_tree_key k
     if (tree->words == 2) first_word[HK_LINE_KEYS] = key.low;
 }
 
-/* Call inside the gate. */
-HK_HD void hk_build_leaf(const hk_tree *tree, const hk_edits *edits, const hk_leaf_plan *plan) {
+HK_HD void hk_fill_leaf(const hk_tree *tree, const hk_edits *edits, const hk_leaf_plan *plan) {
     enum { EACH = HK_NODE_KEYS / HK_LEAF_CREW };
     hk_tree_key keys[EACH];
     uint64_t payloads[EACH];
@@ -103,6 +102,20 @@ HK_HD void hk_build_leaf(const hk_tree *tree, const hk_edits *edits, const hk_le
         if (k == HK_GUIDE_HEADER) word.high = hk_node_header(plan->size, plan->size);
         if (k >= full || k == HK_GUIDE_HEADER) hk_store_key(tree, guide + k, word);
     }
+}
+
+/* Builds piece `nth` of a group in `target`, which is the old leaf if the group stays there. Call inside the gate. */
+HK_HD void hk_build_leaf(const hk_tree *tree, hk_tree_state *state, const hk_edits *edits, const hk_group *group,
+                         uint32_t nth, uint32_t target) {
+    const hk_leaf_plan plan = hk_plan_leaf(edits->list, group, nth, target);
+    if (hk_leaf_member() == 0) hk_note_shortfall(state, nth == 0 ? edits->list[group->first].size : 0, plan.size);
+    hk_fill_leaf(tree, edits, &plan);
+}
+
+HK_HD hk_built_node hk_built_leaf(const hk_tree *tree, uint32_t leaf) {
+    unsigned size = hk_node_size(tree, leaf);
+    hk_built_node built = {hk_node_key(tree, leaf, size - 1), hk_link(leaf, size), size};
+    return built;
 }
 
 #endif

@@ -3,6 +3,7 @@
  * The model counts reads that miss the cache. In the order given, a query misses at each level as far as the level is
  * larger than the cache. Grouped by subtree, queries find what earlier ones read, so each guide and line that any of
  * them needs is read once. */
+#include "tree/regroup.h"
 #include "tree/tree.h"
 
 #include <math.h>
@@ -36,9 +37,8 @@ static double worthwhile_share(const hk_tree_index *index, size_t n) {
     double saving = saving_a_query(index, &costs, fmax((double)keys, 0), (double)n);
     double cost = costs.grouping_a_query * index->words + costs.grouping_a_call / (double)n;
     if (saving <= cost) return NEVER;
-    uint64_t plain_reads = hk_atomic_load(&index->report->plain_reads);
-    if (plain_reads) hk_atomic_store(&index->report->plain_reads, plain_reads - 1);
-    return plain_reads ? NEVER : fmax(cost / saving, sampled_share);
+    if (hk_use_up(&index->report->plain_reads)) return NEVER;
+    return fmax(cost / saving, sampled_share);
 }
 
 hk_status hk_tree_read(const hk_tree_index *index, hk_queue queue, hk_batch *batch) {

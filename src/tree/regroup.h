@@ -5,14 +5,9 @@
 
 #include "base/mix.h"
 #include "tree/cursor.h"
+#include "tree/state.h"
 
-enum { HK_SUBTREES = 256, HK_SAMPLES = 512, HK_SAMPLE_CELLS = 4 * HK_SAMPLES };
-
-/* A complete binary search tree, with the children of i at 2i and 2i + 1: the top levels are then neighbours, in the
- * CPU's cache and in the GPU's banks. Splitters taken during a write may be out of order, which costs only speed. */
-typedef struct {
-    uint64_t high[HK_SUBTREES], low[HK_SUBTREES];
-} hk_splitters;
+enum { HK_SAMPLES = 512, HK_SAMPLE_CELLS = 4 * HK_SAMPLES };
 
 /* Splitter i, from 1: the fence of a subtree that holds the rank it stands for, and is no larger than a bucket. */
 HK_HD void hk_choose_splitter(const hk_tree *tree, hk_splitters *splitters, unsigned i) {
@@ -26,8 +21,8 @@ HK_HD void hk_choose_splitter(const hk_tree *tree, hk_splitters *splitters, unsi
         if (spot.pos + 1 < hk_node_size(tree, spot.node)) fence = hk_node_key(tree, spot.node, spot.pos);
         hk_seek_child(tree, &spot);
     }
-    splitters->high[i] = fence.high;
-    splitters->low[i] = fence.low;
+    hk_atomic_store(&splitters->high[i], fence.high);
+    hk_atomic_store(&splitters->low[i], fence.low);
 }
 
 HK_HD unsigned hk_bucket_of(const hk_splitters *splitters, unsigned words, hk_tree_key key) {
@@ -41,14 +36,28 @@ HK_HD unsigned hk_bucket_of(const hk_splitters *splitters, unsigned words, hk_tr
 
 /* Queries that are sorted, clustered or repeated already find the cache warm. A sample tells: samples 2k and 2k + 1 are
  * neighbours in the batch, and a sample is scattered unless it has its neighbour's parent or any other's leaf. */
-HK_HD size_t hk_sampled_query(size_t n, unsigned sample) { return (hk_mix(sample / 2 + 1) % n + sample % 2) % n; }
+HK_HD hk_tree_spot hk_seek_sample(const hk_tree *tree, hk_key_type type, const hk_batch *batch, unsigned sample) {
+    size_t i = (hk_mix(sample / 2 + 1) % batch->n + sample % 2) % batch->n;
+    return hk_tree_seek(tree, hk_tree_key_at(tree->words, type, batch->keys.data, i), 0, HK_AT_ONCE);
+}
 
-/* A sample costs about a tenth of the smallest read that could gain, so one that says no stands for so many more. */
+/* Also adds its leaf to `leaves`, an open-addressed set of HK_SAMPLE_CELLS that starts as zeros. */
+HK_HD bool hk_sample_is_scattered(uint64_t *leaves, const hk_tree_spot *spot, uint32_t neighbours_parent) {
+    for (uint64_t cell = hk_mix(spot->node);; cell++) {
+        uint64_t seen = hk_atomic_cas(&leaves[cell % HK_SAMPLE_CELLS], HK_EMPTY_NODE, spot->node);
+        if (seen == HK_EMPTY_NODE || seen == spot->node)
+            return seen == HK_EMPTY_NODE && spot->parent != neighbours_parent;
+    }
+}
+
+/* A sample costs as much as grouping the smallest read that could gain, so on a GPU it stands for so many more. */
 enum { HK_READS_A_SAMPLE = 7 };
 
-/* Where to look for a leaf in an open-addressed set of HK_SAMPLE_CELLS. */
-HK_HD unsigned hk_sample_cell(uint32_t leaf, unsigned probe) {
-    return ((unsigned)hk_mix(leaf) + probe) % HK_SAMPLE_CELLS;
+/* Whether any were left. Readers that race here only change how often one samples. */
+static inline bool hk_use_up(uint64_t *reads) {
+    uint64_t left = hk_atomic_load(reads);
+    if (left) hk_atomic_store(reads, left - 1);
+    return left != 0;
 }
 
 #endif

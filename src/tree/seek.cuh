@@ -58,8 +58,14 @@ HK_DEVICE void hk_seek_in_node(const hk_tree *tree, const hk_team_keys *keys, hk
     hk_seek_by_tally(tree, spot, key, visit >= HK_LEAF_KEYS, hk_compare_together(tree, keys, place, false, visit));
 }
 
-/* Searches to the leaves, for HK_LEAF_KEYS or HK_LEAF_PAYLOAD. */
-HK_DEVICE hk_tree_spot hk_warp_seek(const hk_tree *tree, hk_tree_key key, hk_visit leaf_visit) {
+/* For each inner level, from 1, the entry that each thread of a block took there. */
+struct hk_paths {
+    uint32_t node[HK_MAX_HEIGHT - 1][HK_BLOCK];
+    uint8_t pos[HK_MAX_HEIGHT - 1][HK_BLOCK];
+};
+
+/* Searches to the leaves, for HK_LEAF_KEYS or HK_LEAF_PAYLOAD. `paths` may be NULL. */
+HK_DEVICE hk_tree_spot hk_warp_seek(const hk_tree *tree, hk_tree_key key, hk_visit leaf_visit, hk_paths *paths = NULL) {
     hk_tree_spot spot = hk_tree_top(tree);
     hk_team_keys keys;
 #pragma unroll
@@ -69,6 +75,8 @@ HK_DEVICE hk_tree_spot hk_warp_seek(const hk_tree *tree, hk_tree_key key, hk_vis
 #pragma unroll 1
     for (unsigned level = tree->height - 1; level; level--) {
         hk_seek_in_node(tree, &keys, key, &spot, HK_LINK);
+        if (paths)
+            paths->node[level - 1][threadIdx.x] = spot.node, paths->pos[level - 1][threadIdx.x] = (uint8_t)spot.pos;
         hk_seek_child(tree, &spot);
     }
     hk_seek_in_node(tree, &keys, key, &spot, leaf_visit);

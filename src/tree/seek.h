@@ -3,6 +3,7 @@
 #ifndef HK_TREE_SEEK_H
 #define HK_TREE_SEEK_H
 
+#include "device/prefetch.h"
 #include "tree/layout.h"
 
 #if defined(__AVX2__) && !defined(__CUDACC__)
@@ -25,25 +26,12 @@ HK_HD unsigned hk_line_bits(const uint64_t *line, uint64_t word, bool equal) {
 }
 #endif
 
-HK_HD void hk_tree_prefetch(const uint64_t *words) {
-#ifdef __CUDA_ARCH__
-    asm volatile("prefetch.global.L2 [%0];" : : "l"(words));
-#else
-    __builtin_prefetch(words);
-#endif
-}
-
 /* In what hk_compare_line gives. */
 enum { HK_BELOW_MASK = 15, HK_ONE_EQUAL = 16 };
 
 /* How a line's keys are read. All at once is one trip to memory. By halves is less work, if the line is in the cache.
  */
 typedef enum { HK_AT_ONCE, HK_BY_HALVES } hk_manner;
-
-HK_HD hk_tree_key hk_line_key(const hk_tree *tree, const uint64_t *line, unsigned i) {
-    hk_tree_key key = {line[i], tree->words == 2 ? line[HK_LINE_KEYS + i] : 0};
-    return key;
-}
 
 /* Only in a leaf can all eight keys be below, and only there is equality wanted. */
 HK_HD unsigned hk_bisect_line(const hk_tree *tree, const uint64_t *line, hk_tree_key key, bool in_leaf) {
@@ -134,7 +122,7 @@ HK_HD hk_tree_spot hk_tree_seek(const hk_tree *tree, hk_tree_key key, unsigned l
     hk_tree_spot spot = hk_tree_top(tree);
     for (unsigned above = tree->height - 1; above > level; above--) hk_seek_down(tree, &spot, key, manner);
     hk_seek_line(tree, &spot, key, manner);
-    if (manner == HK_AT_ONCE) hk_tree_prefetch(hk_node_payload(tree, spot.node, spot.pos));
+    if (manner == HK_AT_ONCE) hk_prefetch(hk_node_payload(tree, spot.node, spot.pos));
     hk_seek_entry(tree, &spot, key, level == 0, manner);
     return spot;
 }

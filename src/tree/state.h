@@ -2,6 +2,7 @@
 #ifndef HK_TREE_STATE_H
 #define HK_TREE_STATE_H
 
+#include "device/for_host.h"
 #include "device/gate.h"
 #include "tree/layout.h"
 
@@ -34,15 +35,25 @@ typedef struct {
     hk_shape table, rows;
 } hk_tree_shapes;
 
+enum { HK_SUBTREES = 256 };
+
+/* For regroup.h: a complete binary search tree, with the children of i at 2i and 2i + 1. The top levels are then
+ * neighbours, in the CPU's cache and in the GPU's banks. Splitters that are stale or out of order cost only speed. */
+typedef struct {
+    uint64_t high[HK_SUBTREES], low[HK_SUBTREES];
+} hk_splitters;
+
 /* In the device's memory, at one address for life: kernels and captured graphs find the tree through it. */
 typedef struct { // NOLINT(clang-analyzer-optin.performance.Padding): it keeps writers off the readers' line
     hk_gate gate;
     hk_tree tree; /* changed by a writer inside the gate */
     alignas(128) hk_node_pool pool;
+    uint64_t keys;      /* before the running write, which changes the root's count as it goes */
     uint64_t shortfall; /* the entries that nodes lack to have HK_SPARSE_KEYS each */
     uint64_t heap_used, row_bytes;
     uint64_t rejected; /* the serial of the latest write whose input was bad */
     hk_tree_shapes shapes;
+    alignas(128) hk_splitters splitters; /* On a GPU, those of the last read that took a sample. Atomic words. */
 } hk_tree_state;
 
 /* `weight` is keys plus shortfall. No delete raises it, so it bounds the nodes in use whatever is queued. */
@@ -55,15 +66,16 @@ typedef struct {
 typedef struct {
     hk_tree_usage unused;
     uint32_t read_fault, write_fault, overflow;
-    uint64_t total;       /* of ranges, on its way to the host */
-    uint64_t plain_reads; /* how many more large reads go ungrouped without a sample, as the last sample said to */
+    uint64_t total; /* of ranges, on its way to the host */
+    /* How many more large reads need no sample: ungrouped or grouped as the last one said, or with regrouping on. */
+    uint64_t plain_reads, grouped_reads, forced_reads;
 } hk_tree_report;
 
-HK_HD void hk_tree_publish(hk_tree_report *report, hk_tree_usage demand, const hk_tree_state *state, uint64_t keys) {
-    hk_atomic_store(&report->unused.keys, demand.keys - keys);
-    hk_atomic_store(&report->unused.weight, demand.weight - keys - hk_atomic_load(&state->shortfall));
-    hk_atomic_store(&report->unused.nodes, demand.nodes - (state->pool.fresh - state->pool.free));
-    hk_atomic_store(&report->unused.heap_bytes, demand.heap_bytes - hk_atomic_load(&state->heap_used));
+HK_HD void hk_tree_publish(hk_tree_report *report, hk_tree_usage demand, const hk_tree_state *state) {
+    hk_atomic_store_for_host(&report->unused.keys, demand.keys - state->keys);
+    hk_atomic_store_for_host(&report->unused.weight, demand.weight - state->keys - hk_atomic_load(&state->shortfall));
+    hk_atomic_store_for_host(&report->unused.nodes, demand.nodes - (state->pool.fresh - state->pool.free));
+    hk_atomic_store_for_host(&report->unused.heap_bytes, demand.heap_bytes - hk_atomic_load(&state->heap_used));
 }
 
 /* A copy of the descriptor, whose key width is a constant if `words` is. */

@@ -1,13 +1,14 @@
 /* How large a tree is, and when it grows. */
 #include "tree/tree.h"
 
+#include "rows/heap.h"
+
 enum {
     /* A node that a put leaves or makes holds HK_SPARSE_KEYS of the weight, even counting those that it frees. The rest
      * is for the inner levels. */
     WEIGHT_A_NODE = HK_SPARSE_KEYS - 2,
     SPARE_NODES = 2 * HK_MAX_HEIGHT,
     DOUBLED_BYTES = 8 << 20,
-    SMALLEST_HEAP = 64 << 10,
 };
 
 static size_t entry_bytes(const hk_tree_index *index) {
@@ -104,9 +105,10 @@ size_t hk_tree_capacity(const hk_tree_index *index, const hk_tree_state *state, 
 
 hk_status hk_tree_fetch_state(const hk_tree_index *index, hk_queue queue, hk_tree_state *state, size_t *keys) {
     const hk_runtime *runtime = hk_runtime_of(index->device);
-    /* Not the gate, which readers are changing. */
+    /* Not the gate or the splitters, which readers are changing. */
     size_t from = offsetof(hk_tree_state, tree);
-    HK_TRY(runtime->copy(queue, (char *)state + from, (char *)index->state + from, sizeof *state - from));
+    HK_TRY(runtime->copy(queue, (char *)state + from, (char *)index->state + from,
+                         offsetof(hk_tree_state, shapes) - from));
     HK_TRY(runtime->stream_wait(queue.stream));
     *keys = hk_tree_usage_bound(index).keys;
     return HK_OK;
@@ -159,7 +161,7 @@ static hk_status build_beside(const hk_tree_index *index, hk_queue queue, hk_tre
         return status;
     }
     HK_TRY(hk_tree_fetch_state(index, queue, &state, &keys));
-    hk_tree_publish(index->report, index->demand, &state, keys);
+    hk_tree_publish(index->report, index->demand, &state);
     return HK_OK;
 }
 
@@ -185,21 +187,15 @@ static size_t live_heap(const hk_tree_index *index, const hk_tree_state *state, 
     return hk_heap_bound(&index->rows, keys, state->row_bytes);
 }
 
-/* Half as much again, and no less than the nodes that packing copies: so each byte written costs a bounded amount. */
 static size_t roomy_heap(const hk_tree_index *index, size_t bytes) {
-    return hk_max(hk_size_add(bytes, hk_max(bytes / 2, pool_bytes(index) / 4)), SMALLEST_HEAP);
-}
-
-static hk_status too_many_keys(const hk_tree_index *index, size_t keys) {
-    if (keys <= HK_MAX_KEYS) return hk_fail_past_capacity(keys, index->limit);
-    return hk_fail(HK_ELIMIT, "%zu keys are more than a table's limit of %zu", keys, HK_MAX_KEYS);
+    return hk_roomy_heap(bytes, pool_bytes(index) / 4);
 }
 
 hk_status hk_tree_make_room(hk_tree_index *index, hk_queue queue, hk_tree_room more) {
     hk_tree_state state;
     size_t keys;
     HK_TRY(hk_tree_fetch_state(index, queue, &state, &keys));
-    if (keys + more.records > index->limit) return too_many_keys(index, keys + more.records);
+    if (keys + more.records > index->limit) return hk_fail_past_capacity(keys + more.records, index->limit);
     hk_tree_room tight = index->room, roomy = index->room;
     size_t nodes = state.pool.fresh - state.pool.free + more.nodes;
     if (nodes > tight.nodes) {
@@ -222,7 +218,7 @@ hk_status hk_tree_make_room(hk_tree_index *index, hk_queue queue, hk_tree_room m
 }
 
 hk_status hk_tree_reserve(hk_tree_index *index, hk_queue queue, size_t keys, bool in_order) {
-    if (keys > HK_MAX_KEYS) return too_many_keys(index, keys);
+    if (keys > HK_MAX_KEYS) return hk_fail_past_capacity(keys, index->limit);
     keys = hk_min(keys, index->limit);
     hk_tree_usage used = hk_tree_usage_bound(index);
     if (keys <= used.keys) return HK_OK;
@@ -237,13 +233,13 @@ hk_status hk_tree_reserve(hk_tree_index *index, hk_queue queue, size_t keys, boo
 }
 
 hk_status hk_tree_trim(hk_tree_index *index, hk_queue queue) {
-    enum { HARMLESS_HEAP = 32 << 20, TOO_ROOMY = 4 };
-    if (index->room.heap_bytes <= HARMLESS_HEAP) return HK_OK;
+    if (index->room.heap_bytes <= HK_HARMLESS_HEAP) return HK_OK;
     hk_tree_state state;
     size_t keys;
     HK_TRY(hk_tree_fetch_state(index, queue, &state, &keys));
     hk_tree_room room = index->room;
     room.heap_bytes = roomy_heap(index, live_heap(index, &state, keys));
-    hk_status status = index->room.heap_bytes / TOO_ROOMY > room.heap_bytes ? rebuild(index, queue, room, true) : HK_OK;
+    hk_status status =
+        hk_heap_is_worth_trimming(index->room.heap_bytes, room.heap_bytes) ? rebuild(index, queue, room, true) : HK_OK;
     return status == HK_ENOMEM ? HK_OK : status;
 }

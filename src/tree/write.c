@@ -9,8 +9,9 @@ static hk_status alloc_edits(hk_queue queue, unsigned words, size_t count, hk_ed
 }
 
 static hk_status run(const hk_tree_index *index, hk_queue queue, hk_tree_write *job, hk_write_tally *tally) {
-    size_t n = job->batch.n, upper = job->most_upper_edits = job->trial ? 0 : hk_min(2 * n, index->room.nodes);
-    size_t even = hk_max(n, upper);
+    /* A key can split a leaf in two, and a GPU lists such pieces among the edits of the leaves. */
+    size_t n = job->batch.n, upper = job->trial ? 0 : hk_min(2 * n, index->room.nodes);
+    size_t even = job->most_edits = n + hk_min(n, upper);
     hk_edits all;
     HK_TRY(alloc_edits(queue, index->words, even + upper, &all));
     job->edits[0] = all;
@@ -26,8 +27,8 @@ static hk_status make_room(hk_tree_index *index, hk_queue queue, hk_tree_write *
     job->trial = true;
     HK_TRY(run(index, queue, job, &tally));
     job->trial = false;
-    hk_tree_room more = {tally.taken + hk_tree_inner_need(hk_tree_usage_bound(index).nodes, tally.taken),
-                         tally.edits[0], hk_heap_bound(&index->rows, job->batch.n, job->batch.rows.size)};
+    hk_tree_room more = {tally.taken + hk_tree_inner_need(hk_tree_usage_bound(index).nodes, tally.taken), tally.keys,
+                         hk_heap_bound(&index->rows, job->batch.n, job->batch.rows.size)};
     return hk_tree_make_room(index, queue, more);
 }
 
@@ -45,6 +46,7 @@ static hk_status write_sorted(hk_tree_index *index, hk_queue queue, hk_tree_writ
     const hk_batch *batch = &job->batch;
     if (!checked) HK_TRY(index->backend->check(index, queue, job));
     HK_TRY(index->backend->sort(queue, index->key, batch->keys.data, batch->n, &job->sorted));
+    if (job->sorted.cargo) job->batch.rows.data = (void *)job->sorted.cargo->rows;
     if (!hk_tree_has_room(index, job->op, batch)) HK_TRY(make_room(index, queue, job));
     if (sums) HK_TRY(index->backend->steps->sum_chunk(queue, job, sums));
     job->demand = with_write(index, job->op, batch);
@@ -68,11 +70,16 @@ hk_status hk_tree_write_batch(hk_tree_index *index, hk_queue queue, hk_write_op 
                          .rows = index->rows,
                          .op = op,
                          .batch = *batch};
-    HK_TRY(runtime->alloc_scratch(queue, (n * index->words + sums) * sizeof(uint64_t) + n * sizeof(uint32_t),
-                                  &job.sorted.highs));
+    /* A mask needs the batch's own numbers. */
+    bool has_cargo = index->backend->cargo_from && n >= index->backend->cargo_from && op != HK_DELETE &&
+                     index->rows.storage == HK_INLINE && !batch->mask;
+    size_t words = n * (index->words + has_cargo) + sums;
+    HK_TRY(runtime->alloc_scratch(queue, words * sizeof(uint64_t) + n * sizeof(uint32_t), &job.sorted.highs));
     job.sorted.lows = job.sorted.highs + n;
     job.chunk_sums = job.sorted.highs + n * index->words;
-    job.sorted.items = (uint32_t *)(job.chunk_sums + sums);
+    hk_cargo cargo = {batch->rows.data, job.chunk_sums + sums, index->rows.row_bytes};
+    job.sorted.cargo = has_cargo ? &cargo : NULL;
+    job.sorted.items = (uint32_t *)(job.sorted.highs + words);
     hk_status status = write_sorted(index, queue, &job, sums, checked);
     runtime->free_scratch(queue, job.sorted.highs);
     return status;
