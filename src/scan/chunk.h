@@ -1,5 +1,6 @@
-/* The CPU's inner loops. They work on a chunk of rows that has been widened to 64-bit words and fits in the L1 cache,
- * so that each combiner is built for two types, not for every pair of dtypes. */
+/* The CPU's inner loops. They take a chunk of rows in the output's dtype, so that each combiner is built for each
+ * dtype, not for every pair. They move whole vectors: past a chunk's last number they read, and a scan writes, up to
+ * HK_CHUNK_SLACK bytes. Where the arrays do not allow that, a chunk passes through buffers that fit in the L1 cache. */
 #ifndef HK_SCAN_CHUNK_H
 #define HK_SCAN_CHUNK_H
 
@@ -7,44 +8,55 @@
 #include "scan/job.h"
 
 enum {
-    HK_CHUNK_WORDS = 1024,
-    HK_CHUNK_COLUMNS = 256,
-    HK_CHUNK_SLACK = 8, /* The loops read and write whole vectors, so every array of words has this many to spare. */
+    HK_CHUNK_BYTES = 16 << 10,    /* of held numbers */
+    HK_CHUNK_ROW_BYTES = 4 << 10, /* the same */
+    HK_CHUNK_ENDS = 2048,
+    HK_CHUNK_SLACK = 64,
 };
 
-/* One word for each column. */
+/* Totals are held in the output's dtype, flipped for the combiner. Floats are held as float32 or float64: the wider for
+ * sums of float32, and for products, of which a part may overflow though the whole does not. */
+HK_HD size_t hk_held_bytes(hk_combiner combiner, hk_dtype dtype) {
+    if (dtype == HK_FLOAT16 || dtype == HK_BFLOAT16) return combiner == HK_COMBINE_MUL ? 8 : 4;
+    if (dtype == HK_FLOAT32) return combiner == HK_COMBINE_MIN ? 4 : 8;
+    return dtype == HK_UINT8 ? 1 : dtype == HK_INT32 || dtype == HK_UINT32 ? 4 : 8;
+}
+
+/* A held number for each column. */
 typedef struct {
-    uint64_t words[HK_CHUNK_COLUMNS + HK_CHUNK_SLACK];
+    alignas(64) char bytes[HK_CHUNK_ROW_BYTES + HK_CHUNK_SLACK];
 } hk_chunk_row;
 
 typedef struct {
-    alignas(64) uint64_t values[HK_CHUNK_WORDS + HK_CHUNK_SLACK];
-    alignas(64) uint64_t results[HK_CHUNK_WORDS + HK_CHUNK_SLACK]; /* A row for each row, or for each end. */
-    hk_chunk_row running;                                          /* The total since the last end. In and out. */
-    hk_chunk_row carry;                /* A scan combines this with each result, as the last step. */
-    uint16_t ends[HK_CHUNK_WORDS + 1]; /* The rows before which segments end, in order. */
+    const char *in;
+    char *out;                /* A scan's results; or a reduction's held totals, a row for each end. */
+    size_t in_step, out_step; /* Numbers from a row to the next. */
     size_t rows, columns, end_count;
+    uint32_t ends[HK_CHUNK_ENDS + 1]; /* The rows before which segments end, in order. */
+    hk_chunk_row running;             /* The total since the last end. In and out. */
+    hk_chunk_row carry;               /* A scan combines this with each result, last; or moves it into `running`. */
 } hk_chunk;
 
-/* Whether the loops can take the job's numbers where they lie, in their own width. */
-static inline bool hk_job_is_direct(const hk_scan_job *job) {
-    bool plain_integers = !job->encoding.real && job->in_dtype == job->out_dtype && job->dim == 1;
-    return plain_integers && (job->reduce || (!job->reverse && job->in_bytes >= 4));
-}
+/* The loops of one combiner and dtype. */
+typedef struct {
+    void (*scan)(const hk_scan_job *job, hk_chunk *chunk);
+    void (*reduce)(const hk_scan_job *job, hk_chunk *chunk);
+    void (*clear)(hk_chunk_row *row, size_t columns);
+    /* row = carry combined with row. */
+    void (*add_carry)(const hk_chunk_row *carry, hk_chunk_row *row, size_t columns);
+    /* Turns `count` held totals into results. It writes no more than those. */
+    void (*finish)(const hk_scan_job *job, const char *totals, size_t count, char *out);
+} hk_operation_loops;
 
 typedef struct {
-    /* Between `words` and a block of the job's input or output, given by its first element. */
-    void (*widen)(const hk_scan_job *job, size_t first, size_t rows, size_t columns, uint64_t *words);
-    void (*narrow)(const hk_scan_job *job, size_t first, size_t rows, size_t columns, const uint64_t *words);
-    void (*reverse)(uint64_t *words, size_t rows, size_t columns);
-    /* Turns values into results. */
-    void (*work)(const hk_scan_job *job, hk_chunk *chunk);
-    /* Widens and works with no copy, on any number of rows of a direct job. A scan has no ends, and narrows too. */
-    void (*work_directly)(const hk_scan_job *job, hk_chunk *chunk, size_t first, bool write);
-    /* running = carry combined with running. */
-    void (*add_carry)(const hk_scan_job *job, hk_chunk *chunk);
-    /* Whether no offset from `first` to `last` is above the next. */
-    bool (*offsets_rise)(const hk_segments *segments, size_t first, size_t last);
+    const hk_operation_loops *(*for_job)(const hk_scan_job *job);
+    /* From the input's dtype to the output's. */
+    void (*convert)(const hk_scan_job *job, const char *in, size_t count, char *out);
+    /* Copies rows of `size` bytes; the steps from one to the next are in bytes too. */
+    void (*copy_rows)(char *to, ptrdiff_t to_step, const char *from, ptrdiff_t from_step, size_t rows, size_t size);
+    /* Between arrays and wide words. */
+    void (*widen)(hk_encoding encoding, hk_dtype dtype, const void *in, size_t count, uint64_t *words);
+    void (*narrow)(hk_encoding encoding, hk_dtype dtype, void *out, size_t count, const uint64_t *words);
 } hk_chunk_loops;
 
 HK_ISA_DECLARE(const hk_chunk_loops, hk_chunk_loops);

@@ -1,11 +1,12 @@
-/* Scans and reductions down the columns of a matrix on a GPU, and the back end's table.
+/* Scans and reductions down the columns of a matrix on a GPU, whatever the segments.
  *
  * A thread walks down one column of a strip of 64 rows, next to the threads of the neighbouring columns. A first pass
  * totals each strip's rows after its last cut; those totals are scanned in groups of 64, and the groups' totals in
- * turn; a last pass gives the results. A reduction stops at the strip's last cut, so it reads each row once. */
-#include "scan/combine.cuh"
+ * turn; a last pass gives the results. A reduction does all that only for segments longer than a strip: a thread
+ * takes a shorter one whole. */
+#include "scan/strips.cuh"
 
-enum { THREADS = 256, STRIP = 64, BATCH = 8, MOST_LEVELS = 6 };
+enum { BATCH = 8, MOST_LEVELS = 6 };
 static_assert(HK_MAX_SCAN <= (size_t)1 << 6 * (MOST_LEVELS + 1), "the top level is one group");
 
 /* Level 0 has a node for each strip, and each level above one for 64 nodes of the level below. */
@@ -18,53 +19,19 @@ typedef struct {
 typedef struct {
     hk_scan_job job;
     level levels[MOST_LEVELS + 1];
-    int depth;              /* levels with more than one node */
-    size_t *first_segments; /* of each strip */
+    int depth;            /* levels with more than one node */
+    size_t *long_ends;    /* In a reduction: the long segment that ends in each strip, or NONE_ENDS. */
+    size_t short_results; /* The threads for short segments. */
+    uint64_t *any_long;   /* Unless a reduction's first kernel sets it, the later ones return at once. */
+    uint32_t *fault;
 } column_job;
 
-static unsigned grid_for(size_t threads) { return (unsigned)hk_min(hk_ceil_div(hk_max(threads, 1), THREADS), 1 << 30); }
+constexpr size_t NONE_ENDS = SIZE_MAX;
+static_assert((int)HK_SHORT_ROWS == STRIP, "a long segment is one that no strip can hold");
 
-#define FOR_EACH_THREAD(i, count) \
-    for (size_t i = (size_t)blockIdx.x * THREADS + threadIdx.x; i < (count); i += (size_t)gridDim.x * THREADS)
+HK_DEVICE bool is_needless(const column_job &work) { return work.job.reduce && !*work.any_long; }
 
-/* ---- Finding the cuts ---- */
-
-/* Also gives each strip's first segment, or with heads its number of cuts. */
-static __global__ void cuts_kernel(hk_segments segments, bool reverse, uint64_t *cuts, size_t *numbers) {
-    FOR_EACH_THREAD(strip, hk_ceil_div(segments.rows, STRIP)) {
-        size_t first = strip * STRIP, limit = hk_min(first + STRIP, segments.rows);
-        uint64_t bits = 0;
-        if (segments.heads) {
-            for (size_t row = first; row < limit; row++)
-                bits |= (uint64_t)hk_heads_cut_at(&segments, reverse, row + 1) << (row - first);
-            numbers[strip] = __popcll(bits);
-        } else if (segments.count) {
-            size_t segment = numbers[strip] = hk_segment_at(&segments, reverse, first, 0);
-            for (size_t row = first, end; (end = hk_segment_end(&segments, reverse, segment)) > row && end <= limit;
-                 row = end) {
-                bits |= (uint64_t)1 << (end - 1 - first);
-                segment = hk_segment_at(&segments, reverse, end, segment + 1);
-            }
-        }
-        cuts[strip] = bits;
-    }
-}
-
-/* Checks the offsets, and for a reduction writes the results of empty segments, which no strip meets. That many
- * threads share a segment. */
-static __global__ void segments_kernel(const __grid_constant__ hk_scan_job job, size_t sharers, uint32_t *fault) {
-    const hk_segments *segments = &job.segments;
-    if (segments->offsets && blockIdx.x == 0 && threadIdx.x == 0 && !hk_offsets_span_input(segments))
-        *fault = HK_FAULT_OFFSETS;
-    FOR_EACH_THREAD(i, segments->count * sharers) {
-        size_t segment = i / sharers, begin = hk_offset(segments, segment), end = hk_offset(segments, segment + 1);
-        if (begin > end) *fault = HK_FAULT_OFFSETS;
-        for (size_t column = i % sharers; begin == end && job.reduce && column < job.dim; column += sharers)
-            hk_store_decoded(job.encoding, job.out_dtype, job.out, segment * job.dim + column, hk_empty_result(&job));
-    }
-}
-
-/* ---- The passes ---- */
+/* ---- Rows ---- */
 
 HK_DEVICE size_t element_at(const hk_scan_job &job, size_t row, size_t column) {
     return (job.reverse ? job.segments.rows - 1 - row : row) * job.dim + column;
@@ -129,25 +96,89 @@ HK_DEVICE void store_batch(const hk_scan_job &job, size_t at, ptrdiff_t step, in
         store_as<HK_BFLOAT16>(job, at, step, count, values);
 }
 
-template <typename A, hk_combiner C> static __global__ void tails_kernel(const __grid_constant__ column_job work) {
-    const hk_scan_job &job = work.job;
+/* Of a column's next `rows` rows, which may be none or fewer. */
+template <typename A, hk_combiner C>
+HK_DEVICE A total_rows(const hk_scan_job &job, size_t first, int rows, size_t column) {
     const ptrdiff_t step = job.reverse ? -job.dim : job.dim;
-    FOR_EACH_THREAD(i, work.levels[0].nodes * job.dim) {
-        size_t strip = i / job.dim, first = strip * STRIP;
-        int rows = (int)hk_min(STRIP, job.segments.rows - first);
-        A total = identity<A, C>(), values[BATCH];
+    A total = identity<A, C>(), values[BATCH];
 #pragma unroll 1
-        for (int row = STRIP - __clzll(work.levels[0].cuts[strip]); row < rows; row += BATCH) {
-            load_batch(job, element_at(job, first + row, i % job.dim), step, rows - row, values);
+    for (int row = 0; row < rows; row += BATCH) {
+        load_batch(job, element_at(job, first + row, column), step, rows - row, values);
 #pragma unroll
-            for (int k = 0; k < BATCH; k++)
-                if (row + k < rows) total = combine<C>(total, values[k]);
-        }
-        work.levels[0].totals[i] = to_wide(total);
+        for (int k = 0; k < BATCH; k++)
+            if (row + k < rows) total = combine<C>(total, values[k]);
+    }
+    return total;
+}
+
+/* ---- Segments ---- */
+
+static __global__ void check_kernel(hk_segments segments, uint32_t *fault) {
+    if (blockIdx.x == 0 && threadIdx.x == 0 && !hk_offsets_span_input(&segments)) *fault = HK_FAULT_OFFSETS;
+    FOR_EACH_THREAD(i, segments.count) {
+        if (hk_stored_offset(&segments, i) > hk_stored_offset(&segments, i + 1)) *fault = HK_FAULT_OFFSETS;
     }
 }
 
-template <typename A, hk_combiner C> static __global__ void groups_kernel(level below, level above, size_t dim) {
+/* Notes what a reduction's long segments need of a strip. It counts as cut at its end unless one goes on from there. */
+HK_DEVICE void note_long_segments(const column_job &work, size_t strip) {
+    const hk_segments *segments = &work.job.segments;
+    size_t first = strip * STRIP, limit = hk_min(first + STRIP, segments->rows);
+    size_t head = hk_segment_at(segments, false, first, 0), tail = hk_segment_at(segments, false, limit - 1, head);
+    size_t head_end = hk_offset(segments, head + 1), tail_start = hk_offset(segments, tail);
+    bool ends = hk_segment_rows(segments, head) > STRIP && head_end > first && head_end <= limit;
+    bool goes_on =
+        hk_segment_rows(segments, tail) > STRIP && tail_start < limit && hk_offset(segments, tail + 1) > limit;
+    size_t cut = goes_on ? tail_start - hk_min(tail_start, first) : STRIP;
+    if (ends) *work.any_long = true;
+    work.long_ends[strip] = ends ? head : NONE_ENDS;
+    work.levels[0].cuts[strip] = cut ? (uint64_t)1 << (cut - 1) : 0;
+}
+
+template <typename A> HK_DEVICE void write_total(const hk_scan_job &job, size_t at, A total, size_t rows) {
+    if constexpr (is_real<A>)
+        if (job.op == HK_OP_MEAN) total /= (A)rows;
+    hk_store_decoded(job.encoding, job.out_dtype, job.out, at, to_wide(total));
+}
+
+/* Starts a reduction: notes the long segments, checks the offsets, and reduces the short ones. */
+template <typename A, hk_combiner C> static __global__ void segments_kernel(const __grid_constant__ column_job work) {
+    const hk_scan_job &job = work.job;
+    const hk_segments *segments = &job.segments;
+    const size_t noted = work.depth ? work.levels[0].nodes : 0;
+    if (segments->offsets && blockIdx.x == 0 && threadIdx.x == 0 && !hk_offsets_span_input(segments))
+        *work.fault = HK_FAULT_OFFSETS;
+    FOR_EACH_THREAD(i, noted + work.short_results) {
+        if (i < noted) {
+            note_long_segments(work, i);
+            continue;
+        }
+        size_t at = i - noted, segment = at / job.dim, begin = hk_offset(segments, segment),
+               end = hk_offset(segments, segment + 1);
+        if (begin > end || end > segments->rows)
+            *work.fault = HK_FAULT_OFFSETS;
+        else if (end - begin <= STRIP)
+            write_total(job, at, total_rows<A, C>(job, begin, (int)(end - begin), at % job.dim), end - begin);
+    }
+}
+
+/* ---- The passes ---- */
+
+template <typename A, hk_combiner C> static __global__ void tails_kernel(const __grid_constant__ column_job work) {
+    const hk_scan_job &job = work.job;
+    if (is_needless(work)) return;
+    FOR_EACH_THREAD(i, work.levels[0].nodes * job.dim) {
+        size_t strip = i / job.dim, first = strip * STRIP;
+        int rows = (int)hk_min(STRIP, job.segments.rows - first), cut = STRIP - __clzll(work.levels[0].cuts[strip]);
+        work.levels[0].totals[i] = to_wide(total_rows<A, C>(job, first + cut, rows - cut, i % job.dim));
+    }
+}
+
+template <typename A, hk_combiner C>
+static __global__ void groups_kernel(const __grid_constant__ column_job work, int l) {
+    const level below = work.levels[l], above = work.levels[l + 1];
+    const size_t dim = work.job.dim;
+    if (is_needless(work)) return;
     FOR_EACH_THREAD(i, above.nodes * dim) {
         size_t group = i / dim, first = group * STRIP;
         uint64_t *totals = below.totals + first * dim + i % dim, cuts = 0;
@@ -170,12 +201,32 @@ template <typename A, hk_combiner C> static __global__ void groups_kernel(level 
     }
 }
 
-/* Writes the result of the segment that ends before row `end`, and gives the next one that has rows. */
-static __device__ __noinline__ size_t write_total(const hk_scan_job &job, size_t segment, size_t end, size_t column,
-                                                  uint64_t total) {
-    if (job.op == HK_OP_MEAN) total = hk_mean_of(total, hk_segment_rows(&job.segments, segment));
-    hk_store_decoded(job.encoding, job.out_dtype, job.out, segment * job.dim + column, total);
-    return hk_segment_at(&job.segments, false, end, segment + 1);
+/* The totals of what comes before a strip in its first segment, innermost first. */
+template <typename A, hk_combiner C>
+HK_DEVICE void find_prefixes(const column_job &work, size_t strip, size_t column, A (&prefixes)[MOST_LEVELS]) {
+    bool open = true;
+#pragma unroll
+    for (int l = 0; l < MOST_LEVELS; l++) {
+        size_t node = strip >> 6 * l;
+        open &= l < work.depth;
+        prefixes[l] = open ? from_wide<A>(work.levels[l].totals[node * work.job.dim + column]) : identity<A, C>();
+        open = open && !(work.levels[l + 1].cuts[node / STRIP] & (((uint64_t)1 << node % STRIP) - 1));
+    }
+}
+
+template <typename A, hk_combiner C> static __global__ void long_ends_kernel(const __grid_constant__ column_job work) {
+    const hk_scan_job &job = work.job;
+    if (is_needless(work)) return;
+    FOR_EACH_THREAD(i, work.levels[0].nodes * job.dim) {
+        size_t strip = i / job.dim, column = i % job.dim, first = strip * STRIP, segment = work.long_ends[strip];
+        if (segment == NONE_ENDS) continue;
+        A prefixes[MOST_LEVELS];
+        find_prefixes<A, C>(work, strip, column, prefixes);
+        A total = total_rows<A, C>(job, first, (int)(hk_offset(&job.segments, segment + 1) - first), column);
+#pragma unroll
+        for (A prefix : prefixes) total = combine<C>(prefix, total);
+        write_total(job, segment * job.dim + column, total, hk_segment_rows(&job.segments, segment));
+    }
 }
 
 template <typename A, hk_combiner C> static __global__ void results_kernel(const __grid_constant__ column_job work) {
@@ -184,20 +235,12 @@ template <typename A, hk_combiner C> static __global__ void results_kernel(const
     FOR_EACH_THREAD(i, work.levels[0].nodes * job.dim) {
         size_t strip = i / job.dim, column = i % job.dim, first = strip * STRIP;
         uint64_t cuts = work.levels[0].cuts[strip];
-        int rows = job.reduce ? STRIP - __clzll(cuts) : (int)hk_min(STRIP, job.segments.rows - first);
-        if (!rows) continue;
-        size_t segment = job.reduce ? work.first_segments[strip] : 0;
+        int rows = (int)hk_min(STRIP, job.segments.rows - first);
         A prefixes[MOST_LEVELS], running = identity<A, C>(), values[BATCH];
-        bool open = true;
+        find_prefixes<A, C>(work, strip, column, prefixes);
+        bool open = is_nested<A, C>;
 #pragma unroll
-        for (int l = 0; l < MOST_LEVELS; l++) {
-            size_t node = strip >> 6 * l;
-            open &= l < work.depth;
-            prefixes[l] = open ? from_wide<A>(work.levels[l].totals[node * job.dim + column]) : identity<A, C>();
-            open = open && !(work.levels[l + 1].cuts[node / STRIP] & (((uint64_t)1 << node % STRIP) - 1));
-            if (!is_nested<A, C>) running = combine<C>(prefixes[l], running);
-        }
-        open = is_nested<A, C>;
+        for (int l = 0; !open && l < MOST_LEVELS; l++) running = combine<C>(prefixes[l], running);
 #pragma unroll 1
         for (int row = 0; row < rows; row += BATCH, cuts >>= BATCH) {
             size_t at = element_at(job, first + row, column);
@@ -209,22 +252,31 @@ template <typename A, hk_combiner C> static __global__ void results_kernel(const
                 values[k] = job.exclusive ? before : running;
                 for (int l = 0; open && l < MOST_LEVELS; l++) values[k] = combine<C>(prefixes[l], values[k]);
                 if (!(cuts >> k & 1)) continue;
-                if (job.reduce) segment = write_total(job, segment, first + row + k + 1, column, to_wide(values[k]));
                 running = identity<A, C>();
                 open = false;
             }
-            if (!job.reduce) store_batch(job, at, step, rows - row, values);
+            store_batch(job, at, step, rows - row, values);
         }
     }
 }
 
 template <typename A, hk_combiner C> static hk_status launch(const column_job *work, cudaStream_t stream) {
+    const hk_scan_job *job = &work->job;
     const level *levels = work->levels;
-    size_t dim = work->job.dim;
-    if (work->depth) tails_kernel<A, C><<<grid_for(levels[0].nodes * dim), THREADS, 0, stream>>>(*work);
+    const size_t dim = job->dim, strips = levels[0].nodes;
+    if (job->reduce)
+        segments_kernel<A, C><<<grid_for(strips + work->short_results), THREADS, 0, stream>>>(*work);
+    else if (job->segments.offsets)
+        check_kernel<<<grid_for(job->segments.count), THREADS, 0, stream>>>(job->segments, work->fault);
+    if (!job->reduce)
+        cuts_kernel<<<grid_for(strips), THREADS, 0, stream>>>(job->segments, job->reverse, levels[0].cuts, NULL);
+    if (work->depth) tails_kernel<A, C><<<grid_for(strips * dim), THREADS, 0, stream>>>(*work);
     for (int l = 0; l < work->depth; l++)
-        groups_kernel<A, C><<<grid_for(levels[l + 1].nodes * dim), THREADS, 0, stream>>>(levels[l], levels[l + 1], dim);
-    results_kernel<A, C><<<grid_for(levels[0].nodes * dim), THREADS, 0, stream>>>(*work);
+        groups_kernel<A, C><<<grid_for(levels[l + 1].nodes * dim), THREADS, 0, stream>>>(*work, l);
+    if (!job->reduce)
+        results_kernel<A, C><<<grid_for(strips * dim), THREADS, 0, stream>>>(*work);
+    else if (work->depth)
+        long_ends_kernel<A, C><<<grid_for(strips * dim), THREADS, 0, stream>>>(*work);
     return hk_cuda_launched();
 }
 
@@ -232,68 +284,28 @@ template <typename A> static hk_status launch_as(const column_job *work, cudaStr
     RETURN_FOR_COMBINER(&work->job, A, launch, (work, stream), A);
 }
 
-static hk_status scan_columns(const hk_scan_job *job, hk_queue queue) {
+hk_status hk_scan_columns(const hk_scan_job *job, bool only_long, hk_queue queue) {
     cudaStream_t stream = hk_cuda_stream(queue);
     column_job work = {*job};
-    size_t strips = hk_ceil_div(job->segments.rows, STRIP), words = strips,
-           sharers = job->reduce ? hk_ceil_div(job->dim, BATCH) : 1;
-    if (job->segments.offsets || !strips)
-        segments_kernel<<<grid_for(job->segments.count * sharers), THREADS, 0, stream>>>(
-            *job, sharers, hk_device_fault_word(queue.device));
-    if (!strips) return hk_cuda_launched();
+    work.short_results = only_long ? 0 : job->segments.count * job->dim;
+    work.fault = hk_device_fault_word(queue.device);
+    size_t strips = job->reduce && !job->segments.count ? 0 : hk_ceil_div(job->segments.rows, STRIP),
+           words = 1 + strips;
     for (work.levels[0].nodes = strips; work.levels[work.depth].nodes > 1; work.depth++)
         work.levels[work.depth + 1].nodes = hk_ceil_div(work.levels[work.depth].nodes, STRIP);
     size_t total_columns = work.depth ? job->dim : 0;
     for (int l = 0; l <= work.depth; l++) words += work.levels[l].nodes * (1 + total_columns);
-    HK_TRY(hk_runtime_cuda.alloc_scratch(queue, words * sizeof(uint64_t), &work.first_segments));
-    uint64_t *unused = work.first_segments + strips;
+    HK_TRY(hk_runtime_cuda.alloc_scratch(queue, words * sizeof(uint64_t), &work.long_ends));
+    work.any_long = work.long_ends + strips;
+    uint64_t *unused = work.any_long + 1;
     for (int l = 0; l <= work.depth; l++) {
         work.levels[l].cuts = unused;
         work.levels[l].totals = unused + work.levels[l].nodes;
         unused += work.levels[l].nodes * (1 + total_columns);
     }
-    cuts_kernel<<<grid_for(strips), THREADS, 0, stream>>>(job->segments, job->reverse, work.levels[0].cuts,
-                                                          work.first_segments);
-    hk_status status = job->encoding.real ? launch_as<double>(&work, stream) : launch_as<uint64_t>(&work, stream);
-    hk_runtime_cuda.free_scratch(queue, work.first_segments);
+    hk_status status = job->reduce ? hk_runtime_cuda.fill(queue, work.any_long, 0, sizeof *work.any_long) : HK_OK;
+    if (status == HK_OK)
+        status = job->encoding.real ? launch_as<double>(&work, stream) : launch_as<uint64_t>(&work, stream);
+    hk_runtime_cuda.free_scratch(queue, work.long_ends);
     return status;
 }
-
-/* ---- Offsets from heads ---- */
-
-/* `ranks` counts the cuts before each strip. If there are too few, the last offset stays 0, which is wrong. */
-static __global__ void offsets_kernel(hk_segments segments, const uint64_t *cuts, const size_t *ranks,
-                                      int64_t *offsets) {
-    FOR_EACH_THREAD(strip, hk_ceil_div(segments.rows, STRIP)) {
-        size_t i = ranks[strip] + 1;
-        for (uint64_t bits = cuts[strip]; bits && i <= segments.count; bits &= bits - 1)
-            offsets[i++] = strip * STRIP + __ffsll(bits);
-    }
-}
-
-static hk_status offsets_from_heads(const hk_segments *segments, int64_t *offsets, hk_queue queue) {
-    cudaStream_t stream = hk_cuda_stream(queue);
-    size_t strips = hk_ceil_div(segments->rows, STRIP);
-    uint64_t *cuts;
-    HK_TRY(hk_runtime_cuda.fill(queue, offsets, 0, (segments->count + 1) * sizeof *offsets));
-    HK_TRY(hk_runtime_cuda.alloc_scratch(queue, 2 * strips * sizeof *cuts, &cuts));
-    size_t *ranks = cuts + strips;
-    hk_scan_options exclusive = {sizeof exclusive};
-    exclusive.exclusive = true;
-    cuts_kernel<<<grid_for(strips), THREADS, 0, stream>>>(*segments, false, cuts, ranks);
-    hk_scan_job ranking;
-    hk_status status = hk_scan_plan(ranks, HK_UINT64, strips, ranks, &exclusive, false, &ranking);
-    if (status == HK_OK) status = hk_scan_tiles(&ranking, queue);
-    if (status == HK_OK) {
-        offsets_kernel<<<grid_for(strips), THREADS, 0, stream>>>(*segments, cuts, ranks, offsets);
-        status = hk_cuda_launched();
-    }
-    hk_runtime_cuda.free_scratch(queue, cuts);
-    return status;
-}
-
-static hk_status run(const hk_scan_job *job, hk_queue queue) {
-    return job->dim == 1 ? hk_scan_tiles(job, queue) : scan_columns(job, queue);
-}
-
-const hk_scan_backend hk_scan_cuda = {run, offsets_from_heads};

@@ -5,6 +5,9 @@
 #include "device/cuda.cuh"
 #include "scan/job.h"
 
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
 template <typename A> constexpr bool is_real = (A)0.5 != 0;
 
 /* Rounding can make a parallel sum of floats step down where two differently grouped sums meet. So prefixes are never
@@ -16,6 +19,13 @@ template <typename A> constexpr bool is_real = (A)0.5 != 0;
  * Each step is monotonic, and a part starts from just the value on which the one before ended. The other combiners
  * merge their prefixes into one. */
 template <typename A, hk_combiner C> constexpr bool is_nested = is_real<A> &&C == HK_COMBINE_ADD;
+
+template <typename To, typename From> HK_DEVICE To convert(From value) {
+    if constexpr (sizeof(From) == 2 || sizeof(To) == 2)
+        return (To)(float)value;
+    else
+        return (To)value;
+}
 
 template <typename A> HK_DEVICE A from_wide(uint64_t wide) { return is_real<A> ? (A)hk_bits_double(wide) : (A)wide; }
 template <typename A> HK_DEVICE uint64_t to_wide(A value) {
@@ -54,7 +64,28 @@ template <hk_combiner C, typename A> HK_DEVICE A combine(A a, A b) {
     if ((job)->combiner == HK_COMBINE_MIN) return function<__VA_ARGS__, HK_COMBINE_MIN> arguments;     \
     return function<__VA_ARGS__, HK_COMBINE_ADD> arguments
 
-/* A job of one column. */
-HK_EXTERN hk_status hk_scan_tiles(const hk_scan_job *job, hk_queue queue);
+/* Returns function<the type of the job's output, its accumulator> arguments. */
+#define RETURN_FOR_DTYPE(job, function, arguments)                     \
+    switch ((job)->out_dtype) {                                        \
+    case HK_UINT8: return function<uint8_t, uint32_t> arguments;       \
+    case HK_INT32:                                                     \
+    case HK_UINT32: return function<uint32_t, uint32_t> arguments;     \
+    case HK_FLOAT16: return function<__half, float> arguments;         \
+    case HK_BFLOAT16: return function<__nv_bfloat16, float> arguments; \
+    case HK_FLOAT32: return function<float, float> arguments;          \
+    case HK_FLOAT64: return function<double, double> arguments;        \
+    default: return function<uint64_t, uint64_t> arguments;            \
+    }
+
+/* tiles.cu: one column. */
+hk_status hk_scan_tiles(const hk_scan_job *job, hk_queue queue);
+
+/* dense.cu: several columns, if the job suits it. Of segments by offsets it reduces only the short ones. */
+enum { HK_SHORT_ROWS = 64 };
+bool hk_scan_suits_dense(const hk_scan_job *job);
+hk_status hk_scan_dense(const hk_scan_job *job, hk_queue queue);
+
+/* columns.cu: several columns. A reduction may leave the short segments alone. */
+hk_status hk_scan_columns(const hk_scan_job *job, bool only_long, hk_queue queue);
 
 #endif

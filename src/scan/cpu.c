@@ -1,37 +1,43 @@
 /* The CPU back end. The input is cut into blocks of a fixed size, whatever the segments and the threads, so the order
- * of the arithmetic is fixed too. A block hands the total of its unfinished segment to the next. */
+ * of the arithmetic is fixed too. In a scan, a block hands the total of its unfinished segment to the next. A reduction
+ * waits for nothing: the segments that cross blocks are put together afterwards. */
 #include "device/threads.h"
 #include "scan/chunk.h"
 
-#include <inttypes.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
-enum { BLOCK_WORDS = 1 << 15 }; /* A block that is read twice is still in the L2 cache. */
-static_assert(BLOCK_WORDS <= UINT16_MAX, "a direct chunk's ends may span a block");
+enum {
+    BLOCK_BYTES = 256 << 10, /* Of held numbers. A block that is read twice is still in the L2 cache. */
+    FEWEST_BLOCK_ROWS = 128, /* Beside these, a row of totals costs little. */
+    STREAMED_ROWS = 8,       /* As many as the hardware prefetches side by side. */
+};
+
+/* What a block leaves for later ones, in a row of held numbers for each of these. */
+typedef enum { TAIL, HEAD } block_total;
 
 typedef struct {
     const hk_scan_job *job;
-    const hk_chunk_loops *loops;
-    size_t block_rows, blocks, slabs; /* A slab is as many columns as a chunk takes. */
+    const hk_chunk_loops *copies;
+    const hk_operation_loops *loops;
+    size_t held_bytes, block_rows, blocks, slab_columns, slabs; /* A slab is as many columns as a chunk takes. */
     bool alone;
-    /* A block writes its slab of its row of handovers, then sets its flag with release; the next block acquires it. */
-    uint64_t *handovers;
+    /* A scan's block writes its slab of its tail, then sets its flag with release; the next block acquires it. */
+    char *totals;
     atomic_bool *handed;
 } schedule;
 
 /* One thread's place in its block. Rows and segments are numbered in the order of the scan. */
 typedef struct {
-    const hk_scan_job *job;
-    const hk_chunk_loops *loops;
-    size_t column, segment;
+    const schedule *plan;
+    size_t task, block, column, segment;
+    size_t start, cut, end;      /* The block's rows, and the first end of a segment after its start. */
+    size_t most_rows, most_ends; /* of a chunk */
     hk_chunk chunk;
-} walker;
+    alignas(64) char values[HK_CHUNK_BYTES + HK_CHUNK_SLACK], results[HK_CHUNK_BYTES + HK_CHUNK_SLACK];
+} walker; /* Too large to zero. */
 
-static void clear_row(const walker *walk, hk_chunk_row *row) {
-    uint64_t identity = hk_identity(walk->job->combiner, walk->job->encoding.real);
-    for (size_t i = 0; i < walk->chunk.columns + HK_CHUNK_SLACK; i++) row->words[i] = identity;
-}
+/* ---- Chunks ---- */
 
 /* The first end of a segment after `row`, by the heads; past `limit` if there is none that far. */
 static size_t next_cut(const hk_scan_job *job, size_t row, size_t limit) {
@@ -40,7 +46,7 @@ static size_t next_cut(const hk_scan_job *job, size_t row, size_t limit) {
     const hk_segments *segments = &job->segments;
     size_t end = row + 1;
     while (end + STRIDE <= limit &&
-           !memcmp(segments->heads + (job->reverse ? segments->rows - end - (STRIDE - 1) : end), none, STRIDE))
+           !memcmp(hk_heads(segments) + (job->reverse ? segments->rows - end - (STRIDE - 1) : end), none, STRIDE))
         end += STRIDE;
     while (end <= limit && !hk_heads_cut_at(segments, job->reverse, end)) end++;
     return end;
@@ -50,23 +56,23 @@ HK_HD size_t list_offsets(const hk_segments *segments, bool reverse, size_t firs
                           hk_chunk *chunk) {
     size_t count = 0, rows = chunk->rows;
     for (size_t end; count < most && (end = hk_segment_end(segments, reverse, first + count) - row) <= rows;)
-        chunk->ends[count++] = (uint16_t)end;
+        chunk->ends[count++] = (uint32_t)end;
     return count;
 }
 
 /* Lists the ends in the chunk that starts at `row`, and shortens the chunk if there are too many. */
 static void list_ends(walker *walk, size_t row) {
-    const hk_segments segments = walk->job->segments;
-    const bool reverse = walk->job->reverse;
+    const hk_segments segments = walk->plan->job->segments;
+    const bool reverse = walk->plan->job->reverse;
     hk_chunk *chunk = &walk->chunk;
     size_t count = 0, rows = chunk->rows;
     if (segments.heads) {
-        for (size_t end = next_cut(walk->job, row, row + rows) - row; end <= rows; end++) {
-            chunk->ends[count] = (uint16_t)end;
+        for (size_t end = next_cut(walk->plan->job, row, row + rows) - row; end <= rows; end++) {
+            chunk->ends[count] = (uint32_t)end;
             count += hk_heads_cut_at(&segments, reverse, row + end);
         }
     } else {
-        size_t room = HK_CHUNK_WORDS / chunk->columns, first = walk->segment;
+        size_t room = walk->most_ends, first = walk->segment;
         size_t most = hk_min(room, segments.count - first);
         /* The usual form gets a loop of its own, with no choices in it. */
         if (segments.offsets && !segments.int32_offsets && !reverse)
@@ -78,137 +84,241 @@ static void list_ends(walker *walk, size_t row) {
     chunk->end_count = count;
 }
 
-/* Writes the totals of the walker's next `count` segments. */
-static void write_totals(walker *walk, uint64_t *totals, size_t count) {
-    const hk_scan_job *job = walk->job;
-    size_t columns = walk->chunk.columns;
-    for (size_t i = 0; job->op == HK_OP_MEAN && i < count; i++) {
-        size_t rows = hk_segment_rows(&job->segments, walk->segment + i);
-        for (uint64_t *total = totals + i * columns; total < totals + (i + 1) * columns; total++)
-            *total = hk_mean_of(*total, rows);
-    }
-    walk->loops->narrow(job, walk->segment * job->dim + walk->column, count, columns, totals);
+static void divide(char *totals, size_t held_bytes, size_t count, size_t rows) {
+    if (held_bytes == sizeof(float))
+        for (size_t i = 0; i < count; i++) ((float *)totals)[i] /= (float)rows;
+    else
+        for (size_t i = 0; i < count; i++) ((double *)totals)[i] /= (double)rows;
 }
 
-static void work_chunk(walker *walk, size_t row, bool write) {
-    const hk_scan_job *job = walk->job;
-    hk_chunk *chunk = &walk->chunk;
-    size_t first = (job->reverse ? job->segments.rows - row - chunk->rows : row) * job->dim + walk->column;
-    bool direct = hk_job_is_direct(job) && (!chunk->end_count || chunk->rows > HK_CHUNK_WORDS);
-    if (direct) {
-        walk->loops->work_directly(job, chunk, first, write);
-    } else {
-        walk->loops->widen(job, first, chunk->rows, chunk->columns, chunk->values);
-        if (job->reverse) walk->loops->reverse(chunk->values, chunk->rows, chunk->columns);
-        walk->loops->work(job, chunk);
+/* Writes the totals of the walker's next `count` segments. */
+static void write_totals(walker *walk, char *totals, size_t count) {
+    const schedule *plan = walk->plan;
+    const hk_scan_job *job = plan->job;
+    size_t columns = walk->chunk.columns, size = columns * plan->held_bytes, run = columns == job->dim ? count : 1;
+    for (size_t i = 0; job->op == HK_OP_MEAN && i < count; i++)
+        divide(totals + i * size, plan->held_bytes, columns, hk_segment_rows(&job->segments, walk->segment + i));
+    for (size_t i = 0; i < count; i += run)
+        plan->loops->finish(job, totals + i * size, run * columns,
+                            (char *)job->out + ((walk->segment + i) * job->dim + walk->column) * job->out_bytes);
+}
+
+/* Copies a chunk's rows, back to front in a reverse scan. */
+static void copy_chunk(const walker *walk, char *to, size_t to_step, const char *from, size_t from_step) {
+    const hk_scan_job *job = walk->plan->job;
+    size_t rows = walk->chunk.rows;
+    ptrdiff_t step = (ptrdiff_t)(from_step * job->out_bytes);
+    if (rows)
+        walk->plan->copies->copy_rows(to, (ptrdiff_t)(to_step * job->out_bytes),
+                                      job->reverse ? from + (ptrdiff_t)(rows - 1) * step : from,
+                                      job->reverse ? -step : step, rows, walk->chunk.columns * job->out_bytes);
+}
+
+/* Brings the chunk that starts at element `first` into walk->values. */
+static void buffer_input(walker *walk, size_t first) {
+    const hk_scan_job *job = walk->plan->job;
+    size_t rows = walk->chunk.rows, columns = walk->chunk.columns, run = columns == job->dim ? rows : 1;
+    if (!rows) return;
+    const char *in = (const char *)job->in + first * job->in_bytes;
+    if (job->in_dtype == job->out_dtype) {
+        copy_chunk(walk, walk->values, columns, in, job->dim);
+        return;
     }
-    if (job->reduce) {
-        write_totals(walk, chunk->results, chunk->end_count);
-    } else if (write && !direct) {
-        if (job->reverse) walk->loops->reverse(chunk->results, chunk->rows, chunk->columns);
-        walk->loops->narrow(job, first, chunk->rows, chunk->columns, chunk->results);
-    }
+    char *converted = job->reverse ? walk->results : walk->values;
+    for (size_t row = 0; row < rows; row += run)
+        walk->plan->copies->convert(job, in + row * job->dim * job->in_bytes, run * columns,
+                                    converted + row * columns * job->out_bytes);
+    if (job->reverse) copy_chunk(walk, walk->values, columns, converted, columns);
+}
+
+/* How many rows from `row` on lie a vector or more before `end`. */
+static size_t rows_with_slack(const hk_scan_job *job, size_t row, size_t end) {
+    size_t slack = job->dim >= HK_CHUNK_SLACK ? 1 : HK_CHUNK_SLACK;
+    return end - hk_min(end, row + slack);
 }
 
 typedef enum { TOTAL_ONLY, ONE_SEGMENT, ALL_SEGMENTS } pass;
 
+/* The pass will go on to write the rows up to `end`. */
+static void work_chunk(walker *walk, size_t row, size_t end, pass kind) {
+    const hk_scan_job *job = walk->plan->job;
+    hk_chunk *chunk = &walk->chunk;
+    size_t first = (job->reverse ? job->segments.rows - row - chunk->rows : row) * job->dim + walk->column;
+    /* Floats must be totalled in the order in which they are scanned. */
+    bool reduces = job->reduce || (kind == TOTAL_ONLY && !job->encoding.real), writes = !reduces && kind != TOTAL_ONLY;
+    size_t run = job->dim > 1 ? chunk->columns : chunk->rows;
+    bool spills = run * walk->plan->held_bytes % HK_CHUNK_SLACK || (job->dim == 1 && (reduces || chunk->end_count));
+    bool may_read = job->in != job->out && chunk->rows <= rows_with_slack(job, row, job->segments.rows);
+    bool may_write = may_read && chunk->columns == job->dim && chunk->rows <= rows_with_slack(job, row, end);
+    bool reads_array = chunk->rows && job->in_dtype == job->out_dtype && !job->reverse && (!spills || may_read);
+    bool writes_array = writes && !job->reverse && (!spills || may_write);
+    if (!reads_array) buffer_input(walk, first);
+    chunk->in = reads_array ? (const char *)job->in + first * job->in_bytes : walk->values;
+    chunk->in_step = reads_array ? job->dim : chunk->columns;
+    chunk->out = writes_array ? (char *)job->out + first * job->out_bytes : walk->results;
+    chunk->out_step = writes_array ? job->dim : chunk->columns;
+    (reduces ? walk->plan->loops->reduce : walk->plan->loops->scan)(job, chunk);
+    if (job->reduce) write_totals(walk, walk->results, chunk->end_count);
+    if (writes && !writes_array)
+        copy_chunk(walk, (char *)job->out + first * job->out_bytes, job->dim, walk->results, chunk->columns);
+}
+
 /* Works the rows from `row` up to `end`, starting from the identity. The last total stays in chunk.running. */
 static void work_rows(walker *walk, size_t row, size_t end, pass kind) {
+    const hk_scan_job *job = walk->plan->job;
     hk_chunk *chunk = &walk->chunk;
-    size_t most = HK_CHUNK_WORDS / chunk->columns;
-    bool unbounded = hk_job_is_direct(walk->job) && (walk->job->reduce || kind != ALL_SEGMENTS);
-    clear_row(walk, &chunk->running);
+    /* A reduction that reads the array itself is not held to what fits a buffer. */
+    size_t unbuffered = !job->reduce || job->in_dtype != job->out_dtype ? 0 : job->dim > 1 ? STREAMED_ROWS : SIZE_MAX;
+    walk->plan->loops->clear(&chunk->running, chunk->columns);
     chunk->end_count = 0;
     do {
-        chunk->rows = unbounded ? end - row : hk_min(most, end - row);
+        size_t most = hk_min(unbuffered, rows_with_slack(job, row, job->segments.rows));
+        chunk->rows = hk_min(hk_max(most, walk->most_rows), end - row);
         if (kind == ALL_SEGMENTS) list_ends(walk, row);
-        work_chunk(walk, row, kind != TOTAL_ONLY);
+        work_chunk(walk, row, end, kind);
         walk->segment += chunk->end_count;
         row += chunk->rows;
-    } while (row < end || chunk->end_count == most); /* A full list may have left empty segments behind. */
+    } while (row < end || chunk->end_count == walk->most_ends); /* A full list may have left empty segments behind. */
 }
 
-static uint64_t *handover_of(const schedule *plan, const walker *walk, size_t task) {
-    return plan->handovers + task / plan->slabs * plan->job->dim + walk->column;
+/* ---- Blocks ---- */
+
+static void enter_block(walker *walk, const schedule *plan, size_t task) {
+    const hk_scan_job *job = plan->job;
+    const hk_segments *segments = &job->segments;
+    walk->plan = plan;
+    walk->task = task;
+    walk->block = task / plan->slabs;
+    walk->column = task % plan->slabs * plan->slab_columns;
+    walk->chunk.columns = hk_min(plan->slab_columns, job->dim - walk->column);
+    walk->most_rows = HK_CHUNK_BYTES / (walk->chunk.columns * plan->held_bytes);
+    walk->most_ends = hk_min(walk->most_rows, HK_CHUNK_ENDS);
+    if (segments->heads) walk->most_rows = walk->most_ends;
+    walk->start = walk->block * plan->block_rows;
+    walk->end = hk_min(walk->start + plan->block_rows, segments->rows);
+    walk->segment = walk->start && !segments->heads ? hk_segment_at(segments, job->reverse, walk->start, 0) : 0;
+    walk->cut =
+        segments->heads ? next_cut(job, walk->start, walk->end) : hk_segment_end(segments, job->reverse, walk->segment);
 }
 
-static void hand_over(const schedule *plan, const walker *walk, size_t task) {
-    if (task / plan->slabs == plan->blocks - 1) return;
-    memcpy(handover_of(plan, walk, task), walk->chunk.running.words, walk->chunk.columns * sizeof(uint64_t));
-    atomic_store_explicit(&plan->handed[task], true, memory_order_release);
+static char *total_of(const walker *walk, size_t block, block_total which) {
+    const schedule *plan = walk->plan;
+    return plan->totals + ((which * plan->blocks + block) * plan->job->dim + walk->column) * plan->held_bytes;
 }
 
-static void take_carry(const schedule *plan, walker *walk, size_t task) {
-    if (task < plan->slabs) return;
-    task -= plan->slabs;
-    for (unsigned steps = 0; !atomic_load_explicit(&plan->handed[task], memory_order_acquire);) hk_back_off(&steps);
-    memcpy(walk->chunk.carry.words, handover_of(plan, walk, task), walk->chunk.columns * sizeof(uint64_t));
+static void copy_total(const walker *walk, void *to, const void *from) {
+    memcpy(to, from, walk->chunk.columns * walk->plan->held_bytes);
 }
 
-/* A block inside one segment. With other threads waiting, a scan finds its total first and its results after. */
-static void work_open_block(const schedule *plan, walker *walk, size_t task, size_t start, size_t end) {
-    bool in_one_pass = plan->alone && !plan->job->reduce;
-    if (!in_one_pass) work_rows(walk, start, end, TOTAL_ONLY);
-    take_carry(plan, walk, task);
-    if (in_one_pass) work_rows(walk, start, end, ONE_SEGMENT);
-    walk->loops->add_carry(plan->job, &walk->chunk);
-    hand_over(plan, walk, task);
-    if (!in_one_pass && !plan->job->reduce) work_rows(walk, start, end, ONE_SEGMENT);
+static void leave_total(const walker *walk, block_total which) {
+    copy_total(walk, total_of(walk, walk->block, which), &walk->chunk.running);
 }
 
-/* A block in which a segment ends, first at `cut`. Only the rows before that need the carry, so they come last. */
-static void work_cut_block(const schedule *plan, walker *walk, size_t task, size_t start, size_t cut, size_t end) {
-    size_t first_segment = walk->segment++;
-    work_rows(walk, cut, end, ALL_SEGMENTS);
-    hand_over(plan, walk, task);
-    if (plan->job->reduce) work_rows(walk, start, cut, TOTAL_ONLY);
-    take_carry(plan, walk, task);
-    if (plan->job->reduce) {
-        walk->segment = first_segment;
-        walk->loops->add_carry(plan->job, &walk->chunk);
-        write_totals(walk, walk->chunk.running.words, 1);
-    } else {
-        work_rows(walk, start, cut, ONE_SEGMENT);
+static void add_carry(walker *walk) {
+    walk->plan->loops->add_carry(&walk->chunk.carry, &walk->chunk.running, walk->chunk.columns);
+}
+
+static void hand_over(const walker *walk) {
+    leave_total(walk, TAIL);
+    atomic_store_explicit(&walk->plan->handed[walk->task], true, memory_order_release);
+}
+
+static void take_carry(walker *walk) {
+    if (!walk->block) return;
+    atomic_bool *handed = &walk->plan->handed[walk->task - walk->plan->slabs];
+    for (unsigned steps = 0; !atomic_load_explicit(handed, memory_order_acquire);) hk_back_off(&steps);
+    copy_total(walk, &walk->chunk.carry, total_of(walk, walk->block - 1, TAIL));
+}
+
+static void work_after_cut(walker *walk) {
+    walk->segment++;
+    work_rows(walk, walk->cut, walk->end, ALL_SEGMENTS);
+}
+
+/* A block of whole segments needs no other. */
+static void work_whole_block(void *context, size_t task) {
+    walker walk;
+    enter_block(&walk, context, task);
+    walk.plan->loops->clear(&walk.chunk.carry, walk.chunk.columns);
+    work_rows(&walk, walk.start, walk.end, ALL_SEGMENTS);
+}
+
+static void scan_block(void *context, size_t task) {
+    walker walk;
+    enter_block(&walk, context, task);
+    walk.plan->loops->clear(&walk.chunk.carry, walk.chunk.columns);
+    if (walk.cut <= walk.end) { /* Only the rows before the cut need the carry, so they come last. */
+        work_after_cut(&walk);
+        hand_over(&walk);
+        take_carry(&walk);
+        work_rows(&walk, walk.start, walk.cut, ONE_SEGMENT);
+    } else if (walk.plan->alone) {
+        take_carry(&walk);
+        work_rows(&walk, walk.start, walk.end, ONE_SEGMENT);
+        add_carry(&walk);
+        hand_over(&walk);
+    } else { /* Other threads wait for the total. */
+        work_rows(&walk, walk.start, walk.end, TOTAL_ONLY);
+        take_carry(&walk);
+        add_carry(&walk);
+        hand_over(&walk);
+        work_rows(&walk, walk.start, walk.end, ONE_SEGMENT);
     }
 }
 
-static void work_block(void *context, size_t task) {
+static void reduce_block(void *context, size_t task) {
+    walker walk;
+    enter_block(&walk, context, task);
+    work_rows(&walk, walk.start, hk_min(walk.cut, walk.end), TOTAL_ONLY);
+    if (walk.cut <= walk.end) {
+        if (walk.block)
+            leave_total(&walk, HEAD);
+        else
+            write_totals(&walk, walk.chunk.running.bytes, 1);
+        work_after_cut(&walk);
+    }
+    leave_total(&walk, TAIL);
+}
+
+/* Writes the totals of the segments that end at the first cuts of the later blocks. */
+static void join_blocks(void *context, size_t slab) {
     const schedule *plan = context;
-    const hk_scan_job *job = plan->job;
-    const hk_segments *segments = &job->segments;
-    size_t start = task / plan->slabs * plan->block_rows, end = hk_min(start + plan->block_rows, segments->rows);
-    walker walk; /* Too large to zero. */
-    walk.job = job;
-    walk.loops = plan->loops;
-    walk.column = task % plan->slabs * HK_CHUNK_COLUMNS;
-    walk.segment = start && !segments->heads ? hk_segment_at(segments, job->reverse, start, 0) : 0;
-    walk.chunk.columns = hk_min(HK_CHUNK_COLUMNS, job->dim - walk.column);
-    clear_row(&walk, &walk.chunk.carry);
-    size_t cut = segments->heads ? next_cut(job, start, end) : hk_segment_end(segments, job->reverse, walk.segment);
-    if (cut > end)
-        work_open_block(plan, &walk, task, start, end);
-    else
-        work_cut_block(plan, &walk, task, start, cut, end);
+    walker walk;
+    enter_block(&walk, plan, slab);
+    copy_total(&walk, &walk.chunk.carry, total_of(&walk, 0, TAIL));
+    for (size_t block = 1; block < plan->blocks; block++) {
+        enter_block(&walk, plan, block * plan->slabs + slab);
+        bool is_cut = walk.cut <= walk.end;
+        copy_total(&walk, &walk.chunk.running, total_of(&walk, block, is_cut ? HEAD : TAIL));
+        add_carry(&walk);
+        if (is_cut) write_totals(&walk, walk.chunk.running.bytes, 1);
+        copy_total(&walk, &walk.chunk.carry, is_cut ? total_of(&walk, block, TAIL) : walk.chunk.running.bytes);
+    }
 }
 
 static hk_status run(const hk_scan_job *job, hk_queue queue) {
     (void)queue;
     if (!(job->reduce ? job->segments.count : job->segments.rows)) return HK_OK;
-    schedule plan = {
-        .job = job,
-        .loops = HK_ISA_PICK(hk_chunk_loops),
-        .block_rows = BLOCK_WORDS / hk_min(job->dim, HK_CHUNK_COLUMNS),
-        .slabs = hk_ceil_div(job->dim, HK_CHUNK_COLUMNS),
-        .alone = hk_thread_count() == 1,
-    };
+    schedule plan = {.job = job, .copies = HK_ISA_PICK(hk_chunk_loops), .alone = hk_thread_count() == 1};
+    plan.loops = plan.copies->for_job(job);
+    plan.held_bytes = hk_held_bytes(job->combiner, job->out_dtype);
+    plan.slab_columns = hk_min(job->dim, HK_CHUNK_ROW_BYTES / plan.held_bytes);
+    plan.slabs = hk_ceil_div(job->dim, plan.slab_columns);
+    plan.block_rows = hk_max(BLOCK_BYTES / (plan.slab_columns * plan.held_bytes), FEWEST_BLOCK_ROWS);
+    const size_t length = job->segments.length;
+    const bool fits = length && length <= plan.block_rows;
+    if (fits) plan.block_rows -= plan.block_rows % length;
     plan.blocks = hk_max(hk_ceil_div(job->segments.rows, plan.block_rows), 1);
-    if (plan.blocks > 1) {
-        size_t words = (plan.blocks - 1) * job->dim, flags = (plan.blocks - 1) * plan.slabs;
-        HK_TRY(hk_malloc(words * sizeof(uint64_t) + flags * sizeof(atomic_bool), 1, &plan.handovers));
-        plan.handed = memset(plan.handovers + words, 0, flags * sizeof(atomic_bool));
+    size_t tasks = plan.blocks * plan.slabs, bytes = (1 + job->reduce) * plan.blocks * job->dim * plan.held_bytes;
+    if (fits || plan.blocks == 1) {
+        hk_parallel(tasks, work_whole_block, &plan);
+        return HK_OK;
     }
-    hk_parallel(plan.blocks * plan.slabs, work_block, &plan);
-    free(plan.handovers);
+    HK_TRY(hk_malloc(bytes + tasks * sizeof(atomic_bool), 1, &plan.totals));
+    plan.handed = memset(plan.totals + bytes, 0, tasks * sizeof(atomic_bool));
+    hk_parallel(tasks, job->reduce ? reduce_block : scan_block, &plan);
+    if (job->reduce) hk_parallel(plan.slabs, join_blocks, &plan);
+    free(plan.totals);
     return HK_OK;
 }
 
@@ -221,37 +331,3 @@ static hk_status offsets_from_heads(const hk_segments *segments, int64_t *offset
 }
 
 const hk_scan_backend hk_scan_cpu = {run, offsets_from_heads};
-
-typedef struct {
-    const hk_segments *segments;
-    atomic_bool falls;
-} offsets_check;
-
-static void check_block(void *context, size_t block) {
-    offsets_check *check = context;
-    size_t first = block * BLOCK_WORDS, last = hk_min(first + BLOCK_WORDS, check->segments->count);
-    if (!HK_ISA_PICK(hk_chunk_loops)->offsets_rise(check->segments, first, last)) check->falls = true;
-}
-
-hk_status hk_check_host_offsets(const hk_segments *segments) {
-    offsets_check check = {segments, false};
-    hk_parallel(hk_ceil_div(segments->count, BLOCK_WORDS), check_block, &check);
-    if (!check.falls && hk_offsets_span_input(segments)) return HK_OK;
-    if (!segments->count && segments->rows)
-        return hk_fail(HK_EINVAL, "offsets has one entry, so no segment holds the %zu elements", segments->rows);
-    size_t wrong = 0;
-    for (size_t least = 0, most = 0; wrong < segments->count; wrong++, most = segments->rows) {
-        size_t offset = hk_stored_offset(segments, wrong);
-        if (offset < least || offset > most) break;
-        least = offset;
-    }
-    return hk_fail(HK_EINVAL, "offsets must rise from 0 to the input's length, %zu, but offsets[%zu] is %" PRId64,
-                   segments->rows, wrong, (int64_t)hk_stored_offset(segments, wrong));
-}
-
-hk_status hk_check_host_heads(const hk_segments *segments) {
-    size_t found = 0;
-    for (size_t end = 1; end <= segments->rows; end++) found += hk_heads_cut_at(segments, false, end);
-    if (found == segments->count) return HK_OK;
-    return hk_fail(HK_EINVAL, "the heads mark %zu segments, not %zu", found, segments->count);
-}

@@ -35,13 +35,13 @@ template <unsigned COUNT> HK_DEVICE unsigned read_flags(const hk_segments &segme
     if (first + COUNT <= segments.rows && (uintptr_t)segments.heads % sizeof(uint4) == 0) {
 #pragma unroll
         for (unsigned i = 0; i < COUNT; i += sizeof(uint4)) {
-            uint4 v = __ldg((const uint4 *)(segments.heads + first + i));
+            uint4 v = __ldg((const uint4 *)(hk_heads(&segments) + first + i));
             word |= (flag_bits(v.x) | flag_bits(v.y) << 4 | flag_bits(v.z) << 8 | flag_bits(v.w) << 12) << i;
         }
     } else {
 #pragma unroll 4
         for (unsigned i = 0; i < COUNT; i++)
-            word |= (unsigned)(first + i >= segments.rows || segments.heads[first + i]) << i;
+            word |= (unsigned)(first + i >= segments.rows || hk_heads(&segments)[first + i]) << i;
     }
     return word;
 }
@@ -56,7 +56,7 @@ template <typename T> HK_DEVICE void mark_flags(const hk_scan_job &job, size_t s
         /* In reverse a segment starts at the element before a head. */
         if (job.reverse)
             word = __brev(word >> 1) >> (32 - COUNT) |
-                   (first + COUNT >= job.segments.rows || job.segments.heads[first + COUNT]);
+                   (first + COUNT >= job.segments.rows || hk_heads(&job.segments)[first + COUNT]);
         heads->words[w][threadIdx.x] = word;
     }
 }
@@ -92,10 +92,14 @@ HK_DEVICE bool mark_offset_runs(const hk_scan_job &job, index_range range, size_
 template <typename T>
 HK_DEVICE void mark_offsets(const hk_scan_job &job, size_t start, tile_heads<T> *heads, uint32_t *fault) {
     for (unsigned w = 0; w < ROW_WORDS<T>; w++) heads->words[w][threadIdx.x] = 0;
-    index_range range = find_offsets(job.segments, start, start + TILE_ITEMS<T>, fault);
-    if (job.segments.int32_offsets ? mark_offset_runs<T, int32_t>(job, range, start, heads)
-                                   : mark_offset_runs<T, int64_t>(job, range, start, heads))
-        *fault = HK_FAULT_OFFSETS;
+    index_range rest = find_offsets(job.segments, start, start + TILE_ITEMS<T>, fault, [](size_t) {});
+#pragma unroll 1
+    while (rest.first < rest.end) {
+        index_range range = take_stretch(job.segments, &rest);
+        if (job.segments.int32_offsets ? mark_offset_runs<T, int32_t>(job, range, start, heads)
+                                       : mark_offset_runs<T, int64_t>(job, range, start, heads))
+            *fault = HK_FAULT_OFFSETS;
+    }
     __syncthreads();
 }
 

@@ -3,22 +3,22 @@
 #define HK_SCAN_JOB_H
 
 #include "base/dtype.h"
-#include "device/device.h"
+#include "device/arguments.h"
 
 /* ---- Segments ---- */
 
 /* With neither offsets nor heads, every segment has `length` rows. */
 typedef struct {
     size_t rows, count, length;
-    const void *offsets;
-    const uint8_t *heads;
+    const void *offsets, *heads; /* Heads are bytes. */
     bool int32_offsets;
 } hk_segments;
 
+HK_HD const uint8_t *hk_heads(const hk_segments *segments) { return (const uint8_t *)segments->heads; }
+
 /* A negative offset becomes a huge one, so that one comparison refuses it. */
 HK_HD size_t hk_stored_offset(const hk_segments *segments, size_t i) {
-    if (segments->int32_offsets) return (size_t)(int64_t)((const int32_t *)segments->offsets)[i];
-    return (size_t)((const int64_t *)segments->offsets)[i];
+    return (size_t)hk_bound_at(segments->offsets, segments->int32_offsets, i);
 }
 
 /* Offset i, from 0 to count, of segments that are not given by heads. */
@@ -57,7 +57,7 @@ HK_HD size_t hk_segment_at(const hk_segments *segments, bool reverse, size_t row
 
 /* Whether, by the heads, a segment ends just before row `end`, which is above 0. */
 HK_HD bool hk_heads_cut_at(const hk_segments *segments, bool reverse, size_t end) {
-    return end == segments->rows || segments->heads[reverse ? segments->rows - end : end];
+    return end == segments->rows || hk_heads(segments)[reverse ? segments->rows - end : end];
 }
 
 /* ---- Operators ---- */
@@ -136,10 +136,5 @@ typedef struct {
 } hk_scan_backend;
 
 HK_EXTERN const hk_scan_backend hk_scan_cpu, hk_scan_cuda;
-
-/* For offsets in host memory. HK_EINVAL names the first wrong one. */
-HK_EXTERN hk_status hk_check_host_offsets(const hk_segments *segments);
-/* For heads in host memory: that they mark `count` segments. */
-HK_EXTERN hk_status hk_check_host_heads(const hk_segments *segments);
 
 #endif

@@ -36,7 +36,7 @@ template <hk_combiner C, typename A> HK_DEVICE partial<A> append(partial<A> left
 template <hk_combiner C, int COUNT, typename A>
 HK_DEVICE partial<A> fold_lanes(partial<A> prefix, A total, unsigned closed_lanes) {
     if (closed_lanes) prefix = {identity<A, C>(), true};
-    if (closed_lanes >> lane_index() > 1) total = identity<A, C>();
+    if (closed_lanes >> hk_lane() > 1) total = identity<A, C>();
 #pragma unroll
     for (int i = 0; i < COUNT; i++) prefix.total = combine<C>(prefix.total, __shfl_sync(HK_ALL_LANES, total, i));
     return prefix;
@@ -50,7 +50,7 @@ HK_DEVICE void warm_tree(const total_tree &tree) {
     enum { WAVE = 1024 };
     unsigned level = threadIdx.x % LEVELS, tile = blockIdx.x + threadIdx.x / LEVELS * WAVE;
     if (tree.levels[0] && threadIdx.x < 2 * LEVELS && tile < gridDim.x)
-        asm volatile("prefetch.global.L2 [%0];" ::"l"(tree.levels[level] + ancestor(tile, level)));
+        hk_prefetch(tree.levels[level] + ancestor(tile, level));
 }
 
 /* By a whole warp: the total of a level's nodes from `first` up to `end`. It waits for no node to the left of a closed
@@ -61,16 +61,15 @@ HK_DEVICE partial<A> fold_nodes(const total_tree &tree, unsigned level, unsigned
     partial<A> prefix = {identity<A, C>(), false};
 #pragma unroll 1
     for (; first < end; first += 32) {
-        const tree_node *sibling = tree.levels[level] + first + lane_index();
-        tree_node node = {hk_identity(C, is_real<A>), first + lane_index() < end ? 0 : tree.tag};
+        const tree_node *sibling = tree.levels[level] + first + hk_lane();
+        tree_node node = {hk_identity(C, is_real<A>), first + hk_lane() < end ? 0 : tree.tag};
         unsigned closed, missing, polls = 0;
 #pragma unroll 1
         do {
             if ((node.tag ^ tree.tag) > 1) node = hk_atomic_load_wide(sibling);
             closed = __ballot_sync(HK_ALL_LANES, (node.tag ^ tree.tag) == 1);
             missing = __ballot_sync(HK_ALL_LANES, (node.tag ^ tree.tag) > 1);
-        } while (missing > closed &&
-                 !(needless && __any_sync(HK_ALL_LANES, lane_index() == 0 && atomicOr(needless, 0))) &&
+        } while (missing > closed && !(needless && __any_sync(HK_ALL_LANES, hk_lane() == 0 && atomicOr(needless, 0))) &&
                  ++polls < MOST_POLLS);
         if (polls == MOST_POLLS) *tree.fault = HK_FAULT_STALLED;
         prefix = fold_lanes<C, 32>(prefix, from_wide<A>(node.total), closed);
@@ -95,7 +94,7 @@ template <hk_combiner C, typename A> HK_DEVICE partial<A> fold_windows(const par
 }
 
 template <typename A> HK_DEVICE void publish(const total_tree &tree, unsigned level, partial<A> own) {
-    if (lane_index() == 0)
+    if (hk_lane() == 0)
         hk_atomic_store_wide(tree.levels[level] + ancestor(blockIdx.x, level),
                              {to_wide(own.total), tree.tag + own.closed});
 }
@@ -116,7 +115,7 @@ HK_DEVICE void publish_ancestors(const total_tree &tree, const partial<A> *parts
 
 /* Sklansky's scan of the rows' totals, which leaves a prefix for each step. */
 template <hk_combiner C, typename A> HK_DEVICE A scan_warp(partial<A> row, unsigned closed_lanes, A *prefixes) {
-    int lane = lane_index(), last_closed = 31 - __clz(closed_lanes & ((1u << lane) - 1));
+    int lane = hk_lane(), last_closed = 31 - __clz(closed_lanes & ((1u << lane) - 1));
 #pragma unroll
     for (int step = 0; step < WARP_STEPS; step++) {
         int half = 1 << step, source = (lane & -2 * half) + half - 1;
@@ -128,7 +127,7 @@ template <hk_combiner C, typename A> HK_DEVICE A scan_warp(partial<A> row, unsig
 }
 
 template <hk_combiner C, typename A> HK_DEVICE partial<A> fold_warps(const partial<A> *totals, unsigned count) {
-    partial<A> none = {identity<A, C>(), false}, own = lane_index() < count ? totals[lane_index()] : none;
+    partial<A> none = {identity<A, C>(), false}, own = hk_lane() < count ? totals[hk_lane()] : none;
     return fold_lanes<C, WARPS>(none, own.total, __ballot_sync(HK_ALL_LANES, own.closed));
 }
 
@@ -143,7 +142,7 @@ HK_DEVICE void find_prefixes(const total_tree &tree, partial<A> row, bool wants_
     const unsigned window = blockIdx.x % GROUP_TILES / 32;
     const unsigned warp = warp_index(), closed_lanes = __ballot_sync(HK_ALL_LANES, row.closed);
     A total = scan_warp<C>(row, closed_lanes, prefixes);
-    if (lane_index() == 31) warp_totals[warp] = {total, closed_lanes != 0};
+    if (hk_lane() == 31) warp_totals[warp] = {total, closed_lanes != 0};
     const bool looks_back = __syncthreads_or(wants_carry) && tree.levels[0];
     const bool ends_group = tree.levels[0] && blockIdx.x % GROUP_TILES == GROUP_TILES - 1;
     /* Barrier 1 hands the windows to the publishing warp, which must not wait for the upper levels. */
@@ -156,13 +155,13 @@ HK_DEVICE void find_prefixes(const total_tree &tree, partial<A> row, bool wants_
         }
     } else if (looks_back ? warp < WINDOWS + LEVELS - 1 : ends_group && warp < WINDOWS) {
         partial<A> part = fold_part<A, C>(tree, warp, &settled);
-        if (lane_index() == 0 && warp == window && part.closed) atomicOr(&settled, 1);
-        if (lane_index() == 0) parts[warp] = part;
+        if (hk_lane() == 0 && warp == window && part.closed) atomicOr(&settled, 1);
+        if (hk_lane() == 0) parts[warp] = part;
         __syncwarp();
         if (ends_group && warp < WINDOWS) asm volatile("bar.arrive 1, %0;" ::"n"(32 * (WINDOWS + 1)) : "memory");
     }
     partial<A> before = fold_warps<C>(warp_totals, warp);
-    bool open = !(closed_lanes & ((1u << lane_index()) - 1));
+    bool open = !(closed_lanes & ((1u << hk_lane()) - 1));
     prefixes[WARP_STEPS] = open ? before.total : identity<A, C>();
     open &= !before.closed;
 #pragma unroll

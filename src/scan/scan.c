@@ -1,8 +1,6 @@
 /* hk_scan and hk_reduce: checks the arguments, and hands the job to the device that holds them. */
 #include "scan/job.h"
 
-#include "device/stall.h"
-
 static const struct {
     const char *name;
     hk_combiner combiner;
@@ -81,29 +79,33 @@ static size_t marks_size(const hk_segments *segments) {
     return segments->offsets ? (segments->count + 1) * offset_bytes(segments) : segments->heads ? segments->rows : 0;
 }
 
-static hk_status check_array(const char *name, const void *array, size_t size, size_t alignment) {
-    if (size && !array) return hk_fail(HK_EINVAL, "%s is NULL", name);
-    if (size && (uintptr_t)array % alignment) return hk_fail(HK_EINVAL, "%s is not aligned to its elements", name);
-    return HK_OK;
-}
-
-static bool overlaps_out(const hk_scan_job *job, const void *array, size_t size) {
-    uintptr_t start = (uintptr_t)array, out = (uintptr_t)job->out;
-    return size && out_size(job) && start < out + out_size(job) && out < start + size;
-}
+static const char *marks_name(const hk_segments *segments) { return segments->offsets ? "offsets" : "heads"; }
 
 static hk_status check_arrays(const hk_scan_job *job) {
     const hk_segments *segments = &job->segments;
     if (hk_size_mul(hk_max(segments->rows, segments->count), job->dim) > HK_MAX_SCAN)
         return hk_fail(HK_ELIMIT, "one call takes at most 2^40 numbers");
-    HK_TRY(check_array("in", job->in, in_size(job), job->in_bytes));
-    HK_TRY(check_array("out", job->out, out_size(job), job->out_bytes));
-    if (segments->offsets) HK_TRY(check_array("offsets", segments->offsets, 1, offset_bytes(segments)));
+    hk_argument in = {"in", job->in, in_size(job), job->in_bytes},
+                out = {"out", job->out, out_size(job), job->out_bytes};
+    hk_argument marks = {marks_name(segments), marks_of(segments), marks_size(segments),
+                         segments->offsets ? offset_bytes(segments) : 1};
+    HK_TRY(hk_check_argument(in));
+    HK_TRY(hk_check_argument(out));
+    HK_TRY(hk_check_argument(marks));
     bool in_place = !job->reduce && job->in == job->out && job->in_bytes == job->out_bytes;
-    if (!in_place && overlaps_out(job, job->in, in_size(job))) return hk_fail(HK_EINVAL, "out overlaps the input");
-    if (overlaps_out(job, marks_of(segments), marks_size(segments)))
-        return hk_fail(HK_EINVAL, "out overlaps the offsets or heads");
-    return HK_OK;
+    if (!in_place) HK_TRY(hk_check_apart(in, out));
+    return hk_check_apart(marks, out);
+}
+
+static hk_status check_host_marks(const hk_scan_job *job) {
+    const hk_segments *segments = &job->segments;
+    if (segments->offsets)
+        return hk_check_host_offsets(segments->offsets, segments->int32_offsets, segments->count, segments->rows);
+    if (!job->reduce || !segments->heads) return HK_OK;
+    size_t found = segments->rows != 0;
+    for (size_t row = 1; row < segments->rows; row++) found += hk_heads(segments)[row] != 0;
+    if (found == segments->count) return HK_OK;
+    return hk_fail(HK_EINVAL, "the heads mark %zu segments, not %zu", found, segments->count);
 }
 
 hk_status hk_scan_plan(const void *in, hk_dtype dtype, size_t n, void *out, const hk_scan_options *options, bool reduce,
@@ -136,10 +138,16 @@ hk_status hk_scan_plan(const void *in, hk_dtype dtype, size_t n, void *out, cons
     return check_arrays(job);
 }
 
-static hk_status run_on_device(const hk_scan_job *job, hk_queue queue) {
+static bool is_copy(const hk_scan_job *job) {
+    return job->segments.length == 1 && job->segments.rows && job->in_dtype == job->out_dtype && !job->exclusive;
+}
+
+static hk_status run_on_device(const void *context, hk_queue queue) {
+    const hk_scan_job *job = context;
     const hk_scan_backend *backend = HK_BACKEND(queue.device, hk_scan);
-    if (!job->reduce || !job->segments.heads) return backend->run(job, queue);
     const hk_runtime *runtime = hk_runtime_of(queue.device);
+    if (is_copy(job)) return job->in == job->out ? HK_OK : runtime->copy(queue, job->out, job->in, in_size(job));
+    if (!job->reduce || !job->segments.heads) return backend->run(job, queue);
     int64_t *offsets;
     HK_TRY(runtime->alloc_scratch(queue, (job->segments.count + 1) * sizeof *offsets, &offsets));
     hk_scan_job by_offsets = *job;
@@ -150,22 +158,10 @@ static hk_status run_on_device(const hk_scan_job *job, hk_queue queue) {
     return status;
 }
 
-static hk_status run_with_host_marks(const hk_scan_job *job, hk_queue queue) {
-    const hk_runtime *runtime = hk_runtime_of(queue.device);
-    if (runtime->stream_is_capturing(queue.stream))
-        return hk_fail(HK_EINVAL, "a call with offsets or heads in host memory cannot be captured in a graph");
-    void *marks;
-    HK_TRY(runtime->alloc_scratch(queue, marks_size(&job->segments), &marks));
-    hk_scan_job uploaded = *job;
-    if (job->segments.offsets)
-        uploaded.segments.offsets = marks;
-    else
-        uploaded.segments.heads = marks;
-    hk_status status = runtime->copy(queue, marks, marks_of(&job->segments), marks_size(&job->segments));
-    if (status == HK_OK) status = run_on_device(&uploaded, queue);
-    runtime->free_scratch(queue, marks);
-    if (status == HK_OK) status = runtime->stream_wait(queue.stream);
-    return status == HK_OK ? hk_stall_take(queue.device) : status;
+static hk_status run_with_host_marks(hk_scan_job job, hk_queue queue) {
+    hk_segments *segments = &job.segments;
+    return hk_run_with_upload(queue, marks_name(segments), segments->offsets ? &segments->offsets : &segments->heads,
+                              marks_size(segments), run_on_device, &job);
 }
 
 hk_status hk_scan_run(const hk_scan_job *job, hk_stream stream) {
@@ -177,12 +173,11 @@ hk_status hk_scan_run(const hk_scan_job *job, hk_stream stream) {
         return hk_fail(HK_EINVAL, "the input and out are on different devices");
     if (marks_device != queue.device && marks_device != HK_CPU)
         return hk_fail(HK_EINVAL, "the offsets or heads are on a GPU that does not hold the input");
-    if (job->segments.offsets && marks_device == HK_CPU) HK_TRY(hk_check_host_offsets(&job->segments));
-    if (job->reduce && job->segments.heads && marks_device == HK_CPU) HK_TRY(hk_check_host_heads(&job->segments));
+    if (marks_device == HK_CPU) HK_TRY(check_host_marks(job));
     if (!first) return HK_OK;
     hk_scope scope;
     HK_TRY(hk_device_enter(queue.device, &scope));
-    hk_status status = marks_device == queue.device ? run_on_device(job, queue) : run_with_host_marks(job, queue);
+    hk_status status = marks_device == queue.device ? run_on_device(job, queue) : run_with_host_marks(*job, queue);
     hk_device_leave(&scope);
     return status;
 }

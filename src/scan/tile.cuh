@@ -13,11 +13,10 @@
 #ifndef HK_SCAN_TILE_CUH
 #define HK_SCAN_TILE_CUH
 
+#include "device/block.cuh"
 #include "scan/combine.cuh"
 
 #include <cuda.h>
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
 
 enum { THREADS = 256, WARPS = THREADS / 32, ROW_CHUNKS = 8, SPAN_CHUNKS = 32 * ROW_CHUNKS };
 
@@ -32,7 +31,6 @@ typedef struct {
 
 /* The shuffle shows the compiler that a warp's lanes agree, which spares the code for their parting. */
 HK_DEVICE unsigned warp_index(void) { return __shfl_sync(HK_ALL_LANES, threadIdx.x / 32, 0); }
-HK_DEVICE unsigned lane_index(void) { return threadIdx.x % 32; }
 
 /* ---- Rows ---- */
 
@@ -66,13 +64,6 @@ template <typename T> HK_DEVICE chunk<T> read_chunk(shared_tile *tile, unsigned 
 
 template <typename T> HK_DEVICE void write_chunk(shared_tile *tile, unsigned row, unsigned i, chunk<T> items) {
     *(uint4 *)row_byte(tile, row, i * sizeof(T)) = as_bits(items);
-}
-
-template <typename To, typename From> HK_DEVICE To convert(From value) {
-    if constexpr (sizeof(From) == 2 || sizeof(To) == 2)
-        return (To)(float)value;
-    else
-        return (To)value;
 }
 
 /* ---- Spans ---- */
@@ -124,7 +115,7 @@ HK_DEVICE unsigned arrival_address(void) {
 
 template <typename T> HK_DEVICE void start_whole_load(const CUtensorMap *map, span own) {
 #if __CUDA_ARCH__ >= 900
-    if (lane_index() != 0) return;
+    if (hk_lane() != 0) return;
     asm volatile(
         "mbarrier.init.shared::cta.b64 [%0], 1; fence.proxy.async.shared::cta;"
         "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
@@ -151,7 +142,7 @@ template <typename T> HK_DEVICE void store_whole(const CUtensorMap *map, span ow
 #if __CUDA_ARCH__ >= 900
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
     __syncwarp();
-    if (lane_index() != 0) return;
+    if (hk_lane() != 0) return;
     asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {0, %1}], [%2];"
                  "cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::"l"(map),
                  "r"((unsigned)(own.first / ROW_ITEMS<T>)), "r"(shared_address(own.chunks))
@@ -164,7 +155,7 @@ template <typename T, typename From> HK_DEVICE void load_converted(const void *a
     enum { BATCH = sizeof(From) == 8 ? 8 : 16 };
     const From *in = (const From *)array + own.first;
 #pragma unroll 1
-    for (unsigned i = lane_index(); i < own.count; i += 32 * BATCH) {
+    for (unsigned i = hk_lane(); i < own.count; i += 32 * BATCH) {
         From items[BATCH];
 #pragma unroll
         for (unsigned k = 0; k < BATCH; k++) items[k] = in[min(i + 32 * k, own.count - 1)];
@@ -200,13 +191,13 @@ template <typename T, typename A> HK_DEVICE void start_load(const hk_scan_job &j
     if (moves_whole<T>(maps.loads, own)) return start_whole_load<T>(&maps.in, own);
     if (!can_copy_input(job)) return load_items<T, A>(job, own);
     const T *in = (const T *)job.in + own.first;
-    const unsigned chunks = own.count / CHUNK_ITEMS<T>, leftover = chunks * CHUNK_ITEMS<T> + lane_index();
+    const unsigned chunks = own.count / CHUNK_ITEMS<T>, leftover = chunks * CHUNK_ITEMS<T> + hk_lane();
 #pragma unroll
     for (unsigned step = 0; step < ROW_CHUNKS; step++)
-        if (32 * step + lane_index() < chunks)
+        if (32 * step + hk_lane() < chunks)
             asm volatile(
-                "cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(span_chunk(own, step, lane_index()))),
-                "l"((const uint4 *)in + lane_index() + 32 * step)
+                "cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(span_chunk(own, step, hk_lane()))),
+                "l"((const uint4 *)in + hk_lane() + 32 * step)
                 : "memory");
     if (leftover < own.count) *span_item<T>(own, leftover) = in[leftover];
 }
@@ -228,8 +219,7 @@ template <typename T> HK_DEVICE void twist_span(span own, uint64_t flip, bool re
     if (!flip && !reverse) return;
 #pragma unroll
     for (unsigned step = 0; step < ROW_CHUNKS / 2; step++) {
-        uint4 *low = span_chunk(own, step, lane_index()),
-              *high = span_chunk(own, ROW_CHUNKS - 1 - step, 31 - lane_index());
+        uint4 *low = span_chunk(own, step, hk_lane()), *high = span_chunk(own, ROW_CHUNKS - 1 - step, 31 - hk_lane());
         uint4 first = twist<T>(*low, flip, reverse), second = twist<T>(*high, flip, reverse);
         *(reverse ? high : low) = first;
         *(reverse ? low : high) = second;
@@ -254,10 +244,10 @@ HK_DEVICE void store_span(const hk_scan_job &job, const tensor_maps &maps, span 
     if (own.count == SPAN_ITEMS<T> && is_chunk_aligned(out)) {
 #pragma unroll
         for (unsigned step = 0; step < ROW_CHUNKS; step++)
-            ((uint4 *)out + lane_index())[32 * step] = *span_chunk(own, step, lane_index());
+            ((uint4 *)out + hk_lane())[32 * step] = *span_chunk(own, step, hk_lane());
     } else {
 #pragma unroll 4
-        for (unsigned i = lane_index(); i < own.count; i += 32) out[i] = *span_item<T>(own, i);
+        for (unsigned i = hk_lane(); i < own.count; i += 32) out[i] = *span_item<T>(own, i);
     }
 }
 

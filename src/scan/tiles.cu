@@ -111,7 +111,7 @@ static __global__ void __launch_bounds__(THREADS)
     constexpr unsigned ITEMS = CHUNK_ITEMS<T>, STRIDE = 32 * ITEMS;
     __shared__ partial<A> warp_totals[WARPS], windows[WARPS];
     const unsigned warp = warp_index(), start = (blockIdx.x * WARPS + warp) * PIECES * STRIDE;
-    const unsigned first = start + lane_index() * ITEMS;
+    const unsigned first = start + hk_lane() * ITEMS;
     const bool by_chunks = start + PIECES * STRIDE <= n && is_chunk_aligned(in) && is_chunk_aligned(out);
     chunk<T> pieces[PIECES] = {};
     if (by_chunks) {
@@ -135,7 +135,7 @@ static __global__ void __launch_bounds__(THREADS)
         prefixes[p][WARP_STEPS] = total;
         total = combine<C>(total, __shfl_sync(HK_ALL_LANES, scanned, 31));
     }
-    if (lane_index() == 0) warp_totals[warp] = {total, false};
+    if (hk_lane() == 0) warp_totals[warp] = {total, false};
     __syncthreads();
     if (blockIdx.x + 1 < gridDim.x && warp == WARPS - 1) publish(tree, 0, fold_warps<C>(warp_totals, WARPS));
     const A before = fold_warps<C>(warp_totals, warp).total;
@@ -148,7 +148,7 @@ static __global__ void __launch_bounds__(THREADS)
     }
     if (blockIdx.x > 0) {
         partial<A> window = fold_nodes<A, C>(tree, 0, 32 * warp, min(blockIdx.x, 32 * warp + 32));
-        if (lane_index() == 0) windows[warp] = window;
+        if (hk_lane() == 0) windows[warp] = window;
         __syncthreads();
         const A carries[] = {windows[blockIdx.x / 32].total, fold_warps<C>(windows, blockIdx.x / 32).total};
 #pragma unroll
@@ -234,14 +234,13 @@ HK_DEVICE bool visit_segments(const tile_job &work, shared_tile *tile, row_notes
                               index_range range) {
     const hk_segments &segments = work.job.segments;
     enum { AHEAD = 4 };
-    bool wants_carry = work.job.general_path;
+    bool wants_carry = false;
 #pragma unroll 1
     for (size_t i = range.first + threadIdx.x; i < range.end; i += THREADS) {
         size_t begin = i * segments.length, end = hk_min(begin + segments.length, segments.rows);
         if constexpr (!std::is_void_v<Offset>) {
             const Offset *offsets = (const Offset *)segments.offsets + i;
-            if (i + AHEAD * THREADS < range.end)
-                asm volatile("prefetch.global.L2 [%0];" ::"l"(offsets + AHEAD * THREADS));
+            if (i + AHEAD * THREADS < range.end) hk_prefetch(offsets + AHEAD * THREADS);
             begin = __ldg(offsets);
             end = __ldg(offsets + 1);
         }
@@ -268,15 +267,20 @@ static __global__ void __launch_bounds__(THREADS, RESIDENT<A>) reduce_kernel(con
     warm_tree(work.tree);
     notes.segments[threadIdx.x] = NONE_ENDS;
     notes.tail_starts[threadIdx.x] = 0;
-    index_range range = segments.offsets ? find_offsets(segments, start, end, work.tree.fault)
+    auto write_empty = [&](size_t segment) { write_total<T, A, C>(work, segment, identity<A, C>(), 0); };
+    index_range range = segments.offsets ? find_offsets(segments, start, end, work.tree.fault, write_empty)
                                          : index_range{start / segments.length + 1, end / segments.length + 1};
     range = {hk_max(range.first, 1) - 1, hk_min(range.end, segments.count)};
     finish_load<T>(work.job, work.maps, own, work.flip);
     __syncthreads();
-    const bool wants_carry = !segments.offsets ? visit_segments<T, A, C, void>(work, &tile, &notes, start, range)
-                             : segments.int32_offsets
-                                 ? visit_segments<T, A, C, int32_t>(work, &tile, &notes, start, range)
-                                 : visit_segments<T, A, C, int64_t>(work, &tile, &notes, start, range);
+    bool wants_carry = work.job.general_path;
+    if (!segments.offsets) wants_carry |= visit_segments<T, A, C, void>(work, &tile, &notes, start, range);
+#pragma unroll 1
+    while (segments.offsets && range.first < range.end) {
+        index_range stretch = take_stretch(segments, &range);
+        wants_carry |= segments.int32_offsets ? visit_segments<T, A, C, int32_t>(work, &tile, &notes, start, stretch)
+                                              : visit_segments<T, A, C, int64_t>(work, &tile, &notes, start, stretch);
+    }
     __syncthreads();
 
     const size_t segment = notes.segments[threadIdx.x];
@@ -310,7 +314,8 @@ template <typename T, typename A, hk_combiner C> static hk_status launch(const h
     cudaStream_t stream = hk_cuda_stream(queue);
     size_t rows = job->segments.rows, length = job->segments.length;
     size_t tile_items = is_short(job) ? SHORT_TILE_BYTES / sizeof(T) : TILE_ITEMS<T>;
-    unsigned tiles = (unsigned)hk_max(hk_ceil_div(rows, tile_items), 1);
+    size_t batches = job->segments.offsets ? job->segments.count / BATCH_SEGMENTS : 0;
+    unsigned tiles = (unsigned)hk_max(hk_max(hk_ceil_div(rows, tile_items), batches), 1);
     tile_job work = {*job};
     work.flip = hk_flip_for(job->op, job->out_dtype, sizeof(T)) * (UINT64_MAX / hk_dtype_mask(sizeof(T)));
     for (size_t i = 0; length && i < 32; i += length) work.length_pattern |= 1u << i;
@@ -337,15 +342,4 @@ template <typename T, typename A> static hk_status launch_as(const hk_scan_job *
     RETURN_FOR_COMBINER(job, A, launch, (job, queue), T, A);
 }
 
-hk_status hk_scan_tiles(const hk_scan_job *job, hk_queue queue) {
-    switch (job->out_dtype) {
-    case HK_UINT8: return launch_as<uint8_t, uint32_t>(job, queue);
-    case HK_INT32:
-    case HK_UINT32: return launch_as<uint32_t, uint32_t>(job, queue);
-    case HK_FLOAT16: return launch_as<__half, float>(job, queue);
-    case HK_BFLOAT16: return launch_as<__nv_bfloat16, float>(job, queue);
-    case HK_FLOAT32: return launch_as<float, float>(job, queue);
-    case HK_FLOAT64: return launch_as<double, double>(job, queue);
-    default: return launch_as<uint64_t, uint64_t>(job, queue);
-    }
-}
+hk_status hk_scan_tiles(const hk_scan_job *job, hk_queue queue) { RETURN_FOR_DTYPE(job, launch_as, (job, queue)) }

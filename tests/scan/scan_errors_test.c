@@ -111,6 +111,19 @@ static void other_calls_that_wait_leave_the_error(void **unused) {
     test_release(out);
 }
 
+/* A GPU's tiles skip long runs of empty segments, but someone must check them. */
+static void a_wrong_offset_among_empty_segments(void **unused) {
+    enum { SEGMENTS = 100000 };
+    static int64_t offsets[SEGMENTS + 1] = {[SEGMENTS / 2] = 3, [SEGMENTS] = 5};
+    void *marks = test_upload(offsets, sizeof offsets), *in = test_upload(NULL, 5), *out = test_upload(NULL, SEGMENTS);
+    const hk_scan_options *options = OPTIONS(.offsets = marks, .segments = SEGMENTS);
+    expect_fault(hk_scan(in, HK_UINT8, 5, out, options, test_queue.stream), "offsets");
+    expect_fault(hk_reduce(in, HK_UINT8, 5, out, options, test_queue.stream), "offsets");
+    test_release(marks);
+    test_release(in);
+    test_release(out);
+}
+
 static void offsets_that_miss_the_input(void **unused) {
     int64_t *offsets = test_upload((int64_t[]){0, 4}, 16), *in = test_upload(NULL, 64), *out = test_upload(NULL, 64);
     for (size_t dim = 1; dim <= 2; dim++) {
@@ -152,6 +165,7 @@ int main(void) {
         cmocka_unit_test(wrong_arguments),
         cmocka_unit_test(default_dtypes),
         cmocka_unit_test(wrong_offsets),
+        cmocka_unit_test(a_wrong_offset_among_empty_segments),
         cmocka_unit_test(other_calls_that_wait_leave_the_error),
         cmocka_unit_test(offsets_that_miss_the_input),
         cmocka_unit_test(host_offsets_name_the_wrong_entry),

@@ -57,6 +57,34 @@ static void random_shapes(void **unused) {
     }
 }
 
+/* Rows of several slabs on the CPU; on a GPU, every way of sharing a dense segment's rows. */
+static void inner_axes_of_dense_arrays(void **unused) {
+    static const size_t shapes[][3] = {{700, 3, 2},    {90, 50, 3},   {3, 200, 17}, {1, 9001, 4},  {2, 2500, 36},
+                                       {1, 140, 4100}, {300, 130, 7}, {1, 3, 9001}, {2, 131, 1028}};
+    uint64_t state = 8;
+    for (size_t i = 0; i < HK_COUNT(shapes); i++)
+        for (hk_dtype dtype = HK_UINT8; dtype <= HK_FLOAT64; dtype += test_is_light() ? 4 : 1) {
+            uint64_t r = test_random(&state);
+            scan_case c = {.seed = r,
+                           .n = shapes[i][0] * shapes[i][1],
+                           .dim = shapes[i][2],
+                           .dtype = dtype,
+                           .op = (hk_op)(r % 8),
+                           .form = LENGTH,
+                           .length = shapes[i][1],
+                           .reduce = true,
+                           .shift = r >> 8 & 1};
+            if (!is_allowed(&c)) c.op = HK_OP_MAX;
+            check_case(c);
+            c.op = c.op == HK_OP_MEAN ? HK_OP_SUM : c.op;
+            c.reduce = false;
+            c.exclusive = r >> 9 & 1;
+            c.reverse = r >> 10 & 1;
+            c.in_place = r >> 11 & 1;
+            check_case(c);
+        }
+}
+
 static void short_flat_arrays(void **unused) {
     uint64_t state = 6;
     for (hk_dtype dtype = HK_UINT8; dtype <= HK_FLOAT64; dtype++)
@@ -100,7 +128,7 @@ static void segments_that_end_around_every_boundary(void **unused) {
 }
 
 static void empty_segments_first_last_and_in_runs(void **unused) {
-    enum { RUN = 5000, N = 40000 };
+    enum { RUN = 25000, N = 40000 }; /* A GPU shares out runs of 16,384 or more. */
     static int64_t offsets[4 * RUN];
     uint64_t state = 5;
     for (size_t n = 0; n <= N; n += N)
@@ -241,6 +269,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_pair_of_dtypes_and_operator),
         cmocka_unit_test(random_shapes),
+        cmocka_unit_test(inner_axes_of_dense_arrays),
         cmocka_unit_test(short_flat_arrays),
         cmocka_unit_test(sizes_around_every_boundary),
         cmocka_unit_test(segments_that_end_around_every_boundary),
