@@ -14,8 +14,10 @@ enum {
     FEW = 24, /* Sorting so many is quicker than selecting from them. */
     STREAMED_RESULTS = 2048,
     LIST_SLACK = 4096,
+    ROW_ELEMENTS = 128, /* Any row costs as much as so many more elements. */
+    TINY_BATCH = 2048,  /* rows */
     HUGE_BYTES = 32 << 20,
-    THREAD_ELEMENTS = 1 << 16, /* Less than this is not worth a thread. */
+    THREAD_ELEMENTS = 1 << 16, /* A smaller part of a row is not worth a thread. */
     BATCH_ELEMENTS = 1 << 14,  /* A thread takes rows worth about this much at a time. */
 };
 
@@ -234,8 +236,17 @@ static size_t shared_length(const hk_topk_job *job) {
     return hk_max(2 * THREAD_ELEMENTS, total / threads + 1);
 }
 
+static void select_tiny_rows(void *context, size_t task) {
+    const hk_topk_job *job = context;
+    HK_ISA_PICK(hk_topk_lists)->select_tiny(job, task * TINY_BATCH, hk_min((task + 1) * TINY_BATCH, job->rows));
+}
+
 static hk_status run(hk_queue queue, const hk_topk_job *job, void *scratch) {
     (void)queue, (void)scratch;
+    if (job->length < HK_LIST_STEP && !hk_topk_is_ragged(job) && job->method.path == HK_TOPK_BY_LENGTH) {
+        hk_parallel(hk_ceil_div(job->rows, TINY_BATCH), select_tiny_rows, (void *)job);
+        return HK_OK;
+    }
     cpu_call call = {.job = job, .ops = HK_ISA_PICK(hk_topk_lists), .shared_length = shared_length(job)};
     size_t whole_rows = 0, whole_work = 0, capacity = 0;
     for (size_t number = 0; number < job->rows; number++) {
@@ -245,10 +256,10 @@ static hk_status run(hk_queue queue, const hk_topk_job *job, void *scratch) {
         } else {
             call.longest_whole = hk_max(call.longest_whole, length);
             whole_rows++;
-            whole_work += length + job->k;
+            whole_work += length + job->k + ROW_ELEMENTS;
         }
     }
-    call.threads = hk_min(hk_min(hk_thread_count(), whole_rows), hk_ceil_div(whole_work, THREAD_ELEMENTS));
+    call.threads = hk_min(hk_min(hk_thread_count(), whole_rows), hk_ceil_div(whole_work, BATCH_ELEMENTS));
     call.batch = hk_ceil_div(BATCH_ELEMENTS, 1 + whole_work / hk_max(whole_rows, 1));
     capacity = hk_max(capacity, call.threads * list_capacity(call.longest_whole, job->k, 1));
     size_t bytes = capacity * 4 * sizeof *call.memory;

@@ -1,7 +1,7 @@
 /* Top-k on a GPU: which kernel takes which rows. The host never sees the lengths of ragged rows, so it launches every
  * kernel that could have some, and each passes over the others' rows. */
+#include "device/kept.cuh"
 #include "topk/launch.cuh"
-#include <pthread.h>
 
 enum {
     /* From these lengths on, a team of blocks beats what the medium kernel can do for a row. */
@@ -9,8 +9,6 @@ enum {
     LONG_FOR_BLOCK = 1 << 16,
     MOST_TEAM_LENGTHS = 512, /* A block sums the lengths, one a thread. */
 };
-
-enum { KEEPING_STREAMS = 4, KEPT_BYTES = 16 << 20 };
 
 struct Plan {
     Call call;
@@ -61,6 +59,7 @@ static bool aim(Call *call, size_t first, size_t end) {
 static hk_status run(hk_queue queue, const hk_topk_job *job, void *scratch) {
     Plan plan = plan_for(queue.device, job);
     Call *call = &plan.call;
+    if (hk_topk_suits_best(hk_cuda_limits_of(queue.device), *call)) return hk_topk_launch_best(queue, *call);
     if (plan.sort_bytes) call->unsorted = (char *)scratch + plan.long_bytes;
     if (aim(call, plan.first_long, SIZE_MAX)) HK_TRY(hk_topk_launch_long(queue, *call, scratch));
     if (aim(call, plan.first_medium, plan.first_long))
@@ -78,29 +77,11 @@ static hk_status scratch_bytes(int device, const hk_topk_job *job, size_t *bytes
     return HK_OK;
 }
 
-/* Asking the pool delays a launch by microseconds, so the first few streams keep what they got. One launch cannot be
- * interleaved with another on its stream, and a stream's number is never reused, so no two calls overlap in it. */
+static hk_keeper<4, 16 << 20> keeper;
+
 static void *kept_scratch(hk_queue queue, const hk_topk_job *job, size_t bytes) {
-    static struct {
-        unsigned long long stream;
-        void *memory;
-    } kept[HK_MAX_GPUS][KEEPING_STREAMS];
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     bool one_launch = !hk_topk_is_ragged(job) && !(job->sorted && job->k > RANKED_K);
-    unsigned long long stream;
-    if (!one_launch || bytes > KEPT_BYTES || hk_runtime_cuda.stream_is_capturing(queue.stream) ||
-        hk_cuda_status(cudaStreamGetId(hk_cuda_stream(queue), &stream)) != HK_OK)
-        return NULL;
-    void *memory = NULL;
-    pthread_mutex_lock(&lock);
-    for (auto &place : kept[queue.device]) {
-        if (!place.memory && hk_runtime_cuda.alloc_scratch(queue, KEPT_BYTES, &place.memory) == HK_OK)
-            place.stream = stream;
-        if (place.stream == stream) memory = place.memory;
-        if (memory || !place.memory) break;
-    }
-    pthread_mutex_unlock(&lock);
-    return memory;
+    return one_launch ? hk_kept_scratch(&keeper, queue, bytes) : NULL;
 }
 
 const hk_topk_backend hk_topk_cuda = {scratch_bytes, kept_scratch, run};

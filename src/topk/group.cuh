@@ -2,11 +2,10 @@
 #ifndef HK_TOPK_GROUP_CUH
 #define HK_TOPK_GROUP_CUH
 
+#include "device/block.cuh"
 #include "topk/entry.cuh"
 
-HK_DEVICE unsigned lane(void) { return threadIdx.x % 32; }
-
-template <int THREADS> HK_DEVICE unsigned member(void) { return THREADS == 32 ? lane() : threadIdx.x; }
+template <int THREADS> HK_DEVICE unsigned member(void) { return THREADS == 32 ? hk_lane() : threadIdx.x; }
 
 template <int THREADS> HK_DEVICE void group_sync(void) {
     if (THREADS == 32)
@@ -52,17 +51,8 @@ template <typename T> HK_DEVICE T warp_nth(T value, unsigned n, T least) {
     return best;
 }
 
-template <typename T> HK_DEVICE T warp_running_sum(T value) {
-#pragma unroll
-    for (unsigned distance = 1; distance < 32; distance *= 2) {
-        T earlier = __shfl_up_sync(HK_ALL_LANES, value, distance);
-        if (lane() >= distance) value += earlier;
-    }
-    return value;
-}
-
 /* Half the instructions: the shuffle itself says whether there is such a lane. */
-HK_DEVICE uint32_t warp_running_sum(uint32_t value) {
+HK_DEVICE uint32_t hk_warp_running_sum(uint32_t value) {
 #pragma unroll
     for (unsigned distance = 1; distance < 32; distance *= 2)
         asm volatile("{ .reg .u32 earlier; .reg .pred exists; shfl.sync.up.b32 earlier|exists, %0, %1, 0, -1;"
@@ -73,17 +63,17 @@ HK_DEVICE uint32_t warp_running_sum(uint32_t value) {
 }
 
 HK_DEVICE uint32_t warp_sum(uint32_t value) { return __reduce_add_sync(HK_ALL_LANES, value); }
-template <typename T> HK_DEVICE T warp_sum(T value) { return __shfl_sync(HK_ALL_LANES, warp_running_sum(value), 31); }
+template <typename T> HK_DEVICE T warp_sum(T value) { return hk_warp_sum(value); }
 
 /* In what follows, `slots` is shared memory with a place for each warp. Sync the group before using it again. */
 
 /* The sum over the members before this one. */
 template <int THREADS, typename T> HK_DEVICE T group_sum_before(T value, T *slots) {
-    T running = warp_running_sum(value);
+    T running = hk_warp_running_sum(value);
     if (THREADS == 32) return running - value;
-    if (lane() == 31) slots[threadIdx.x / 32] = running;
+    if (hk_lane() == 31) slots[threadIdx.x / 32] = running;
     __syncthreads();
-    return running - value + warp_sum(lane() < threadIdx.x / 32 ? slots[lane()] : 0);
+    return running - value + warp_sum(hk_lane() < threadIdx.x / 32 ? slots[hk_lane()] : 0);
 }
 
 /* Both ends count. */
@@ -98,9 +88,9 @@ template <typename T> HK_DEVICE void widen(Range<T> *range, T value) {
 template <int THREADS, typename T> HK_DEVICE Range<T> group_range(Range<T> range, Range<T> *slots) {
     range = {warp_min(range.low), warp_max(range.high)};
     if (THREADS == 32) return range;
-    if (lane() == 0) slots[threadIdx.x / 32] = range;
+    if (hk_lane() == 0) slots[threadIdx.x / 32] = range;
     __syncthreads();
-    range = slots[lane() % (THREADS / 32)];
+    range = slots[hk_lane() % (THREADS / 32)];
     return {warp_min(range.low), warp_max(range.high)};
 }
 

@@ -3,7 +3,7 @@
 #define HK_TOPK_LIST_H
 
 #include "device/isa.h"
-#include "topk/order.h"
+#include "topk/topk.h"
 
 enum { HK_LIST_STEP = 64 }; /* Elements that `collect` looks at together. */
 enum { HK_LIST_LANES = 32 };
@@ -31,8 +31,10 @@ typedef struct {
     uint64_t (*sure_bar)(const hk_topk_row *row, size_t length, size_t k);
     /* Drops all but the best k, from 1 to the count, and returns the worst key kept. */
     uint64_t (*keep_best)(hk_topk_list *list, size_t k);
-    /* Best first. The arrays may change places with the spare ones. */
+    /* Puts the indices in order, best first, and spoils the keys. The arrays may change places with the spare ones. */
     void (*sort)(hk_topk_list *list);
+    /* The whole job for rows from `first` up to `end`, which are dense and shorter than HK_LIST_STEP. */
+    void (*select_tiny)(const hk_topk_job *job, size_t first, size_t end);
 } hk_topk_list_ops;
 
 HK_ISA_DECLARE(const hk_topk_list_ops, hk_topk_lists);

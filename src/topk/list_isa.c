@@ -1,4 +1,5 @@
 /* Written so that the compiler vectorises it, for each instruction set. */
+#include "device/threads.h"
 #include "topk/list.h"
 
 #ifdef __SSE2__
@@ -7,6 +8,7 @@
 
 enum { MAX_DIGIT_BITS = 11, SORT_BY_COUNTING = 96, PREFETCH_BYTES = 2048, LINE_BYTES = 64 };
 enum { BATCH_STEPS = 32, UNCONDITIONAL_BITS = 4 };
+enum { SORTED_IN_CACHE = 16384, TINY_ROWS = 16 };
 
 /* Bit i says whether byte i, which is 0 or 255, is set. */
 HK_HD uint64_t pack_flags(const uint8_t *flags) {
@@ -211,25 +213,56 @@ static void sort_by_counting(hk_topk_list *list) {
     use_spares(list);
 }
 
-static void sort_by_digits(hk_topk_list *list) {
-    size_t starts[1 << MAX_DIGIT_BITS], count = list->count;
-    uint64_t best;
-    unsigned bits = measure(list->keys, count, &best), digit_bits = digit_bits_for(count);
+/* Moves the list to the spare arrays, in the order of one digit of the distance from `best`. Gives where each digit's
+ * entries end. */
+static void distribute(hk_topk_list *list, uint64_t best, unsigned shift, unsigned digit_bits, size_t *ends) {
+    const hk_topk_list from = *list;
     size_t mask = ((size_t)1 << digit_bits) - 1;
-    for (unsigned shift = 0; shift < bits; shift += digit_bits, use_spares(list)) {
-        const hk_topk_list from = *list;
-        memset(starts, 0, sizeof *starts << digit_bits);
-        for (size_t i = 0; i < count; i++) starts[(best - from.keys[i]) >> shift & mask]++;
-        for (size_t digit = 0, start = 0; digit <= mask; digit++) {
-            size_t size = starts[digit];
-            starts[digit] = start;
-            start += size;
-        }
-        for (size_t i = 0; i < count; i++) {
-            size_t to = starts[(best - from.keys[i]) >> shift & mask]++;
-            from.spare_keys[to] = from.keys[i];
-            from.spare_indices[to] = from.indices[i];
-        }
+    memset(ends, 0, sizeof *ends << digit_bits);
+    for (size_t i = 0; i < from.count; i++) ends[(best - from.keys[i]) >> shift & mask]++;
+    for (size_t digit = 0, start = 0; digit <= mask; digit++) {
+        size_t size = ends[digit];
+        ends[digit] = start;
+        start += size;
+    }
+    for (size_t i = 0; i < from.count; i++) {
+        size_t to = ends[(best - from.keys[i]) >> shift & mask]++;
+        from.spare_keys[to] = from.keys[i];
+        from.spare_indices[to] = from.indices[i];
+    }
+    use_spares(list);
+}
+
+typedef struct {
+    const hk_topk_list *list;
+    size_t ends[1 << MAX_DIGIT_BITS];
+} buckets;
+
+static void sort(hk_topk_list *list);
+
+static void sort_bucket(void *context, size_t digit) {
+    const buckets *all = context;
+    const hk_topk_list *whole = all->list;
+    size_t start = digit ? all->ends[digit - 1] : 0, count = all->ends[digit] - start;
+    uint64_t *keys = whole->keys + start, *indices = whole->indices + start;
+    hk_topk_list bucket = {keys, indices, whole->spare_keys + start, whole->spare_indices + start, count, count};
+    sort(&bucket);
+    if (bucket.indices != indices) memcpy(indices, bucket.indices, count * sizeof *indices);
+}
+
+/* A long list is split by its leading digit until the buckets fit the cache, and threads share those. */
+static void sort_by_digits(hk_topk_list *list) {
+    buckets split; /* Too large to zero. */
+    uint64_t best;
+    unsigned bits = measure(list->keys, list->count, &best), digit_bits = digit_bits_for(list->count);
+    if (list->count > SORTED_IN_CACHE && bits > digit_bits) {
+        digit_bits = digit_bits_for(8 * list->count / SORTED_IN_CACHE);
+        split.list = list;
+        distribute(list, best, bits - digit_bits, digit_bits, split.ends);
+        hk_parallel((size_t)1 << digit_bits, sort_bucket, &split);
+    } else {
+        for (unsigned shift = 0; shift < bits; shift += digit_bits)
+            distribute(list, best, shift, digit_bits, split.ends);
     }
 }
 
@@ -240,4 +273,55 @@ static void sort(hk_topk_list *list) {
         sort_by_digits(list);
 }
 
-const hk_topk_list_ops HK_ISA_NAME(hk_topk_lists) = {collect, count_above, sure_bar, keep_best, sort};
+/* A lane for each row, in which its elements are inserted among the best so far. Keys are signed here, since that is
+ * how most vectors compare. */
+HK_HD void select_tiny_width(const hk_topk_job *job, size_t width, size_t first, size_t rows) {
+    const size_t length = job->length, k = hk_min(job->k, length), stride = job->stride;
+    const char *in = (const char *)job->in + first * stride * width;
+    int64_t keys[HK_LIST_STEP][TINY_ROWS], places[HK_LIST_STEP][TINY_ROWS];
+    uint64_t columns[HK_LIST_STEP][TINY_ROWS];
+    for (size_t i = 0; i < length; i++) {
+        const char *element = in + i * width;
+#pragma GCC unroll 16
+        for (size_t r = 0; r < TINY_ROWS; r++)
+            memcpy((char *)columns[i] + r * width, element + (r < rows ? r * stride * width : 0), width);
+    }
+    for (size_t i = 0; i < length; i++) {
+        int64_t new_keys[TINY_ROWS];
+        for (size_t r = 0; r < TINY_ROWS; r++)
+            new_keys[r] = (int64_t)hk_order_at(job->order, width, columns[i], r) ^ INT64_MIN;
+        size_t slot = hk_min(i, k);
+        for (size_t r = 0; r < TINY_ROWS; r++) keys[slot][r] = new_keys[r], places[slot][r] = (int64_t)i;
+        for (; slot > 0; slot--)
+#pragma GCC unroll 1
+            for (size_t r = 0; r < TINY_ROWS; r++) {
+                int64_t rises = -(int64_t)(new_keys[r] > keys[slot - 1][r]);
+                int64_t key_change = (keys[slot][r] ^ keys[slot - 1][r]) & rises;
+                int64_t place_change = (places[slot][r] ^ places[slot - 1][r]) & rises;
+                keys[slot][r] ^= key_change, keys[slot - 1][r] ^= key_change;
+                places[slot][r] ^= place_change, places[slot - 1][r] ^= place_change;
+            }
+    }
+    int64_t *indices = job->indices;
+    char *values = job->values;
+    for (size_t slot = 0; slot < k; slot++)
+        for (size_t r = 0; r < rows; r++) {
+            size_t to = (first + r) * k + slot, place = (size_t)places[slot][r];
+            if (indices) indices[to] = (int64_t)place;
+            if (values) memcpy(values + to * width, in + (r * stride + place) * width, width);
+        }
+}
+
+static void select_tiny(const hk_topk_job *job, size_t first, size_t end) {
+    for (; first < end; first += TINY_ROWS) {
+        size_t rows = hk_min(TINY_ROWS, end - first);
+        switch (job->width) {
+        case 1: select_tiny_width(job, 1, first, rows); break;
+        case 2: select_tiny_width(job, 2, first, rows); break;
+        case 4: select_tiny_width(job, 4, first, rows); break;
+        default: select_tiny_width(job, 8, first, rows);
+        }
+    }
+}
+
+const hk_topk_list_ops HK_ISA_NAME(hk_topk_lists) = {collect, count_above, sure_bar, keep_best, sort, select_tiny};

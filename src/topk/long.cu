@@ -85,7 +85,7 @@ HK_DEVICE void join_ragged_team(const Call &call, const Layout<F> &layout, Long<
     size_t element = threadIdx.x * step, row = element < total && threadIdx.x < gridDim.x ? 0 : call.rows;
     for (size_t end = call.rows; end - row > 1;) {
         size_t middle = (row + end) / 2;
-        bool reached = (size_t)hk_topk_bound(starts, call.offsets && call.int32_bounds, middle) <= element;
+        bool reached = (size_t)hk_bound_at(starts, call.offsets && call.int32_bounds, middle) <= element;
         (reached ? row : end) = middle;
     }
     if (threadIdx.x == blockIdx.x) shared->broadcast[0] = row;
@@ -129,11 +129,11 @@ HK_DEVICE Collected<typename F::Entry> block_collect(const Call &call, const Row
                                                      typename F::Entry threshold) {
     typename F::Entry *spill = layout.spills + (size_t)blockIdx.x * layout.spill;
     collect<THREADS, true>(call, row, team->share, first, &shared->tickets, threshold, [&](uint32_t wanted) {
-        uint32_t end = warp_running_sum(wanted), all = __shfl_sync(HK_ALL_LANES, end, 31);
-        uint32_t start = __shfl_sync(HK_ALL_LANES, lane() == 0 ? atomicAdd(&shared->reserved, all) : 0, 0);
+        uint32_t end = hk_warp_running_sum(wanted), all = __shfl_sync(HK_ALL_LANES, end, 31);
+        uint32_t start = __shfl_sync(HK_ALL_LANES, hk_lane() == 0 ? atomicAdd(&shared->reserved, all) : 0, 0);
         if (start + all <= shared->CAPACITY) return shared->list + start + end - wanted;
-        if (start <= shared->CAPACITY && lane() == 0) shared->near = start;
-        start = __shfl_sync(HK_ALL_LANES, lane() == 0 ? atomicAdd(&shared->far, all) : 0, 0);
+        if (start <= shared->CAPACITY && hk_lane() == 0) shared->near = start;
+        start = __shfl_sync(HK_ALL_LANES, hk_lane() == 0 ? atomicAdd(&shared->far, all) : 0, 0);
         return start + all <= layout.spill ? spill + start + end - wanted : NULL;
     });
     __syncthreads();
@@ -166,7 +166,7 @@ HK_DEVICE void team_pass(Team<F> *team, Long<F> *shared, Source source, Scale sc
         if (threadIdx.x * THREAD_BINS + i == digit) shared->live = mine.counts[i];
     }
     above = warp_sum(above);
-    if (lane() == 0 && above) atomicAdd(&shared->above, above);
+    if (hk_lane() == 0 && above) atomicAdd(&shared->above, above);
     if (spoiled) search->live = 0;
 }
 
@@ -279,9 +279,9 @@ template <typename F>
 HK_DEVICE void draw_samples(const Call &call, const Row<F> &row, const Team<F> *team, Sampling sampling) {
     for (uint32_t round = threadIdx.x / 32 * team->share.parts + team->share.part; round * 32 < sampling.samples;
          round += THREADS / 32 * team->share.parts) {
-        typename F::Entry sample = draw_sample(call, row, round * 32 + lane());
+        typename F::Entry sample = draw_sample(call, row, round * 32 + hk_lane());
         if (!keeps_only_best(sampling))
-            team->state->finalists[round * 32 + lane()] = sample;
+            team->state->finalists[round * 32 + hk_lane()] = sample;
         else if (sample == warp_max(sample))
             team->state->finalists[round] = sample;
     }

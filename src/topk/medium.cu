@@ -153,8 +153,8 @@ HK_DEVICE void select_medium(const Call &call, const Row<F> &row, Medium<F> *sha
         __syncthreads();
         threshold = guess_threshold<THREADS, F>(call, &shared->space, best, sample_count(row, sampling), sampling.rank);
         collect<THREADS, false>(call, row, share, first, NULL, threshold, [&](uint32_t wanted) {
-            uint32_t end = warp_running_sum(wanted);
-            end += __shfl_sync(HK_ALL_LANES, lane() == 31 ? atomicAdd(&shared->count, end) : 0, 31);
+            uint32_t end = hk_warp_running_sum(wanted);
+            end += __shfl_sync(HK_ALL_LANES, hk_lane() == 31 ? atomicAdd(&shared->count, end) : 0, 31);
             return end <= shared->CAPACITY ? shared->list + end - wanted : NULL;
         });
         join_lists(shared, share, sampling.alone);

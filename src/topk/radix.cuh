@@ -160,7 +160,7 @@ HK_DEVICE void emit_ranked(const Call &call, const Row<F> &row, NearList<typenam
     constexpr uint32_t SHARERS = THREADS < 512 ? 1 : THREADS / 128, STEP = 4;
     const uint32_t me = member<THREADS>(), part = me % SHARERS, whole = few.count / STEP * STEP;
 #pragma unroll 1
-    for (uint32_t i = me / SHARERS; i - lane() / SHARERS < few.count; i += THREADS / SHARERS) {
+    for (uint32_t i = me / SHARERS; i - hk_lane() / SHARERS < few.count; i += THREADS / SHARERS) {
         typename F::Entry entry = few.entries[min(i, few.count - 1)];
         uint32_t minus_rank = 0;
 #pragma unroll 2

@@ -4,6 +4,8 @@
 #include "topk/radix.cuh"
 
 enum { WARP_ROWS = 4, WARP_ITEMS = 8, SMALL_BLOCK = 64, LARGE_BLOCK = 256, BLOCK_ITEM_BYTES = 128, CROWDED = 224 };
+enum { TINY_THREADS = 512, LONGEST_TINY = 24 };
+static_assert((int)LONGEST_TINY <= RANKED_K, "tiny rows need no sort");
 
 template <typename F, int THREADS> struct Short {
     static constexpr int ITEMS = THREADS == 32 ? WARP_ITEMS : BLOCK_ITEM_BYTES / sizeof(typename F::Entry);
@@ -20,10 +22,10 @@ HK_DEVICE typename F::Key sure_threshold(Short<F, THREADS> *shared, typename F::
     constexpr int WARPS = THREADS / 32;
     typename F::Key bar = take <= THREADS ? warp_nth(best, (take + WARPS - 1) / WARPS, warp_min(best)) : 0;
     if (THREADS == 32) return bar;
-    if (lane() == 0) shared->bars[threadIdx.x / 32] = bar;
+    if (hk_lane() == 0) shared->bars[threadIdx.x / 32] = bar;
     if (threadIdx.x == 0) shared->count = 0;
     __syncthreads();
-    return warp_min(shared->bars[lane() % WARPS]);
+    return warp_min(shared->bars[hk_lane() % WARPS]);
 }
 
 template <typename F, int THREADS>
@@ -42,9 +44,10 @@ HK_DEVICE void select_short(const Call &call, const Row<F> &row, Short<F, THREAD
     for (int i = 0; i < ITEMS; i++) best = larger(best, keys[i] = key_of(call.order, bits[i]));
 
     unsigned hits = reaching(keys, sure_threshold(shared, best, take)) & ((1u << held) - 1);
-    uint32_t through_me = warp_running_sum((uint32_t)__popc(hits)), count = __shfl_sync(HK_ALL_LANES, through_me, 31);
+    uint32_t through_me = hk_warp_running_sum((uint32_t)__popc(hits)),
+             count = __shfl_sync(HK_ALL_LANES, through_me, 31);
     uint32_t start =
-        THREADS == 32 ? 0 : __shfl_sync(HK_ALL_LANES, lane() == 0 ? atomicAdd(&shared->count, count) : 0, 0);
+        THREADS == 32 ? 0 : __shfl_sync(HK_ALL_LANES, hk_lane() == 0 ? atomicAdd(&shared->count, count) : 0, 0);
     typename F::Index place = place_of<F>(call, me);
     if (count <= CROWDED) {
         typename F::Entry *room = shared_once(shared->list + start + through_me - __popc(hits));
@@ -57,7 +60,7 @@ HK_DEVICE void select_short(const Call &call, const Row<F> &row, Short<F, THREAD
         for (int i = 0; i < ITEMS; i++) {
             unsigned lanes = __ballot_sync(HK_ALL_LANES, hits >> i & 1);
             if (hits >> i & 1)
-                shared->list[start + __popc(lanes & ((1u << lane()) - 1))] =
+                shared->list[start + __popc(lanes & ((1u << hk_lane()) - 1))] =
                     entry_of<F>(call, keys[i], place, i * THREADS);
             start += __popc(lanes);
         }
@@ -96,6 +99,23 @@ static __global__ void __launch_bounds__(THREADS *Short<F, THREADS>::GROUPS,
     }
 }
 
+/* Dense rows so short that a warp each would be mostly idle. A thread counts the elements that beat its own. */
+template <typename F> static __global__ void tiny_kernel(const __grid_constant__ Call call, unsigned block_rows) {
+    __shared__ typename F::Key keys[TINY_THREADS];
+    const unsigned length = (unsigned)call.length, place = threadIdx.x % length;
+    const size_t number = (size_t)blockIdx.x * block_rows + threadIdx.x / length;
+    const typename F::Bits *values = (const typename F::Bits *)call.in + number * call.stride;
+    const typename F::Bits bits = number < call.rows ? values[place] : 0;
+    const typename F::Key key = keys[threadIdx.x] = key_of(call.order, bits), *others = keys + threadIdx.x - place;
+    __syncthreads();
+    unsigned rank = 0;
+#pragma unroll 4
+    for (unsigned i = 0; i < length; i++) rank += i < place ? others[i] >= key : others[i] > key;
+    if (number >= call.rows || rank >= call.k) return;
+    if (call.indices) call.indices[number * call.k + rank] = place;
+    if (call.values) ((typename F::Bits *)call.values)[number * call.k + rank] = bits;
+}
+
 /* Launches for the rows that this size of group can hold, if there may be any, and takes them off the call. */
 template <typename F, int THREADS> static hk_status launch(hk_queue queue, Call *rest) {
     constexpr size_t GROUPS = Short<F, THREADS>::GROUPS, LONGEST = THREADS * Short<F, THREADS>::ITEMS;
@@ -121,6 +141,12 @@ size_t hk_topk_longest_short(const Call &call) {
 hk_status hk_topk_launch_short(hk_queue queue, Call call) {
     return with_format(call, [&](auto format) {
         typedef decltype(format) F;
+        size_t block_rows = TINY_THREADS / hk_max(call.length, 1);
+        if (!hk_topk_is_ragged(&call) && call.length <= LONGEST_TINY && call.rows / block_rows < INT32_MAX) {
+            tiny_kernel<F><<<(unsigned)hk_ceil_div(call.rows, block_rows), (unsigned)(block_rows * call.length), 0,
+                             hk_cuda_stream(queue)>>>(call, (unsigned)block_rows);
+            return hk_cuda_launched();
+        }
         HK_TRY((launch<F, 32>(queue, &call)));
         HK_TRY((launch<F, SMALL_BLOCK>(queue, &call)));
         return launch<F, LARGE_BLOCK>(queue, &call);

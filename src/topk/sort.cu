@@ -1,9 +1,10 @@
 /* Puts each row's k entries in order, by merging: runs within shared memory, then pairs of runs. The last step writes
- * the outputs. */
+ * the outputs. Millions of entries take fewer passes by CUB's radix sort. */
 #include "topk/group.cuh"
 #include "topk/launch.cuh"
+#include <cub/device/device_radix_sort.cuh>
 
-enum { ITEMS = 8, THREADS = 256, RUN = ITEMS * THREADS };
+enum { ITEMS = 8, THREADS = 256, RUN = ITEMS * THREADS, FEWEST_BY_RADIX = 1 << 21 };
 
 /* A gap after each thread's entries keeps the threads on different banks. */
 HK_HD unsigned spaced(unsigned i) { return i + i / ITEMS; }
@@ -93,7 +94,7 @@ template <typename Entry>
 HK_DEVICE size_t split(const Entry *a, size_t a_count, const Entry *b, size_t b_count, size_t before) {
     size_t low = before - hk_min(before, b_count), high = hk_min(before, a_count);
     while (low < high) {
-        size_t step = hk_ceil_div(high - low, 32), probe = low + (lane() + 1) * step - 1;
+        size_t step = hk_ceil_div(high - low, 32), probe = low + (hk_lane() + 1) * step - 1;
         low += step * __popc(__ballot_sync(HK_ALL_LANES, probe < high && a[probe] >= b[before - 1 - probe]));
         high = hk_min(high, low + step - 1);
     }
@@ -117,7 +118,7 @@ static __global__ void __launch_bounds__(THREADS)
         const Entry *a = from + row.first_slot + start, *b = a + a_count;
         if (warp < 2) {
             size_t taken = split(a, a_count, b, b_count, before + warp * count);
-            if (lane() == 0) splits[warp] = taken;
+            if (hk_lane() == 0) splits[warp] = taken;
         }
         __syncthreads();
         unsigned middle = (unsigned)(splits[1] - splits[0]);
@@ -155,11 +156,56 @@ template <typename F> static hk_status launch(hk_queue queue, const Call &call) 
     return hk_cuda_launched();
 }
 
+template <typename F>
+static __global__ void results_kernel(const __grid_constant__ Call call, size_t number, const uint64_t *entries) {
+    size_t slot = (size_t)blockIdx.x * THREADS + threadIdx.x;
+    if (slot < call.k) write_result(call, row_at<F>(call, number), slot, entries[slot]);
+}
+
+template <typename F> static bool goes_by_radix(const Call &call) {
+    return sizeof(typename F::Entry) == sizeof(uint64_t) && call.k >= FEWEST_BY_RADIX && call.k <= INT32_MAX;
+}
+
+/* Without `work`, only says how much of it is needed. */
+template <typename F>
+static cudaError_t radix_sort(const Call &call, void *work, size_t *bytes, cub::DoubleBuffer<uint64_t> *entries,
+                              cudaStream_t stream) {
+    return cub::DeviceRadixSort::SortKeysDescending(work, *bytes, *entries, (int)call.k, call.index_shift,
+                                                    F::INDEX_BITS + 8 * (int)sizeof(typename F::Bits), stream);
+}
+
+template <typename F> static size_t radix_work_bytes(const Call &call) {
+    cub::DoubleBuffer<uint64_t> none;
+    size_t bytes = 0;
+    return hk_cuda_status(radix_sort<F>(call, NULL, &bytes, &none, 0)) == HK_OK ? bytes : 0;
+}
+
+/* The scratch holds every row's entries, room for one row more, and CUB's work. */
+template <typename F> static hk_status launch_by_radix(hk_queue queue, const Call &call) {
+    cudaStream_t stream = hk_cuda_stream(queue);
+    uint64_t *all = (uint64_t *)call.unsorted, *spare = all + call.rows * call.k;
+    size_t bytes = radix_work_bytes<F>(call);
+    for (size_t number = 0; number < call.rows; number++) {
+        cub::DoubleBuffer<uint64_t> entries(all + number * call.k, spare);
+        HK_TRY(hk_cuda_status(radix_sort<F>(call, spare + call.k, &bytes, &entries, stream)));
+        results_kernel<F>
+            <<<(unsigned)hk_ceil_div(call.k, THREADS), THREADS, 0, stream>>>(call, number, entries.Current());
+    }
+    return hk_cuda_launched();
+}
+
 size_t hk_topk_sort_scratch_bytes(const Call &call) {
-    size_t each = with_format(call, [](auto format) { return sizeof(typename decltype(format)::Entry); });
-    return (call.k > 2 * RUN ? 2 : 1) * call.rows * call.k * each;
+    return with_format(call, [&](auto format) {
+        typedef decltype(format) F;
+        size_t row_bytes = call.k * sizeof(typename F::Entry);
+        if (goes_by_radix<F>(call)) return (call.rows + 1) * row_bytes + radix_work_bytes<F>(call);
+        return (call.k > 2 * RUN ? 2 : 1) * call.rows * row_bytes;
+    });
 }
 
 hk_status hk_topk_launch_sort(hk_queue queue, const Call &call) {
-    return with_format(call, [&](auto format) { return launch<decltype(format)>(queue, call); });
+    return with_format(call, [&](auto format) {
+        typedef decltype(format) F;
+        return (goes_by_radix<F>(call) ? launch_by_radix<F> : launch<F>)(queue, call);
+    });
 }

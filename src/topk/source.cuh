@@ -64,7 +64,7 @@ template <typename F> HK_DEVICE int distance_to(unsigned item) {
 }
 
 template <typename F> HK_DEVICE size_t first_index(const Tile<F> &tile) {
-    return (size_t)tile.start + lane() * Tile<F>::VECTOR;
+    return (size_t)tile.start + hk_lane() * Tile<F>::VECTOR;
 }
 
 /* What is read only once need not take the place of anything in the caches. */
@@ -92,7 +92,7 @@ template <typename F> HK_DEVICE void load_tile(const Row<F> &row, bool once, Til
         for (int i = 0; i < ITEMS; i++) tile->keys[i] = bits[i];
         tile->present = (1u << ITEMS) - 1;
     } else {
-        unsigned skipped = tile->start < 0 ? (unsigned)-tile->start : 0, place = lane() * VECTOR - skipped;
+        unsigned skipped = tile->start < 0 ? (unsigned)-tile->start : 0, place = hk_lane() * VECTOR - skipped;
         unsigned count = (unsigned)smaller<int64_t>(left, SIZE) - skipped;
         tile->present = 0;
 #pragma unroll
@@ -125,7 +125,7 @@ template <int THREADS, bool STREAMED, typename F, typename Function>
 HK_DEVICE void visit_tiles(const Call &call, const Row<F> &row, Share share, Tile<F> tile, uint32_t *tickets,
                            Function function) {
     for (uint32_t n = threadIdx.x / 32; tile.start < (int64_t)row.length;) {
-        if (STREAMED && lane() == 0) n = atomicAdd(tickets, 1);
+        if (STREAMED && hk_lane() == 0) n = atomicAdd(tickets, 1);
 #pragma unroll
         for (int i = 0; i < Tile<F>::ITEMS; i++) tile.keys[i] = key_of(call.order, (typename F::Bits)tile.keys[i]);
         function(tile);

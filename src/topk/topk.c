@@ -44,44 +44,25 @@ static hk_status describe(hk_dtype dtype, size_t rows, size_t length, size_t k, 
     return HK_OK;
 }
 
-static hk_status check_offsets(const hk_topk_job *job) {
-    bool wrong = job->rows == 0 && hk_topk_bound(job->offsets, job->int32_bounds, 0) != 0;
-    for (size_t row = 0; row < job->rows; row++) wrong |= hk_topk_span_of(job, row).wrong;
-    return hk_fault_status(wrong ? HK_FAULT_OFFSETS : HK_FAULT_NONE);
-}
-
-typedef struct {
-    const char *name;
-    const void *start;
-    size_t bytes, alignment;
-} array;
-
-static bool overlap(array a, array b) {
-    uintptr_t x = (uintptr_t)a.start, y = (uintptr_t)b.start;
-    return x && y && a.bytes && b.bytes && x < y + b.bytes && y < x + a.bytes;
-}
+static const char *bounds_name(const hk_topk_job *job) { return job->lengths ? "lengths" : "offsets"; }
 
 /* Checks the arrays against each other, and finds their device. Only the bounds may be on the host instead. */
 static hk_status check_arrays(const hk_topk_job *job, const hk_topk_options *options, hk_stream stream, int *device,
                               bool *bounds_on_host) {
     enum { IN, BOUNDS, VALUES, INDICES, SCRATCH, ARRAYS };
-    const array arrays[ARRAYS] = {
+    const size_t results = job->rows * job->k;
+    const hk_argument arrays[ARRAYS] = {
         {"the input", job->in, extent(job) * job->width, job->width},
-        {job->lengths ? "lengths" : "offsets", job->lengths ? job->lengths : job->offsets, bounds_bytes(job),
-         job->int32_bounds ? 4 : 8},
-        {"values", job->values, job->rows * job->k * job->width, job->width},
-        {"indices", job->indices, job->rows * job->k * sizeof(int64_t), sizeof(int64_t)},
-        {"scratch", options->scratch, options->scratch_bytes, SCRATCH_ALIGNMENT},
+        {bounds_name(job), job->lengths ? job->lengths : job->offsets, bounds_bytes(job), job->int32_bounds ? 4 : 8},
+        {"values", job->values, job->values ? results * job->width : 0, job->width},
+        {"indices", job->indices, job->indices ? results * sizeof(int64_t) : 0, sizeof(int64_t)},
+        {"scratch", options->scratch, options->scratch ? options->scratch_bytes : 0, SCRATCH_ALIGNMENT},
     };
-    if (!job->in && arrays[IN].bytes) return hk_fail(HK_EINVAL, "the input is NULL");
     const char *placed = NULL;
     for (size_t i = 0; i < ARRAYS; i++) {
-        if (!arrays[i].start || !arrays[i].bytes) continue;
-        if ((uintptr_t)arrays[i].start % arrays[i].alignment)
-            return hk_fail(HK_EINVAL, "%s must be aligned to %zu bytes", arrays[i].name, arrays[i].alignment);
-        for (size_t j = 0; j < i && i >= VALUES; j++)
-            if (overlap(arrays[i], arrays[j]))
-                return hk_fail(HK_EINVAL, "%s and %s overlap", arrays[j].name, arrays[i].name);
+        if (!arrays[i].bytes) continue;
+        HK_TRY(hk_check_argument(arrays[i]));
+        for (size_t j = 0; j < i && i >= VALUES; j++) HK_TRY(hk_check_apart(arrays[j], arrays[i]));
         int here = hk_locate(arrays[i].start, stream);
         if (i == BOUNDS && (*bounds_on_host = here == HK_CPU)) continue;
         if (placed && here != *device)
@@ -92,7 +73,14 @@ static hk_status check_arrays(const hk_topk_job *job, const hk_topk_options *opt
     return HK_OK;
 }
 
-static hk_status run_with_scratch(hk_queue queue, const hk_topk_job *job, const hk_topk_options *options) {
+typedef struct {
+    const hk_topk_job *job;
+    const hk_topk_options *options;
+} call;
+
+static hk_status run_with_scratch(const void *context, hk_queue queue) {
+    const hk_topk_job *job = ((const call *)context)->job;
+    const hk_topk_options *options = ((const call *)context)->options;
     const hk_topk_backend *backend = HK_BACKEND(queue.device, hk_topk);
     size_t bytes;
     HK_TRY(backend->scratch_bytes(queue.device, job, &bytes));
@@ -108,20 +96,6 @@ static hk_status run_with_scratch(hk_queue queue, const hk_topk_job *job, const 
     return status;
 }
 
-static hk_status run_with_host_bounds(hk_queue queue, hk_topk_job *job, const hk_topk_options *options) {
-    const hk_runtime *runtime = hk_runtime_of(queue.device);
-    if (runtime->stream_is_capturing(queue.stream))
-        return hk_fail(HK_EINVAL, "a graph cannot capture lengths or offsets that are in host memory");
-    const void **bounds = job->lengths ? &job->lengths : &job->offsets;
-    void *copy;
-    HK_TRY(runtime->alloc_scratch(queue, bounds_bytes(job), &copy));
-    hk_status status = runtime->copy(queue, copy, *bounds, bounds_bytes(job));
-    *bounds = copy;
-    if (status == HK_OK) status = run_with_scratch(queue, job, options);
-    runtime->free_scratch(queue, copy);
-    return status == HK_OK ? runtime->stream_wait(queue.stream) : status;
-}
-
 hk_status hk_topk_by(hk_topk_method method, const void *in, hk_dtype dtype, size_t rows, size_t length, size_t k,
                      void *values, int64_t *indices, const hk_topk_options *theirs, hk_stream stream) {
     hk_topk_options options;
@@ -135,13 +109,16 @@ hk_status hk_topk_by(hk_topk_method method, const void *in, hk_dtype dtype, size
     hk_queue queue = {HK_CPU, stream};
     bool bounds_on_host = false;
     HK_TRY(check_arrays(&job, &options, stream, &queue.device, &bounds_on_host));
-    if (bounds_on_host && job.offsets) HK_TRY(check_offsets(&job));
+    if (bounds_on_host && job.offsets) HK_TRY(hk_check_host_offsets(job.offsets, job.int32_bounds, rows, length));
     if (is_empty(&job) || (!values && !indices)) return HK_OK;
 
     hk_scope scope;
     HK_TRY(hk_device_enter(queue.device, &scope));
-    hk_status status = bounds_on_host && queue.device != HK_CPU ? run_with_host_bounds(queue, &job, &options)
-                                                                : run_with_scratch(queue, &job, &options);
+    const call whole = {&job, &options};
+    hk_status status = bounds_on_host && queue.device != HK_CPU
+                           ? hk_run_with_upload(queue, bounds_name(&job), job.lengths ? &job.lengths : &job.offsets,
+                                                bounds_bytes(&job), run_with_scratch, &whole)
+                           : run_with_scratch(&whole, queue);
     hk_device_leave(&scope);
     return status;
 }

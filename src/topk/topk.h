@@ -2,7 +2,7 @@
 #ifndef HK_TOPK_TOPK_H
 #define HK_TOPK_TOPK_H
 
-#include "device/device.h"
+#include "device/arguments.h"
 #include "topk/order.h"
 #include <math.h>
 
@@ -55,10 +55,6 @@ HK_HD bool hk_topk_is_ragged(const hk_topk_job *job) { return job->lengths || jo
 /* The most elements that the rows can hold together. */
 HK_HD size_t hk_topk_total(const hk_topk_job *job) { return job->offsets ? job->length : job->rows * job->length; }
 
-HK_HD int64_t hk_topk_bound(const void *bounds, bool int32, size_t i) {
-    return int32 ? ((const int32_t *)bounds)[i] : ((const int64_t *)bounds)[i];
-}
-
 /* Where a row lies in the input. A row with wrong offsets is empty. */
 typedef struct {
     size_t first, length;
@@ -68,11 +64,11 @@ typedef struct {
 HK_HD hk_topk_span hk_topk_span_of(const hk_topk_job *job, size_t row) {
     hk_topk_span span = {row * job->stride, job->length, false};
     if (job->lengths) {
-        int64_t length = hk_topk_bound(job->lengths, job->int32_bounds, row);
+        int64_t length = hk_bound_at(job->lengths, job->int32_bounds, row);
         span.length = length < 0 ? 0 : hk_min((size_t)length, job->length);
     } else if (job->offsets) {
-        size_t first = (size_t)hk_topk_bound(job->offsets, job->int32_bounds, row);
-        size_t end = (size_t)hk_topk_bound(job->offsets, job->int32_bounds, row + 1);
+        size_t first = (size_t)hk_bound_at(job->offsets, job->int32_bounds, row);
+        size_t end = (size_t)hk_bound_at(job->offsets, job->int32_bounds, row + 1);
         span.wrong = first > end || end > job->length || (row == 0 && first != 0) ||
                      (row + 1 == job->rows && end != job->length);
         span.first = span.wrong ? 0 : first;

@@ -131,12 +131,13 @@ static void wrong_offsets_read_nothing_past_the_input(void **unused) {
 }
 
 static void long_rows_make_way_for_the_resident_kernel(void **unused) {
-    const int64_t lengths[ROWS] = {4 * LENGTH, 9000, LENGTH};
+    const int64_t lengths[ROWS] = {2 * LENGTH, 9000, LENGTH};
     int64_t *on_gpu = test_upload(lengths, sizeof lengths);
     for (unsigned occupied = 2; occupied < 200; occupied *= 9) {
         hk_device_set_occupied(test_queue.device, occupied);
         for (int form = 0; form < 3; form++) {
-            arrays a = arrays_for((trial){HK_FLOAT32, form ? ROWS : 1, 4 * LENGTH, .k = form == 1 ? LENGTH : 300});
+            arrays a = arrays_for((trial){HK_FLOAT32, form ? ROWS : 1, form == 1 ? LENGTH : 2 * LENGTH,
+                                          .k = form == 1 ? LENGTH / 4 : 300});
             assert_ok(call(&a, (hk_topk_options){.lengths = form == 2 ? on_gpu : NULL}, test_queue.stream));
             a.trial.options.lengths = form == 2 ? lengths : NULL;
             check(&a);

@@ -91,6 +91,25 @@ static void vocabularies(void **unused) {
     trial_run(&(trial){HK_FLOAT32, .rows = 1, .length = 60000, .k = 90, .pattern = PERIODIC, .seed = 8});
 }
 
+/* Rows of few elements, and the best one alone, have loops and kernels of their own. */
+static void tiny_rows_and_single_results(void **unused) {
+    state = 9;
+    for (size_t round = 0; round < rounds(120); round++) {
+        trial t = round % 2 ? any_trial(1 + below(70), 1 + below(66)) : any_trial(1 + below(3), 200 + any_size(17000));
+        if (round % 2 == 0) t.k = 1;
+        trial_run(&t);
+    }
+    trial_run(&(trial){HK_UINT8, .rows = 300, .length = 16400, .k = 1});
+}
+
+/* A GPU sorts these by radix. */
+static void millions_of_results(void **unused) {
+    const hk_dtype dtypes[] = {HK_FLOAT32, HK_BFLOAT16};
+    if (test_queue.device == HK_CPU) skip();
+    for (size_t i = 0; i < HK_COUNT(dtypes); i++)
+        trial_run(&(trial){dtypes[i], .rows = 1 + i, .length = 2200001, .k = 2100001, .own_scratch = i});
+}
+
 static void many_rows(void **unused) {
     state = 5;
     const size_t shapes[][2] = {{40000, 5}, {9000, 260}, {300, 4100}};
@@ -136,10 +155,11 @@ int main(void) {
     test_start();
     hk_set_thread_count(3);
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(short_rows),      cmocka_unit_test(every_path_and_guess),
-        cmocka_unit_test(long_rows),       cmocka_unit_test(crowded_lists),
-        cmocka_unit_test(many_rows),       cmocka_unit_test(vocabularies),
-        cmocka_unit_test(rows_by_lengths), cmocka_unit_test(rows_by_offsets),
+        cmocka_unit_test(short_rows),          cmocka_unit_test(every_path_and_guess),
+        cmocka_unit_test(long_rows),           cmocka_unit_test(crowded_lists),
+        cmocka_unit_test(many_rows),           cmocka_unit_test(tiny_rows_and_single_results),
+        cmocka_unit_test(millions_of_results), cmocka_unit_test(vocabularies),
+        cmocka_unit_test(rows_by_lengths),     cmocka_unit_test(rows_by_offsets),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
