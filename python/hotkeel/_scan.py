@@ -9,6 +9,7 @@ import numpy as np
 
 from hotkeel import _arguments, _core, _dtypes
 from hotkeel._arrays import AnyArray, Array, ArrayLike, host_copy, take, take_output
+from hotkeel._bounds import take_offsets
 
 _REDUCE_OPS = _arguments.OPS[:-1]
 SCAN_OPS = _REDUCE_OPS[:-1]
@@ -46,6 +47,13 @@ def take_input(x: ArrayLike, op: int, dtype: object) -> tuple[Array, str]:
     return array, _result_dtype(array.dtype, op, wanted)
 
 
+def take_result(x: ArrayLike, array: Array, dtype: str, out: ArrayLike) -> Array:
+    """Where the scan of `x`, taken as `array`, goes."""
+    if out is None:
+        return array.empty(array.shape, dtype)
+    return take_output(out, "out", array.shape, dtype, None if out is x else array)
+
+
 def _check_axis(axis: Any, axes: int) -> int:
     try:
         number = operator.index(axis)
@@ -54,15 +62,6 @@ def _check_axis(axis: Any, axes: int) -> int:
     if not -axes <= number < axes:
         raise ValueError(f"axis is {number}; expected one from {-axes} to {axes - 1}")
     return number % axes
-
-
-def take_offsets(offsets: ArrayLike) -> Array:
-    array = take(offsets, "offsets")
-    if len(array.shape) != 1 or not array.size:
-        raise ValueError(f"offsets has shape {array.shape}; expected one axis, one longer than the number of segments")
-    if array.dtype not in ("int32", "int64"):
-        raise TypeError(f"offsets has dtype {array.dtype}; expected int32 or int64")
-    return array
 
 
 def _take_heads(heads: ArrayLike, n: int) -> Array:
@@ -132,10 +131,7 @@ def scan(
     code = _arguments.choice(op, "op", SCAN_OPS)
     array, result_dtype = take_input(x, code, dtype)
     layout, _ = _lay_out(array.shape, axis, offsets, heads)
-    if out is None:
-        result = array.empty(array.shape, result_dtype)
-    else:
-        result = take_output(out, "out", array.shape, result_dtype, None if out is x else array)
+    result = take_result(x, array, result_dtype, out)
     if layout.dim:
         _core.scan(array, result, code, layout, False, exclusive, reverse)
     else:

@@ -10,9 +10,9 @@ import numpy as np
 
 from hotkeel import _arguments, _core, _dtypes
 from hotkeel._arrays import AnyArray, Array, ArrayLike, frame_columns, host_copy, is_frame, take
+from hotkeel._bounds import take_offsets
 from hotkeel._ordered import OrderedQueries
 from hotkeel._pairs import encode_text
-from hotkeel._scan import take_offsets
 
 # In the order of hk_key_type, hk_index_kind and hk_column_kind.
 _KEYS = ("int64", "uint64", "float64", "pair", "bytes")

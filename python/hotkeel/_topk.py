@@ -1,15 +1,8 @@
 """Top-k of arrays."""
 
 from hotkeel import _arguments, _core
-from hotkeel._arrays import AnyArray, Array, ArrayLike, take
-
-
-def _take_bounds(value: ArrayLike, name: str, x: Array) -> Array:
-    narrow = str(getattr(value, "dtype", "")).removeprefix("torch.") == "int32"
-    bounds = take(value, name, "int32" if narrow else "int64", _core.KEYS)
-    if bounds.device not in ("cpu", x.device):
-        raise ValueError(f"{name} is on {bounds.device}; expected {x.device}, where x is")
-    return bounds
+from hotkeel._arrays import AnyArray, ArrayLike, take
+from hotkeel._bounds import take_bounds, take_offsets
 
 
 def topk(
@@ -43,13 +36,11 @@ def topk(
     if lengths is not None and offsets is not None:
         raise ValueError("lengths and offsets are both given; expected at most one")
     if lengths is not None:
-        counts = _take_bounds(lengths, "lengths", array)
+        counts = take_bounds(lengths, "lengths")
         if counts.shape != batch:
             raise ValueError(f"lengths has shape {counts.shape}; expected {batch}")
     elif offsets is not None:
-        starts = _take_bounds(offsets, "offsets", array)
-        if len(starts.shape) != 1 or not starts.size:
-            raise ValueError(f"offsets has shape {starts.shape}; expected one axis, with one more entry than rows")
+        starts = take_offsets(offsets)
         batch = (starts.size - 1,)
     elif k > shape[-1]:
         raise ValueError(f"k is {k}; expected at most {shape[-1]}, the length of a row")

@@ -127,7 +127,7 @@ def test_a_cumulative_distribution_can_be_searched(lib):
         ({"offsets": [0, 2]}, ValueError, r"offsets\[1\] is 2"),
         ({"offsets": [0, 2, 1, 3]}, ValueError, r"offsets\[2\] is 1"),
         ({"offsets": []}, ValueError, "offsets has shape"),
-        ({"offsets": [0.0, 3.0]}, TypeError, "int32 or int64"),
+        ({"offsets": np.array([0.0, 3.0])}, TypeError, "int32 or int64"),
         ({"heads": [True]}, ValueError, "heads has shape"),
         ({"heads": [True] * 3, "offsets": [0, 3]}, ValueError, "both"),
         ({"out": np.zeros(2)}, ValueError, "out has shape"),

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from hotkeel import _arguments, _core
 from hotkeel._arrays import Array, ArrayLike, host_copy, take, take_output
 from hotkeel._kinds import STORAGE
-from hotkeel._scan import SCAN_OPS, take_input
+from hotkeel._scan import SCAN_OPS, take_input, take_result
 from hotkeel.cluster import _native
 from hotkeel.cluster._request import Started, both_forms
 
@@ -197,10 +197,7 @@ def _scan_array(
     """This PE's part of `hotkeel.scan` along the first axis of one array, whose parts the PEs hold in order of rank."""
     code = _arguments.choice(op, "op", SCAN_OPS)
     array, result_dtype = take_input(x, code, dtype)
-    if out is None:
-        result = array.empty(array.shape, result_dtype)
-    else:
-        result = take_output(out, "out", array.shape, result_dtype, None if out is x else array)
+    result = take_result(x, array, result_dtype, out)
     dim = math.prod(array.shape[1:])
     n = array.shape[0] if dim else 0
     return _native.scan_array(blocking, array, result, n, dim, code, exclusive, reverse), result.result
