@@ -5,7 +5,7 @@ Usage: python bench/sweep/arrays.py cpu|cuda [FILTER]; see --help. The rows are 
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import product
 from typing import Any, TypeAlias
@@ -241,6 +241,14 @@ def topk_cases(device: str) -> Iterator[Case]:
             yield f"topk/{x}-k{k}", partial(topk, x, k)
 
 
+def cold_cases(device: str) -> Iterator[Case]:
+    """The first calls of a process, which load kernels and start threads."""
+    x = Input(device, (1_000_003,))
+    yield f"cold/scan-{x}", lambda: replace(scan(x), cold=True)
+    yield f"cold/reduce-{x}", lambda: replace(reduce(x), cold=True)
+    yield f"cold/topk-{x}-k100", lambda: replace(topk(x, 100), cold=True)
+
+
 def tenfold_cases(device: str) -> Iterator[Case]:
     """Ten times the longest row of the other cases."""
     x = Input(device, (10 * sizes(device)[0][-1],))
@@ -250,6 +258,7 @@ def tenfold_cases(device: str) -> Iterator[Case]:
 
 
 def cases(device: str) -> Iterator[Case]:
+    yield from cold_cases(device)
     yield from scan_cases(device)
     yield from topk_cases(device)
     yield from tenfold_cases(device)

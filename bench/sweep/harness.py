@@ -25,6 +25,8 @@ import torch
 
 COLUMNS = "case,device,hotkeel_us,peer,peer_us"
 _MOST_CALLS = 50
+_LONG_SECONDS = 0.05
+_SPIN_SECONDS = 0.02  # So long do PyTorch's threads keep their cores after a call.
 _WORST_SHOWN = 25
 
 Call: TypeAlias = Callable[[], Any]
@@ -50,6 +52,7 @@ class Contest:
     peers: Mapping[str, Call]
     agree: Callable[[Any, Any], bool] = equal  # Is given our result and the first peer's.
     reset: Call = lambda: None  # Runs untimed before every call, for calls that change something.
+    cold: bool = False  # Time each library's first call alone.
 
 
 Case: TypeAlias = tuple[str, Callable[[], Contest]]
@@ -83,21 +86,28 @@ class _Clock:
         self.wait()
         return time.perf_counter() - start, result
 
+    def measure_first(self, call: Call, reset: Call) -> tuple[float, Any]:
+        seconds, result = self.once(call, reset)
+        return 1e6 * seconds, result
+
     def measure(self, call: Call, reset: Call) -> tuple[float, Any]:
         """Microseconds, and the result of the first call, which is a warm-up unless it was quicker than the rest."""
         first, result = self.once(call, reset)
         times: list[float] = []
-        end = time.perf_counter() + self.seconds
-        while not times or (len(times) < _MOST_CALLS and time.perf_counter() < end):
+        end, fewest = time.perf_counter() + self.seconds, 2 if first < _LONG_SECONDS else 1
+        while len(times) < fewest or (len(times) < _MOST_CALLS and time.perf_counter() < end):
             times.append(self.once(call, reset)[0])
         return 1e6 * min(first, statistics.median_low(times)), result
 
 
 def _run(name: str, contest: Contest, device: str, clock: _Clock) -> Row:
-    ours_us, ours = clock.measure(contest.ours, contest.reset)
+    measure = clock.measure_first if contest.cold else clock.measure
+    if device not in ("cuda", "cpu-1"):
+        time.sleep(_SPIN_SECONDS)
+    ours_us, ours = measure(contest.ours, contest.reset)
     peers_us: dict[str, float] = {}
     for peer, call in contest.peers.items():
-        peers_us[peer], theirs = clock.measure(call, contest.reset)
+        peers_us[peer], theirs = measure(call, contest.reset)
         if len(peers_us) == 1 and not contest.agree(ours, theirs):
             raise AssertionError(f"hotkeel and {peer} disagree")
     return Row(name, device, ours_us, *min(peers_us.items(), key=lambda pair: pair[1]))
