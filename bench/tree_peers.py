@@ -24,7 +24,7 @@ random = np.random.default_rng(1)
 def report(case: str, library: str, call: Callable[[], Any], right: NDArray[np.int64]) -> None:
     if not np.array_equal(call(), right):
         sys.exit(f"{case}: {library} gave a wrong answer")
-    print(f"tree/{case},{library},{statistics.median(timeit.repeat(call, number=1, repeat=3)) * 1e6:.0f}", flush=True)
+    print(f"tree/{case},{library},{statistics.median(timeit.repeat(call, number=1, repeat=5)) * 1e6:.0f}", flush=True)
 
 
 def compare_with_numpy(threads: int) -> None:

@@ -63,16 +63,19 @@ HK_HD bool hk_probe_item_is_right(const hk_probe *probe, size_t rank) {
     return (int64_t)before[deciding] < (int64_t)key[deciding];
 }
 
+HK_HD bool hk_probe_value_is_right(const hk_probe *probe, size_t at) {
+    size_t range = at / probe->span, k = at % probe->span;
+    const uint64_t *sums = probe->sums + hk_sample_id(&probe->sample, range);
+    return probe->values[at] == sums[k + 1] - sums[probe->kind == HK_PROBE_RANGE ? k : 0] &&
+           probe->offsets[range] == (int64_t)(at - k) && probe->offsets[range + 1] == (int64_t)(at - k + probe->span);
+}
+
 HK_HD bool hk_probe_is_right(const hk_probe *probe, size_t i) {
     if (probe->kind == HK_PROBE_ITEMS) return hk_probe_item_is_right(probe, i);
+    if (hk_probe_copies_rows(probe)) return hk_probe_value_is_right(probe, i);
     const hk_sample *sample = &probe->sample;
     size_t words = hk_sample_key_words(sample), rank = hk_sample_id(sample, i), span = probe->span;
     const uint64_t *sums = probe->sums + rank;
-    if (hk_probe_copies_rows(probe)) {
-        for (size_t k = 0; k < span; k++)
-            if (probe->values[i * span + k] != sums[k + 1] - sums[probe->kind == HK_PROBE_RANGE ? k : 0]) return false;
-        return probe->offsets[i] == (int64_t)(i * span) && probe->offsets[i + 1] == (int64_t)((i + 1) * span);
-    }
     for (size_t k = 0; probe->kind == HK_PROBE_FLOOR && k < words; k++)
         if (probe->others[i * words + k] != probe->sorted_keys[rank * words + k]) return false;
     switch (probe->kind) {
@@ -81,6 +84,11 @@ HK_HD bool hk_probe_is_right(const hk_probe *probe, size_t i) {
     case HK_PROBE_AGGREGATE: return sample->rows[i] == sums[span] - sums[0];
     default: return sample->found[i] == 1 && sample->rows[i] == sums[1] - sums[0];
     }
+}
+
+/* One for each query; but ranges' values are checked one by one, since one range may hold them all. */
+HK_HD size_t hk_probe_visits(const hk_probe *probe, bool checks) {
+    return probe->sample.n * (checks && hk_probe_copies_rows(probe) ? probe->span : 1);
 }
 
 /* Gives false for a wrong answer. */
