@@ -9,8 +9,6 @@
 
 /* Thread 0 searches for the key before the tile, and one more thread for that after it. */
 enum { NEIGHBOURS = 2 };
-/* About as many as run at once. */
-enum { TILES_AHEAD = 640 };
 
 struct probe_plan {
     unsigned tile;
@@ -126,8 +124,6 @@ static __global__ void __launch_bounds__(HK_BLOCK, WORDS == 1 ? 4 : 3)
         size_t near = hk_min(hk_max(first + min(threadIdx.x, searches - 1), 1), job.batch.n) - 1;
         key = hk_sorted_key(&tree, &job.sorted, near);
         uint32_t item = job.sorted.items[near];
-        if (size_t later = near + TILES_AHEAD * plan.tile; later < job.batch.n && threadIdx.x % 16 == 0)
-            hk_prefetch(&job.sorted.highs[later]), hk_prefetch(&job.sorted.items[later]);
         wins = mine && job.state->rejected != job.serial && hk_write_is_winner(&tree, &job, i);
         if (!STORE && wins && plan.prefetches_rows)
             hk_prefetch((const uint8_t *)job.batch.rows.data + (size_t)item * job.rows.row_bytes);
@@ -191,10 +187,9 @@ hk_status hk_tree_cuda_probe(const hk_tree_index *index, hk_queue queue, const h
     /* The leaves of a larger batch would push each other out of the cache before they were read. */
     enum { MOST_PREFETCHED = 1 << 15 };
     size_t n = job->batch.n;
-    /* A prefetch brings a whole line, of which scattered rows of a large batch would waste most. */
-    const hk_cargo *cargo = job->sorted.cargo;
-    bool rows_are_near = n < index->backend->cargo_from || (cargo && cargo->rows == cargo->room);
-    probe_plan plan = {hk_tree_cuda_probe_tile(queue, job), job->batch.rows.data && !job->trial && rows_are_near,
+    /* A prefetch brings a whole line, of which the rows of a large batch would waste most. */
+    bool rows_are_few = n < index->backend->cargo_from;
+    probe_plan plan = {hk_tree_cuda_probe_tile(queue, job), job->batch.rows.data && !job->trial && rows_are_few,
                        n <= MOST_PREFETCHED, links};
     return hk_relay(kernels[index->words - 1][copies_rows(job)], hk_ceil_div(n, plan.tile), HK_BLOCK, 0, queue, *job,
                     plan);
