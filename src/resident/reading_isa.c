@@ -126,6 +126,13 @@ HK_HD bool take_full(hk_reading *self, const hk_flight *flight, uint64_t sequenc
     return true;
 }
 
+enum { LANES_AHEAD = 4 };
+
+HK_HD void prefetch_reply(const hk_reading *self, unsigned lane) {
+    for (size_t at = 0; self->flying >> lane & 1 && at < HK_PACKET_WORDS; at += HK_LINE_WORDS)
+        __builtin_prefetch(self->flights[lane].ticket.reply + at);
+}
+
 /* Replies are taken in any order, so that a key with a long search holds up no other packet. */
 static bool take_replies(hk_reading *self) {
     bool moved = false, of_words = self->with_rows && self->shape->row_bytes == 8 && self->batch->lookup == HK_GET;
@@ -133,6 +140,7 @@ static bool take_replies(hk_reading *self) {
         unsigned lane = (unsigned)__builtin_ctzll(rest);
         const hk_flight *flight = &self->flights[lane];
         if (!hk_reply_has_begun(&flight->ticket)) continue;
+        prefetch_reply(self, (lane + LANES_AHEAD) % HK_MOST_LANES);
         uint64_t lead = hk_reply_lead_of(&flight->ticket), sequence = self->packets[lane].sequence;
         bool is_full = of_words && flight->keys == HK_PACKET_ROOM && lead >> 32 == HK_PACKET_WORDS;
         if (!(is_full ? take_full(self, flight, sequence, lead) : take_any(self, flight, sequence, lead))) continue;
