@@ -118,6 +118,7 @@ COMMANDS = [
     pipelined("setnx", "SETNX K V", ":0\r\n"),
     pipelined("getset", "GETSET K V", VALUE),
     pipelined("del-and-set", "DEL K; SET k V", FLAG + OK),
+    replace(pipelined("churn", "DEL K; SET k V", FLAG + OK), units=UNITS[3:]),  # Given 2 seconds, it meets a packing.
     pipelined("getdel-and-msetnx", "GETDEL K; MSETNX k V", "..."),
     pipelined("set-to-expire-at-once", f"SET brief:{NEW} V PX 5", OK),
     pipelined("setex", "SETEX K 90000 V", OK, EXPIRING),
