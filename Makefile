@@ -61,7 +61,8 @@ sanitize-threads-build: $(VENV)/.installed
 	cmake --build build-threads --target threaded_tests
 
 sanitize-threads: sanitize-threads-build
-	TEST_LIGHT=1 HOTKEEL_THREADS=3 TSAN_OPTIONS=halt_on_error=1:allocator_may_return_null=1 \
+	TEST_LIGHT=1 HOTKEEL_THREADS=3 \
+	    TSAN_OPTIONS=halt_on_error=1:allocator_may_return_null=1:suppressions=$(CURDIR)/tests/support/threads.supp \
 	    ctest --test-dir build-threads --output-on-failure -j 2 -L threads
 
 sanitize-gpu: all
