@@ -41,7 +41,7 @@ static __global__ void __launch_bounds__(HK_BLOCK, blocks_a_multiprocessor(WORDS
         hk_tree_answer answer = hk_tree_answer_at(&tree, KIND == HK_FLOOR ? job.batch.lookup : KIND, key, spot);
         if (WORDS == 1 && hk_tree_key_is_nan(job.type, key)) *job.fault = HK_FAULT_NAN_KEY, answer = {false, key};
         uint64_t row = answer.found ? answer.payload : job.batch.fill;
-        if (job.batch.rows.data && grouped) job.grouping.rows[own * WORDS] = row;
+        if (job.batch.rows.data && grouped) job.grouping.rows[own] = row;
         if (job.batch.rows.data && !grouped)
             hk_store_word((uint8_t *)job.batch.rows.data + own * job.rows.row_bytes, job.rows.row_bytes, row);
         if (job.batch.mask) (grouped ? job.grouping.mask : job.batch.mask)[own] = answer.found;

@@ -118,7 +118,7 @@ static __global__ void __launch_bounds__(THREADS, 3) ungroup_kernel(const __grid
 #pragma unroll
     for (unsigned k = 0; k < ITEMS; k++) origins[k] = k < mine ? __ldcs(&grouping->origins[tile_item(k)]) : 0;
     if (grouping->rows)
-        put_back(mine, origins, cells, grouping->rows, job.words, (uint8_t *)job.batch.rows.data, 1, job.row_bytes);
+        put_back(mine, origins, cells, grouping->rows, 1, (uint8_t *)job.batch.rows.data, 1, job.row_bytes);
     if (grouping->mask) put_back(mine, origins, cells, grouping->mask, 1, job.batch.mask, 1, 1);
     for (unsigned word = 0; grouping->nearest && word < job.words; word++)
         put_back(mine, origins, cells, grouping->nearest + word, job.words, (uint8_t *)job.batch.nearest + word * 8,
@@ -147,7 +147,8 @@ static size_t lay_out(hk_grouping *grouping, uintptr_t base, const hk_batch *bat
     grouping->pays = (bool *)take(sizeof *grouping->pays);
     grouping->whole_tiles = (uint32_t)(n / TILE);
     grouping->origins = (uint16_t *)take(n * sizeof(uint16_t));
-    grouping->rows = batch->rows.data && answers ? grouping->keys : NULL;
+    if (batch->rows.data && answers)
+        grouping->rows = key_bytes == sizeof(uint64_t) ? grouping->keys : (uint64_t *)take(n * sizeof(uint64_t));
     grouping->nearest = (uint64_t *)take(batch->nearest ? answers * key_bytes : 0);
     grouping->mask = (uint8_t *)take(batch->mask ? answers : 0);
     return next - base;

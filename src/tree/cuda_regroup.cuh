@@ -16,7 +16,7 @@ struct hk_grouping {
     uint16_t *origins; /* where in its tile each slot's query came from */
     bool *pays;        /* what the sample said; NULL if an earlier one stands for it */
     uint32_t whole_tiles;
-    /* Unless the search answers in the caller's order, its answers by slot. A row takes its key's place. */
+    /* Unless the search answers in the caller's order, its answers by slot. A row takes a one-word key's place. */
     uint64_t *rows, *nearest;
     uint8_t *mask;
 };
