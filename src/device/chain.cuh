@@ -1,6 +1,7 @@
 /* A running sum over the threads of a grid's tiles, in one pass. Each tile offers its total, and later adds up those of
  * the tiles before it, back to one that already knows its own running sum. Tiles must start in their order. Sums have
- * 62 bits, and `links`, a word for each tile, starts zeroed. Every thread of a block of HK_BLOCK must call. */
+ * 62 bits, and `links`, a word for each tile, starts zeroed. Every thread of a block must call, and the
+ * chain needs blocks of HK_BLOCK. */
 #ifndef HK_DEVICE_CHAIN_CUH
 #define HK_DEVICE_CHAIN_CUH
 

@@ -94,9 +94,8 @@ hk_status hk_hash_cuda_load_reads(void) {
 }
 
 static hk_status launch(read_job *job, hk_queue queue) {
-    enum { TYPICAL_STRING_BYTES = 256 };
     const hk_batch *batch = &job->batch;
-    size_t row_bytes = batch->rows.offsets ? TYPICAL_STRING_BYTES : batch->rows.data ? job->shape.row_bytes : 0;
+    size_t row_bytes = batch->rows.offsets ? HK_TYPICAL_STRING_BYTES : batch->rows.data ? job->shape.row_bytes : 0;
     job->notes_uses = hk_batch_notes_uses(&job->shape, batch);
     bool index_alone =
         job->shape.storage == HK_INLINE || (!row_bytes && !job->notes_uses && !hk_store_keeps_key(&job->shape));

@@ -109,6 +109,9 @@ HK_DEVICE void hk_move_strings(hk_moves *moves, unsigned count, uint8_t *to, con
         if (moves->length[i] > SHORT_BYTES) hk_move_string(moves, i, threadIdx.x, HK_BLOCK);
 }
 
+/* The `row_bytes` of strings, for hk_keys_a_block. */
+enum { HK_TYPICAL_STRING_BYTES = 256 };
+
 /* Keys for a block to take: enough blocks to fill the GPU, each with enough bytes to be worth its start. */
 static inline unsigned hk_keys_a_block(hk_queue queue, size_t n, size_t row_bytes, size_t most) {
     enum { BLOCKS_A_MULTIPROCESSOR = 4, WORTHWHILE_BYTES = 16 << 10, PLENTY_BYTES = 256 << 10 };

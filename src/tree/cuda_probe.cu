@@ -7,7 +7,8 @@
 #include "tree/edit.cuh"
 #include "tree/seek.cuh"
 
-/* Thread 0 searches for the key before the tile, and one more thread for that after it. */
+/* Thread 0 searches for the key before the tile, and one more thread for that after it. Another block may be rewriting
+ * their leaves, of which only the numbers are used. */
 enum { NEIGHBOURS = 2 };
 
 struct probe_plan {
@@ -59,7 +60,7 @@ HK_DEVICE uint64_t apply_with_store(const hk_tree *tree, const hk_tree_write *jo
 }
 
 /* A warp adds to an inner node the keys that threads `first` to `end` insert or delete under it, at entries `pos`.
- * Other tiles may be adding too, and readers use none of the bits that change. */
+ * Other tiles may be adding too, and no keyed read depends on the bits that change. */
 HK_DEVICE void recount_node(const hk_tree *tree, const hk_tree_write *job, uint32_t node, unsigned size,
                             const uint8_t *pos, const uint16_t *edits_before, unsigned first, unsigned end) {
     auto gain = [&](unsigned past) {
@@ -140,18 +141,18 @@ static __global__ void __launch_bounds__(HK_BLOCK, WORDS == 1 ? 4 : 3)
 
     const bool edits_leaf = wins && hk_write_edits_leaf(&job, spot.equal);
     uint32_t edits, nth = hk_block_sum_before((uint32_t)edits_leaf, &edits);
-    const hk_edit_tile tile = {{list, lows},
-                               job.edits[0],
-                               0,
-                               edits,
-                               edits,
-                               0,
-                               plan.prefetches_leaves,
-                               true,
-                               true,
-                               plan.links,
-                               blockIdx.x,
-                               blockIdx.x == gridDim.x - 1 ? &job.tally->edits[0] : NULL};
+    const hk_edit_tile tile = {.from = {list, lows},
+                               .to = job.edits[0],
+                               .level = 0,
+                               .count = edits,
+                               .edits = edits,
+                               .first = 0,
+                               .prefetches = plan.prefetches_leaves,
+                               .probing = true,
+                               .chained = true,
+                               .links = plan.links,
+                               .number = blockIdx.x,
+                               .listed = blockIdx.x == gridDim.x - 1 ? &job.tally->edits[0] : NULL};
     if (threadIdx.x == 0) edits_before[0] = 0;
     edits_before[threadIdx.x + 1] = (uint16_t)(nth + edits_leaf);
     if (edits_leaf) {
@@ -177,8 +178,8 @@ hk_status hk_tree_cuda_load_probes(void) {
 static bool copies_rows(const hk_tree_write *job) { return job->rows.storage != HK_INLINE && !job->trial; }
 
 unsigned hk_tree_cuda_probe_tile(hk_queue queue, const hk_tree_write *job) {
-    enum { TYPICAL_STRING_BYTES = 256, SPREAD_KEYS = 4096 };
-    size_t n = job->batch.n, row_bytes = job->op == HK_DELETE ? 0 : job->rows.row_bytes ?: TYPICAL_STRING_BYTES;
+    enum { SPREAD_KEYS = 4096 };
+    size_t n = job->batch.n, row_bytes = job->op == HK_DELETE ? 0 : job->rows.row_bytes ?: HK_TYPICAL_STRING_BYTES;
     unsigned keys = hk_keys_a_block(queue, n, copies_rows(job) ? row_bytes : 0, n < SPREAD_KEYS ? HK_WARP : HK_BLOCK);
     return keys < HK_WARP ? keys : keys - NEIGHBOURS;
 }

@@ -116,8 +116,7 @@ static hk_status launch_on_tree(read_job *job, hk_queue queue, unsigned words) {
 }
 
 static hk_status launch_on_store(read_job *job, hk_queue queue, unsigned words) {
-    enum { TYPICAL_STRING_BYTES = 256 };
-    job->tile = hk_keys_a_block(queue, job->batch.n, job->rows.row_bytes ?: TYPICAL_STRING_BYTES, HK_BLOCK);
+    job->tile = hk_keys_a_block(queue, job->batch.n, job->rows.row_bytes ?: HK_TYPICAL_STRING_BYTES, HK_BLOCK);
     store_kernels[words - 1]<<<(unsigned)hk_ceil_div(job->batch.n, job->tile), HK_BLOCK, 0, hk_cuda_stream(queue)>>>(
         *job);
     return hk_cuda_launched();

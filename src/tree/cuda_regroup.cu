@@ -163,7 +163,8 @@ hk_status hk_grouping_begin(const hk_tree_index *index, hk_queue queue, const hk
     if (hk_runtime_cuda.alloc_scratch(queue, bytes, &scratch) != HK_OK) return HK_OK;
     lay_out(grouping, (uintptr_t)scratch, batch, key_bytes, answers_by_slot);
     uint64_t *grouped_reads = worthwhile ? &index->report->grouped_reads : &index->report->forced_reads;
-    if (hk_use_up(grouped_reads)) grouping->pays = NULL;
+    /* A graph outlives any sample. */
+    if (!hk_runtime_cuda.stream_is_capturing(queue.stream) && hk_use_up(grouped_reads)) grouping->pays = NULL;
     job job = job_of(index, batch, grouping);
     job.reads_by_verdict[false] = &index->report->plain_reads, job.reads_by_verdict[true] = grouped_reads;
     unsigned tiles = (unsigned)hk_ceil_div(batch->n, TILE);

@@ -3,7 +3,8 @@
  * A small batch is sorted by counting, for each key, those that go before it. Of a larger one a random sample is sorted
  * first, which cuts the keys into buckets. One kernel orders each tile of the batch by bucket. In the next a block
  * collects a bucket from all tiles, spreads it over bins in shared memory, and counts within each bin.
- * A large batch that is in order already, as a time series often is, is only copied. */
+ * A large batch that is in order already, as a time series often is, is only copied. One whose buckets would not fit
+ * in shared memory goes to the radix sort, whatever its order. */
 #include "base/mix.h"
 #include "device/chain.cuh"
 #include "device/relay.cuh"
@@ -355,6 +356,7 @@ static deal_job plan(hk_queue queue, unsigned words, const sort_job *all, size_t
     while (n / buckets > most_mean(queue, words) ||
            (n / buckets > FEW_KEYS && 2 * buckets * SAMPLES_A_BUCKET <= MOST_COUNTED))
         buckets *= 2;
+    if (buckets > MOST_BUCKETS) return {*all, {}, (uint32_t)buckets};
     /* Whole waves of blocks, with a few keys of each bucket in each tile. */
     size_t longest = (most_dealing_bytes(queue) - buckets * sizeof(uint32_t)) / (sizeof(uint64_t) + sizeof(uint32_t));
     size_t waves = hk_ceil_div(n, multiprocessors * longest);

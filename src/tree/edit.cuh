@@ -1,5 +1,6 @@
 /* A block makes a tile of one level's edits, and lists the results for the level above.
- * The counts in the inner nodes are right already (cuda_probe.cu), so a node that keeps its place has no result. */
+ * The counts in the inner nodes are right already (cuda_probe.cu), so most nodes that keep their place have no result.
+ */
 #ifndef HK_TREE_EDIT_CUH
 #define HK_TREE_EDIT_CUH
 

@@ -1,9 +1,10 @@
 /* A write, from its sorted keys to its new root.
  *
  * Each distinct key is looked up. A stored key's row changes where it is; a new or deleted key becomes an edit of its
- * leaf. Then level by level, the edits of one node form a group, and each group's result is an edit of the level above.
- * A result that fits one node replaces it in place, inside the gate. One that is empty or needs several leaves the old
- * node as it was, for readers, until the parent has changed. So readers always see a whole tree. */
+ * leaf. Then level by level, the edits of one node form a group, and each group's result is an edit of the level above
+ * (edit.cuh says which a GPU leaves out). A result that fits one node replaces it in place, inside the gate. One that
+ * is empty or needs several leaves the old node as it was, for readers, until the parent has changed. So readers always
+ * see a whole tree. */
 #ifndef HK_TREE_EDIT_H
 #define HK_TREE_EDIT_H
 
@@ -222,10 +223,12 @@ HK_HD uint8_t *hk_write_apply(const hk_tree *tree, const hk_tree_write *job, siz
             payload = stored ? *stored : hk_record_take(rows, &tree->store, job->state->keys + nth);
             row = hk_tree_row(tree, rows, payload).data;
         } else if (job->op == HK_ADD) {
-            uint64_t sums = stored ? *stored : 0, sum;
+            alignas(uint64_t) uint8_t numbers[sizeof payload];
+            uint64_t held = stored ? *stored : 0, sum;
+            memcpy(numbers, &held, sizeof numbers);
             for (size_t column = 0; column < rows->numbers; column++)
-                hk_add_duplicates(tree, job, rows->dtype, i, column, 1, &sum, &sums, stored);
-            memcpy(&payload, &sums, sizeof sums);
+                hk_add_duplicates(tree, job, rows->dtype, i, column, 1, &sum, numbers, stored);
+            memcpy(&payload, numbers, sizeof numbers);
         } else {
             payload = hk_load_word(given.data, given.length);
         }

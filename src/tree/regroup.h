@@ -50,8 +50,9 @@ HK_HD bool hk_sample_is_scattered(uint64_t *leaves, const hk_tree_spot *spot, ui
     }
 }
 
-/* A sample costs as much as grouping the smallest read that could gain, so on a GPU it stands for so many more. */
-enum { HK_READS_A_SAMPLE = 7 };
+/* A sample costs as much as grouping the smallest read that could gain, so on a GPU it stands for so many more. The
+ * period is prime, so that it does not keep falling on one kind of a caller's batches. */
+enum { HK_READS_A_SAMPLE = 6 };
 
 /* Whether any were left. Readers that race here only change how often one samples. */
 static inline bool hk_use_up(uint64_t *reads) {
