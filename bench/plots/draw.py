@@ -51,7 +51,7 @@ AREAS = [
 ]
 
 SWEEPS = {
-    "command": "The command / pandas",
+    "command": "CSV to table file / read_csv alone, best engine",
     "sweep-arrays": "Sweep of arrays / PyTorch, NumPy",
     "sweep-doors": "Sweep of server and cluster / Valkey, MPI",
     "sweep-tables": "Sweep of tables / PyTorch, NumPy, dict",
