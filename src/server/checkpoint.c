@@ -87,18 +87,6 @@ static hk_status plan(hk_server *server) {
     return HK_OK;
 }
 
-static hk_status start_new_log(hk_directory *directory) {
-    hk_log next, *log = &directory->log;
-    if (log->end == sizeof log->header) return HK_OK;
-    hk_path path = hk_directory_file(directory, HK_LOG_FILE, log->header.number + 1);
-    hk_status status = hk_log_create(&next, path.text, log->header.number + 1, log->synced);
-    if (status != HK_OK) unlink(path.text);
-    if (status == HK_OK) directory->older_log_bytes += log->end;
-    hk_log_close(status == HK_OK ? log : &next);
-    if (status == HK_OK) *log = next;
-    return status;
-}
-
 static hk_status start(hk_server *server) {
     hk_checkpoint *checkpoint = &server->checkpoint;
     hk_directory *directory = &server->directory;
@@ -110,7 +98,7 @@ static hk_status start(hk_server *server) {
     checkpoint->first_file = directory->last_file + 1;
     if (server->group.log_is_lost) return hk_fail(HK_EIO, "the log has failed; restart the server");
     HK_TRY(plan(server));
-    HK_TRY(start_new_log(directory));
+    HK_TRY(hk_directory_start_log(directory));
     hk_manifest *manifest = checkpoint->manifest;
     manifest->first_log = directory->log.header.number;
     if (!server->keyspace.file) server->keyspace.file = ++directory->last_file;

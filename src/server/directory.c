@@ -152,6 +152,18 @@ static hk_status initialise(hk_directory *directory, uint64_t last_log, hk_manif
     return status != HK_OK ? status : hk_directory_write_manifest(directory, manifest);
 }
 
+hk_status hk_directory_start_log(hk_directory *directory) {
+    hk_log next, *log = &directory->log;
+    if (log->end == sizeof log->header && log->header.version == HK_LOG_VERSION) return HK_OK;
+    hk_path path = hk_directory_file(directory, HK_LOG_FILE, log->header.number + 1);
+    hk_status status = hk_log_create(&next, path.text, log->header.number + 1, log->synced);
+    if (status != HK_OK) unlink(path.text);
+    if (status == HK_OK) directory->older_log_bytes += log->end;
+    hk_log_close(status == HK_OK ? log : &next);
+    if (status == HK_OK) *log = next;
+    return status;
+}
+
 static hk_status load_snapshots(hk_server *server, const hk_manifest *manifest) {
     hk_path path = hk_directory_file(&server->directory, HK_SNAPSHOT_FILE, manifest->keyspace_file);
     HK_TRY(hk_keyspace_open(&server->keyspace, manifest->keyspace_file ? path.text : NULL));
@@ -215,7 +227,7 @@ static hk_status recover(hk_server *server, hk_manifest *manifest) {
     HK_TRY(sync_folder(directory->path));
     hk_remove_drafts(directory->path);
     directory->snapshot_bytes = hk_directory_sweep(directory, manifest);
-    return HK_OK;
+    return directory->log.header.version == HK_LOG_VERSION ? HK_OK : hk_directory_start_log(directory);
 }
 
 hk_status hk_directory_recover(hk_server *server) {

@@ -46,6 +46,9 @@ void hk_directory_close(hk_directory *directory);
 /* Opens the keyspace and fills the catalog from the files. It changes none of them unless all are sound. */
 hk_status hk_directory_recover(hk_server *server);
 
+/* Goes on in the next log, unless the newest is empty and of this version. */
+hk_status hk_directory_start_log(hk_directory *directory);
+
 /* A manifest for that many tables, to fill in and free. */
 hk_status hk_manifest_create(size_t table_count, hk_manifest **manifest);
 /* From any thread. */

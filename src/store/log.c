@@ -58,7 +58,7 @@ hk_status hk_log_open(hk_log *log, const char *path, uint64_t number) {
     if ((size_t)got < sizeof *header || memcmp(header->magic, HK_LOG_MAGIC, sizeof header->magic) != 0 ||
         header->checksum != hk_log_header_checksum(header))
         return hk_fail(HK_EFORMAT, "%s is damaged at byte 0, in its header", path);
-    if (header->version != HK_LOG_VERSION) return hk_fail(HK_EFORMAT, "%s is from a later release of hotkeel", path);
+    if (header->version > HK_LOG_VERSION) return hk_fail(HK_EFORMAT, "%s is from a later release of hotkeel", path);
     if (header->number != number)
         return hk_fail(HK_EFORMAT, "%s was renamed: it is log number %" PRIu64, path, header->number);
     return HK_OK;

@@ -10,7 +10,7 @@
 #include "rows/batch.h"
 
 #define HK_LOG_MAGIC "\x89HKLOG\r\n"
-enum { HK_LOG_VERSION = 1 };
+enum { HK_LOG_VERSION = 2 };
 
 /* Every later version keeps magic, version and checksum where they are. */
 typedef struct {

@@ -437,3 +437,19 @@ def test_a_typed_directory_of_format_1_opens(serve, tmp_path):
     assert (link("DBSIZE"), link("PEXPIRETIME", "logged"), "torn" in server.said()) == (3, 4 * 10**12, False)
     assert link("HK.LIST") == [b"cache", b"late", b"t"] and cache_items(link, "cache") == [(1, 10), (3, 30)]
     assert (rows(link, 1, 2, 3), rows(link, 9, table="late")) == (int64s(11, 0, 30), int64s(90))
+
+
+def test_a_log_of_version_1_takes_no_more_records(serve, tmp_path):
+    shutil.copytree(FIXTURES / "format-1", tmp_path / "hotkeel-data")
+    server = serve()
+    assert server.link()("PEXPIREAT", "logged", 5 * 10**12) == 1
+    assert server.revive()("PEXPIRETIME", "logged") == 5 * 10**12
+    old, new = (log.read_bytes() for log in sorted(server.data.glob("*.hklog")))
+    assert (old[8], new[8], int64s(5 * 10**12) in old, int64s(5 * 10**12) in new) == (1, 2, False, True)
+
+
+def test_a_directory_with_a_log_of_version_2_opens(serve, tmp_path):
+    shutil.copytree(FIXTURES / "format-2", tmp_path / "hotkeel-data")
+    link = serve().link()
+    assert link("MGET", "renewed", "kept") == [b"1", b"2"]
+    assert (link("PEXPIRETIME", "renewed"), link("PEXPIRETIME", "kept")) == (5 * 10**12, -1)
