@@ -58,6 +58,12 @@ static hk_status choose_time(hk_column *column, const char *advice) {
         column->order = shown == HK_CELL_DAY_FIRST ? HK_DATES_DMY : HK_DATES_MDY;
         HK_TRY(hk_read_again(column, column->mark));
     }
+    if (shown == (HK_CELL_DAY_FIRST | HK_CELL_MONTH_FIRST)) {
+        char problem[80];
+        (void)snprintf(problem, sizeof problem, "has the month first, but line %zu has the day first",
+                       hk_first_cell(column, HK_CELL_DAY_FIRST).line);
+        return forbid(column, HK_CELL_MONTH_FIRST, problem, advice);
+    }
     unsigned others = HK_CELL_NUMBER | HK_CELL_NA | HK_CELL_BAD_TIME | HK_CELL_TEXT;
     if (!(column->traits & others)) return HK_OK;
     hk_cell cell = hk_first_cell(column, others);

@@ -330,7 +330,7 @@ test_files_that_are_unclear() {
     refuses 'two columns named "v"' load 'k,v,v\n1,2,3\n' k v
     refuses 'no rows' load 'k,v\n' k v
     refuses 'is empty' load '' k v
-    refuses 'use --dates' load 'k,v\n13/02/2024,1\n02/13/2024,1\n' k v
+    refuses '"02/13/2024" has the month first, but line 2 has the day first' load 'k,v\n13/02/2024,1\n02/13/2024,1\n' k v
     refuses '"1.23457E+11" looks like a long code' load 'k,v\n1.23457E+11,1\n1.23457E+11,2\n' k v
     refuses 'and this row 1: (2 rows)' load 'k|v\na|1\nb|2\n(2 rows)\n' k v
     refuses 'if this is a row of totals' load 'name,k,v\na,1,1\nb,2,2\nSum,,3\n' k v
