@@ -88,7 +88,7 @@ static size_t take_tile(const job *work, const hk_hash *table, size_t part, size
 static void find_own_slots(const hk_hash_layout *layout, size_t part, size_t parts, tile *keys) {
     enum { MARGIN = 4 }; /* for rounding, and for the bucket beside a home */
     size_t first = layout->buckets * part / parts, end = layout->buckets * (part + 1) / parts;
-    if (parts > 1) end -= MARGIN, first = hk_min(first + HK_PROBE_REACH + MARGIN, end);
+    if (parts > 1) end -= hk_min(end, MARGIN), first = hk_min(first + HK_PROBE_REACH + MARGIN, end);
     keys->own_first = layout->slots + first * HK_BUCKET_SLOTS;
     keys->own_end = layout->slots + end * HK_BUCKET_SLOTS;
 }
