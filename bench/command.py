@@ -46,6 +46,10 @@ def distinct(i: Any) -> Any:
     return i * 2654435761 % (1 << 33)
 
 
+def second(i: Any) -> Any:
+    return HOURS[0] + i * np.timedelta64(1, "s")
+
+
 def text(*parts: Any) -> Any:
     return pc.binary_join_element_wise(*(p if isinstance(p, str) else pa.array(p).cast("string") for p in parts), "")
 
@@ -70,7 +74,7 @@ def quoted(i: Any) -> Columns:
 
 
 def series(i: Any) -> Columns:
-    return {"time": HOURS[0] + i, **numbers(i)}
+    return {"time": second(i), **numbers(i)}
 
 
 def pairs(i: Any) -> Columns:
@@ -224,9 +228,9 @@ class Bench:
 
     def query_series(self) -> None:
         stock = scatter(np.arange(self.rows), 1, 997)
-        ends = [str(HOURS[0]), str(HOURS[0] + self.rows)]
-        self.query("range-100", ["range", ends[0], str(HOURS[0] + 99)], {"stock": stock[:100]})
-        tenth = [ends[0], str(HOURS[0] + self.rows // 10 - 1)]
+        ends = [str(HOURS[0]), str(second(self.rows))]
+        self.query("range-100", ["range", ends[0], str(second(99))], {"stock": stock[:100]})
+        tenth = [ends[0], str(second(self.rows // 10 - 1))]
         self.query("range-a-tenth", ["range", *tenth], {"stock": stock[: self.rows // 10]})
         self.query("running-a-tenth", ["range", *tenth, "--running=sum"], {"stock": stock[: self.rows // 10].cumsum()})
         self.query("agg-all", ["agg", *ends, "--op=sum"], {"stock": [stock.sum()]})
