@@ -71,9 +71,10 @@ template <typename F> HK_DEVICE size_t first_index(const Tile<F> &tile) {
 HK_DEVICE uint4 load_vector(const uint4 *address, bool once) {
     if (!once) return __ldg(address);
     uint4 v;
-    asm("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
-        : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
-        : "l"(address));
+    /* Volatile, or the compiler may load before the caller's bounds test. */
+    asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+                 : "l"(address));
     return v;
 }
 
