@@ -118,7 +118,6 @@ COMMANDS = [
     pipelined("setnx", "SETNX K V", ":0\r\n"),
     pipelined("getset", "GETSET K V", VALUE),
     pipelined("del-and-set", "DEL K; SET k V", FLAG + OK),
-    replace(pipelined("churn", "DEL K; SET k V", FLAG + OK), units=UNITS[3:]),  # Given 2 seconds, it meets a packing.
     pipelined("getdel-and-msetnx", "GETDEL K; MSETNX k V", "..."),
     pipelined("set-to-expire-at-once", f"SET brief:{NEW} V PX 5", OK),
     pipelined("setex", "SETEX K 90000 V", OK, EXPIRING),
@@ -164,4 +163,6 @@ SHAPES = [
     *(case("alone-pipelined-3001", 3001, 1) for case in (get, put)),
     *(case(width, clients=8 if width < 999 else 1) for width in (3, 101, 100_003) for case in (mget, mset)),
     *(case(width, clients=8 if width < 999 else 1) for width in (1, 3, 101, 100_003) for case in (hk_get, hk_put)),
+    # Given 2 seconds, it meets a packing of the values. It comes last, since it leaves keys missing.
+    replace(pipelined("churn", "DEL K; SET K V", FLAG + OK), units=UNITS[3:]),
 ]
