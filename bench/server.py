@@ -7,6 +7,7 @@ import fnmatch
 import os
 import resource
 import shutil
+import signal
 import socket
 import statistics
 import subprocess
@@ -197,6 +198,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=1.0, help="of each turn")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # The servers are in sessions of their own.
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     writer = csv.writer(sys.stdout, lineterminator="\n")
     print("case,device,hotkeel_us,peer,peer_us" if options.sweep else "case,unit,hotkeel,valkey,ratio")
