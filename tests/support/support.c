@@ -27,6 +27,7 @@ void test_start(void) {
     assert_ok(hk_device_enter(test_queue.device, &scope));
     assert_ok(hk_runtime_of(test_queue.device)->stream_create(&test_queue.stream));
     cmocka_set_test_filter(getenv("TEST_FILTER"));
+    cmocka_set_skip_filter(getenv("TEST_SKIP"));
 }
 
 void test_start_on_gpu(void) {

@@ -17,7 +17,8 @@ HK_EXTERN void test_expect(hk_status got, hk_status expected, const char *call, 
 /* The device under test, which the main thread has entered, and a stream on it (HK_HOST on the CPU). */
 HK_EXTERN hk_queue test_queue;
 
-/* Call first in main. Exits with 77, a skip, if the device is not there. TEST_FILTER, a glob, picks tests by name. */
+/* Call first in main. Exits with 77, a skip, if the device is not there. TEST_FILTER, a glob, picks tests by name,
+ * and TEST_SKIP leaves them out. */
 HK_EXTERN void test_start(void);
 /* The same for a program that has nothing to prove on the CPU. */
 HK_EXTERN void test_start_on_gpu(void);
