@@ -25,7 +25,6 @@ BAGS = ["1", "10", "100", "1000", "skewed"]
 def median_us(call: Callable[[], object], device: str) -> float:
     times: list[float] = []
     occupied = torch.empty(256 * M if device == "cuda" else 0, dtype=torch.uint8)
-    time.sleep(0.03 if device == "cpu" else 0)  # The other library's threads spin for a while after its calls.
     for _ in range(9):
         if device == "cuda":
             start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
