@@ -1,8 +1,8 @@
 /* Puts each row's k entries in order, by merging: runs within shared memory, then pairs of runs. The last step writes
  * the outputs. Millions of entries take fewer passes by CUB's radix sort. */
+#include "device/radix_sort.cuh"
 #include "topk/group.cuh"
 #include "topk/launch.cuh"
-#include <cub/device/device_radix_sort.cuh>
 
 enum { ITEMS = 8, THREADS = 256, RUN = ITEMS * THREADS, FEWEST_BY_RADIX = 1 << 21 };
 

@@ -1,12 +1,7 @@
 /* The sort of a batch that is too large for cuda_sort.cu. */
 #include "device/block.cuh"
+#include "device/radix_sort.cuh"
 #include "tree/backends.h"
-
-/* CUB includes <iostream>, whose static constructor would make C programs link the C++ library. */
-#define _GLIBCXX_IOSTREAM 1
-#include <ostream>
-
-#include <cub/device/device_radix_sort.cuh>
 
 /* Takes one word of each key, in the order of `items`, which it first sets to the batch's if `fresh`. */
 static __global__ void __launch_bounds__(HK_BLOCK)
