@@ -3,7 +3,7 @@
 #include "hash/backends.h"
 #include "rows/cpu.h"
 
-enum { TILE = HK_LOCATED_KEYS, AHEAD = 96, TASK_KEYS = 4 * TILE, TASK_BYTES = 1 << 20, FEW_KEYS = 3, PAIR_BYTES = 16 };
+enum { TILE = HK_LOCATED_KEYS, AHEAD = 96, TASK_KEYS = 4 * TILE, FEW_KEYS = 3, PAIR_BYTES = 16 };
 
 typedef struct {
     size_t first, count;
@@ -177,17 +177,11 @@ typedef struct {
     uint64_t absent;
 } job;
 
-/* Wide rows are worth sharing out however few they are. */
-static size_t keys_a_task(const hk_shape *shape, const hk_batch *batch) {
-    size_t bytes = batch->rows.data ? shape->row_bytes : 0;
-    return bytes * TASK_KEYS > TASK_BYTES ? hk_ceil_div(TASK_BYTES, bytes) : TASK_KEYS;
-}
-
 static void read_task(void *context, size_t task) {
     const hk_batch *batch = ((job *)context)->batch;
     hk_hash_state *state = ((job *)context)->state;
     const hk_hash *table = &state->table;
-    size_t step = keys_a_task(&table->shape, batch), end = hk_min(batch->n, (task + 1) * step);
+    size_t step = hk_keys_a_task(&table->shape, batch, TASK_KEYS), end = hk_min(batch->n, (task + 1) * step);
     bool with_rows = hk_column_is_used(&batch->rows), in_slots = table->shape.storage == HK_INLINE;
     tile keys;
     keys.wants_slots = table->shape.evict;
@@ -208,7 +202,8 @@ static void read_task(void *context, size_t task) {
 hk_status HK_ISA_NAME(hk_hash_cpu_read)(const hk_hash_index *index, hk_queue queue, hk_batch *batch) {
     (void)queue;
     job work = {.state = index->state, .batch = batch};
-    size_t tasks = hk_ceil_div(batch->n, keys_a_task(&index->table.shape, batch)), capacity = batch->rows.size;
+    size_t tasks = hk_ceil_div(batch->n, hk_keys_a_task(&index->table.shape, batch, TASK_KEYS)),
+           capacity = batch->rows.size;
     if (!batch->rows.offsets) {
         hk_parallel(tasks, read_task, &work);
         return HK_OK;

@@ -8,6 +8,13 @@
 #include <immintrin.h>
 #endif
 
+/* The keys of a read for one task, up to `most`. Wide rows are worth sharing out however few they are. */
+static inline size_t hk_keys_a_task(const hk_shape *shape, const hk_batch *batch, size_t most) {
+    enum { TASK_BYTES = 1 << 20 };
+    size_t bytes = batch->rows.data ? shape->row_bytes : 0;
+    return bytes * most > TASK_BYTES ? hk_ceil_div(TASK_BYTES, bytes) : most;
+}
+
 /* Two moves of `step` bytes, which may overlap, cover from one to two steps. */
 HK_HD void hk_copy_ends(uint8_t *to, const uint8_t *from, size_t bytes, size_t step) {
     memcpy(to, from, step);

@@ -195,7 +195,8 @@ hk_status HK_ISA_NAME(hk_tree_cpu_read)(const hk_tree_index *index, hk_queue que
         return batch->rows.size > capacity ? HK_ESPACE : HK_OK;
     }
     hk_splitters splitters;
-    read_job job = {index, batch, TASK_QUERIES, NULL};
+    size_t each = batch->lookup == HK_RANK ? TASK_QUERIES : hk_keys_a_task(&index->rows, batch, TASK_QUERIES);
+    read_job job = {index, batch, each, NULL};
     if (batch->n && worthwhile <= 1 && choose_splitters(index, batch, worthwhile, &splitters)) {
         job.splitters = &splitters;
         job.task_queries = hk_min(hk_max(hk_ceil_div(batch->n, hk_thread_count()), TASK_QUERIES), MOST_GROUPED);
