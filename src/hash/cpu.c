@@ -1,5 +1,6 @@
 /* The CPU back end's passes over all slots, and its table of functions. */
 #include "rows/cpu.h"
+#include "device/turns.h"
 #include "hash/backends.h"
 #include "hash/slots.h"
 
@@ -104,10 +105,10 @@ typedef struct {
 } copy_job;
 
 static extent claim_in_turn(copy_job *work, size_t task, extent own) {
-    for (unsigned steps = 0; hk_atomic_load_acquire(&work->turn) != task;) hk_back_off(&steps);
+    hk_turn_await(&work->turn, task);
     extent start = work->claimed;
     work->claimed = (extent){start.n + own.n, start.key_bytes + own.key_bytes, start.row_bytes + own.row_bytes};
-    hk_atomic_add_release(&work->turn, 1);
+    hk_turn_pass(&work->turn);
     return start;
 }
 

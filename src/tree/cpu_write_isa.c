@@ -1,5 +1,6 @@
 /* A write on the CPU. Each task takes a run of the sorted keys, or of a level's edits; it counts its results, waits for
  * the tasks before it to learn where they go, and makes them. */
+#include "device/turns.h"
 #include "rows/cpu.h"
 #include "tree/backends.h"
 #include "tree/build.h"
@@ -18,13 +19,13 @@ typedef struct {
 
 /* Adds a task's results to those of the tasks before it, which it returns. */
 static uint64_t take_turn(stage *work, size_t task, uint64_t results, uint32_t *shift) {
-    for (unsigned steps = 0; hk_atomic_load_acquire(&work->turn) != task;) hk_back_off(&steps);
+    hk_turn_await(&work->turn, task);
     uint64_t before = work->results;
     uint32_t shift_before = work->shift;
     work->results += results;
     work->shift += *shift;
     *shift = shift_before;
-    hk_atomic_add_release(&work->turn, 1);
+    hk_turn_pass(&work->turn);
     return before;
 }
 
@@ -94,7 +95,8 @@ HK_HD void probe_keys(unsigned words, stage *work, size_t task) {
     hk_spots found;
     hk_seeker seeker = {
         HK_WANT_PAYLOAD | HK_WANT_PARENT, job->sorted.highs + first, job->sorted.lows + first, count, &found, 0};
-    for (size_t i = fill_one_gap(&tree, &job->sorted, first, count, spots) ? count : 0; i < count; i++) {
+    bool in_one_gap = fill_one_gap(&tree, &job->sorted, first, count, spots);
+    for (size_t i = 0; !in_one_gap && i < count; i++) {
         hk_seeker_advance(&tree, &seeker, i + 1);
         spots[i] = hk_seeker_spot(&tree, &seeker, i);
     }
