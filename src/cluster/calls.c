@@ -2,6 +2,7 @@
 #include "cluster/split.h"
 
 #include "base/shape.h"
+#include "device/arguments.h"
 #include "table/pool.h"
 
 #include <math.h>
@@ -163,7 +164,7 @@ static hk_status pool(hk_split *split, const hk_table_request *request) {
                        .weights = n ? request->weights : NULL,
                        .int32_offsets = request->int32_offsets,
                        .pooled = request->out_rows};
-    if (job.offsets) HK_TRY(hk_pool_check_offsets(&job));
+    if (job.offsets) HK_TRY(hk_check_host_offsets(job.offsets, job.int32_offsets, job.bags, n));
     if (!job.bags) return HK_OK;
     if (!job.pooled) return hk_fail(HK_EINVAL, "pooled is NULL");
     HK_TRY(hk_buffer_resize(&split->scratch, hk_size_add(row_bytes, n)));

@@ -1,6 +1,7 @@
 /* hk_table_pool: its arguments, and the way of host arrays to a GPU table. */
 #include "table/pool.h"
 
+#include "device/arguments.h"
 #include "table/call.h"
 
 static hk_status run_on_cpu(hk_queue queue, const hk_pool_job *job) { return HK_ISA_PICK(hk_pool_on_cpu)(queue, job); }
@@ -72,13 +73,6 @@ hk_status hk_pool_check(const hk_table_options *shape, size_t n, const hk_pool_o
     return HK_OK;
 }
 
-hk_status hk_pool_check_offsets(const hk_pool_job *job) {
-    bool valid = job->bags || hk_bag_start(job, 0) == 0;
-    for (size_t bag = 0; bag < job->bags; bag++)
-        valid &= hk_bag_is_valid(job, bag, hk_bag_start(job, bag), hk_bag_start(job, bag + 1));
-    return hk_fault_status(valid ? HK_FAULT_NONE : HK_FAULT_OFFSETS);
-}
-
 hk_status hk_table_pool(hk_table *table, const void *keys, size_t n, void *pooled, uint8_t *found,
                         const hk_pool_options *given, hk_stream stream) {
     hk_pool_options options;
@@ -109,7 +103,7 @@ hk_status hk_table_pool(hk_table *table, const void *keys, size_t n, void *poole
     HK_TRY(hk_call_add(&call, &arrays.offsets, "offsets", job.offsets, offset_bytes(&job)));
     HK_TRY(hk_call_add(&call, &arrays.weights, "weights", job.weights, weight_bytes(&job)));
     HK_TRY(hk_call_add(&call, &arrays.pooled, "pooled", pooled, hk_dtype_bytes(job.shape.dtype)));
-    if (arrays.offsets.on_host) HK_TRY(hk_pool_check_offsets(&job));
+    if (arrays.offsets.on_host) HK_TRY(hk_check_host_offsets(job.offsets, job.int32_offsets, job.bags, n));
     if (!job.bags) return HK_OK;
     return table->queue.device == HK_CPU ? pool(table, table->queue, &job) : pool_gpu_table(&call, &job, &arrays);
 }

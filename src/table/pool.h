@@ -38,9 +38,6 @@ HK_HD size_t hk_inner_stretches(size_t first, size_t end, size_t stretch) {
     return end > first ? (end - first - 1) / stretch : 0;
 }
 
-/* For offsets in host memory. */
-HK_EXTERN hk_status hk_pool_check_offsets(const hk_pool_job *job);
-
 HK_HD bool hk_is_padding(const hk_pool_job *job, size_t i) {
     return job->has_padding && ((const uint64_t *)job->batch.keys.data)[i] == job->padding;
 }
