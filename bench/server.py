@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import csv
+import ctypes
 import fnmatch
 import os
 import resource
@@ -32,6 +33,19 @@ def find_valkey(build: Path) -> str:
     return subprocess.check_output([ROOT / "scripts/install-valkey", build], text=True).strip()
 
 
+def confine(cores: list[int]) -> None:
+    """For a new child: it runs on these cores, and is killed when this process ends, however that happens."""
+    set_parent_death_signal = 1
+    ctypes.CDLL(None).prctl(set_parent_death_signal, ctypes.c_ulong(signal.SIGKILL))
+    os.sched_setaffinity(0, cores)
+
+
+def stop(*_: object) -> None:
+    """Unwinds, which removes the servers' folders. `timeout` sends its signal twice."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    sys.exit(1)
+
+
 class Server:
     def __init__(self, program: str, durable: bool, folder: str, options: argparse.Namespace) -> None:
         with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -53,7 +67,7 @@ class Server:
             cwd=self.folder,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            preexec_fn=lambda: os.sched_setaffinity(0, CORES[-self.options.cores :]),
+            preexec_fn=lambda: confine(CORES[-self.options.cores :]),
             start_new_session=True,
         )
         while not self.is_up():
@@ -97,7 +111,7 @@ class Server:
             Path(folder, "reply").write_bytes(case.reply.encode())
             line = [self.options.build / "server_load", self.port, "request", "reply", *numbers, seconds]
             output = subprocess.check_output(
-                list(map(str, line)), cwd=folder, preexec_fn=lambda: os.sched_setaffinity(0, self.client_cores)
+                list(map(str, line)), cwd=folder, preexec_fn=lambda: confine(self.client_cores)
             )
         rate, *times = map(float, output.split())
         return [rate * case.steps, *times]
@@ -198,7 +212,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=1.0, help="of each turn")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # The servers are in sessions of their own.
+    signal.signal(signal.SIGTERM, stop)
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     writer = csv.writer(sys.stdout, lineterminator="\n")
     print("case,device,hotkeel_us,peer,peer_us" if options.sweep else "case,unit,hotkeel,valkey,ratio")

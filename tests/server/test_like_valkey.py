@@ -1,12 +1,16 @@
 """The same requests go to a real Valkey and to hotkeel, and must get the same replies and errors."""
 
 import contextlib
+import os
 import random
+import signal
 import subprocess
+import sys
 import time
+from pathlib import Path
 
 import pytest
-from harness import VALKEY, Link, encode, eventually
+from harness import BUILD, VALKEY, Link, encode, eventually
 
 pytestmark = pytest.mark.skipif(not VALKEY, reason="needs valkey-server")
 FAR = 4_000_000_000  # seconds since 1970
@@ -198,3 +202,18 @@ def test_broken_and_inline_requests(serve, valkey):
     fine += [b'ECHO a"b c"\r\n', b'ECHO ""\r\n', b'ECHO "a"b\r\n', b'ECHO "\\xZZ"\r\n']
     for text in [encode("PING") + text for text in broken] + [text + encode("QUIT") for text in fine]:
         assert last_words(server.link(), text) == last_words(valkey(), text), text[:40]
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_the_benchmark_leaves_no_server_behind(tmp_path, ending):
+    def children():
+        return Path(f"/proc/{bench.pid}/task/{bench.pid}/children").read_text().split()
+
+    line = [sys.executable, "-B", Path(__file__).parents[2] / "bench/server.py", "--build", BUILD, "--dir", tmp_path]
+    with subprocess.Popen(line, stdout=subprocess.PIPE, env=os.environ | {"TMPDIR": str(tmp_path)}) as bench:
+        assert bench.stdout.readline() and bench.stdout.readline()
+        started = children()
+        bench.send_signal(ending)
+    assert len(started) >= 2
+    eventually(lambda: not any(Path(f"/proc/{pid}/exe").exists() for pid in started))
+    assert ending == signal.SIGKILL or not any(tmp_path.iterdir())
