@@ -281,8 +281,7 @@ void hk_hash_stretch(hk_hash_index *index, hk_queue queue, const hk_batch *batch
     const hk_hash_counts *counts = &index->state->counts;
     hk_store *store = &index->table.layout.store;
     size_t needed = hk_size_add(counts->heap_used, heap_demand(index, batch)), keys = counts->keys + batch->n;
-    if (needed > index->heap_bytes && counts->heap_used <= live_heap(index, counts) &&
-        hk_host_extend(&store->entries, index->heap_bytes, roomy_heap(index, needed))) {
+    if (needed > index->heap_bytes && hk_host_extend(&store->entries, index->heap_bytes, roomy_heap(index, needed))) {
         store->split = index->heap_bytes = roomy_heap(index, needed);
         index->state->table.layout.store = *store;
     }

@@ -26,11 +26,22 @@ static const int64_t *deadline_of(const hk_draft *draft, const hk_draft_slot *sl
     return (const int64_t *)draft->deadlines.data + slot->item - 1;
 }
 
+static inline hk_loan *loan_of(const hk_draft *draft, const hk_draft_slot *slot) {
+    if (!draft->loans.count || !slot->item || slot->kind != HK_DRAFT_PUT) return NULL;
+    const int64_t *ends = (const int64_t *)draft->rows.offsets.data + slot->item;
+    return hk_loans_find(&draft->loans, (size_t)ends[-1], (size_t)ends[0]);
+}
+
+static inline hk_drafted row_put(const hk_draft *draft, const hk_draft_slot *slot) {
+    const hk_loan *loan = loan_of(draft, slot);
+    return (hk_drafted){.row = string_at(&draft->rows, slot->item - 1), .lent = loan ? loan->string.data : NULL};
+}
+
 hk_drafted hk_draft_find(const hk_draft *draft, const hk_peek *key) {
     const hk_draft_slot *slot = draft->used ? slot_for(draft, key) : NULL;
-    if (!slot || !slot->item) return (hk_drafted){draft->flushes ? (hk_span){0} : key->row, NULL};
-    if (slot->kind == HK_DRAFT_RETIME) return (hk_drafted){key->row, deadline_of(draft, slot)};
-    return (hk_drafted){slot->kind == HK_DRAFT_PUT ? string_at(&draft->rows, slot->item - 1) : (hk_span){0}, NULL};
+    if (!slot || !slot->item) return (hk_drafted){.row = draft->flushes ? (hk_span){0} : key->row};
+    if (slot->kind == HK_DRAFT_RETIME) return (hk_drafted){.row = key->row, .deadline_ms = deadline_of(draft, slot)};
+    return slot->kind == HK_DRAFT_PUT ? row_put(draft, slot) : (hk_drafted){0};
 }
 
 bool hk_draft_touches(const hk_draft *draft, const hk_peek *key) {
@@ -57,6 +68,8 @@ static inline hk_status note(hk_draft *draft, const hk_peek *key, hk_draft_kind 
     if (2 * draft->used >= draft->slot_count) HK_TRY(grow(draft));
     HK_TRY(hk_strings_add(keys, key->key.data, key->key.length));
     hk_draft_slot *slot = slot_for(draft, key);
+    hk_loan *earlier = loan_of(draft, slot);
+    if (earlier) earlier->is_superseded = true;
     draft->key_bytes += key->key.length;
     draft->used += !slot->item;
     *slot = (hk_draft_slot){key->hash, (uint32_t)keys->count, (uint8_t)kind, slot->is_reprieved};
@@ -70,18 +83,22 @@ static inline hk_status add_joined(hk_strings *strings, hk_span head, hk_span ta
     return hk_buffer_append(&strings->data, tail.data, tail.length);
 }
 
-static inline hk_status put(hk_draft *draft, const hk_peek *key, hk_span value, hk_span trailer) {
+static inline hk_status put(hk_draft *draft, const hk_peek *key, hk_span value, hk_span trailer, bool lasts) {
     hk_strings *rows = &draft->rows;
     if (hk_draft_bytes(draft) + value.length > MOST_BYTES) return HK_ELIMIT;
     size_t inside = (uintptr_t)value.data - (uintptr_t)rows->data.data;
     HK_TRY(hk_buffer_room(&rows->data, value.length + trailer.length));
     if (inside < rows->data.size) value.data = (uint8_t *)rows->data.data + inside;
+    if (lasts && hk_loans_add(&draft->loans, rows->data.size, value)) {
+        rows->data.size += value.length;
+        value.length = 0;
+    }
     HK_TRY(add_joined(rows, value, trailer));
     return note(draft, key, HK_DRAFT_PUT);
 }
 
-void hk_draft_put(hk_draft *draft, const hk_peek *key, hk_span value, hk_span trailer) {
-    if (draft->failure == HK_OK) draft->failure = put(draft, key, value, trailer);
+void hk_draft_put(hk_draft *draft, const hk_peek *key, hk_span value, hk_span trailer, bool lasts) {
+    if (draft->failure == HK_OK) draft->failure = put(draft, key, value, trailer, lasts);
 }
 
 void hk_draft_erase(hk_draft *draft, const hk_peek *key) {
@@ -111,9 +128,9 @@ void hk_draft_flush(hk_draft *draft) {
 hk_status hk_draft_walk(const hk_draft *draft, uint64_t first, uint64_t last, hk_entry_visitor *visit, void *context) {
     for (size_t i = 0; i < draft->slot_count; i++) {
         const hk_draft_slot *slot = &draft->slots[i];
-        if (slot->item && slot->kind == HK_DRAFT_PUT && slot->hash - first <= last - first)
-            HK_TRY(
-                visit(context, &(hk_peek){key_of(draft, slot), slot->hash, string_at(&draft->rows, slot->item - 1)}));
+        if (!slot->item || slot->kind != HK_DRAFT_PUT || slot->hash - first > last - first) continue;
+        hk_drafted put = row_put(draft, slot);
+        HK_TRY(visit(context, &(hk_peek){key_of(draft, slot), slot->hash, {put.lent ? put.lent : put.row.data, 0}}));
     }
     return HK_OK;
 }
@@ -147,13 +164,14 @@ void hk_draft_clear(hk_draft *draft) {
     }
     if (draft->slots && draft->used) memset(draft->slots, 0, draft->slot_count * sizeof *draft->slots);
     each_list(draft, hk_strings_clear);
-    draft->used = draft->key_bytes = draft->deadlines.size = 0;
+    draft->used = draft->key_bytes = draft->deadlines.size = draft->loans.count = 0;
     draft->flushes = false;
 }
 
 void hk_draft_free(hk_draft *draft) {
     each_list(draft, hk_strings_free);
     hk_buffer_free(&draft->deadlines);
+    hk_loans_free(&draft->loans);
     free(draft->slots);
     *draft = (hk_draft){0};
 }

@@ -1,9 +1,9 @@
-/* The writes to the keyspace that are not yet in its table, kept as the one put and one delete that will apply them. */
+/* The writes to the keyspace that are not yet in its table, kept as the lists of puts and deletes to apply. */
 #ifndef HK_SERVER_DRAFT_H
 #define HK_SERVER_DRAFT_H
 
-#include "base/buffer.h"
 #include "hash/peek.h"
+#include "server/loans.h"
 
 typedef enum {
     HK_DRAFT_PUT,
@@ -24,6 +24,7 @@ typedef struct {
 typedef struct {
     hk_strings keys[HK_DRAFT_KINDS]; /* Every write, in order. Of two puts, the table lets the last win. */
     hk_strings rows;                 /* of the puts */
+    hk_loans loans;                  /* of their long values */
     hk_buffer deadlines;             /* of the retimings */
     /* The others that nothing came after, once hk_draft_finish has run. A retiming is its deadline, then its key. */
     hk_strings deletes, retimings;
@@ -46,12 +47,14 @@ static inline bool hk_draft_is_empty(const hk_draft *draft) {
 typedef struct {
     hk_span row;                /* Its data is NULL if the key is gone. */
     const int64_t *deadline_ms; /* in place of the row's own, or NULL */
+    uint8_t *lent;              /* or NULL: where the value really is */
 } hk_drafted;
 hk_drafted hk_draft_find(const hk_draft *draft, const hk_peek *key);
 bool hk_draft_touches(const hk_draft *draft, const hk_peek *key);
 
-/* The row is `value`, which may lie in the draft, then `trailer`. */
-void hk_draft_put(hk_draft *draft, const hk_peek *key, hk_span value, hk_span trailer);
+/* The row is `value`, which may lie in the draft, then `trailer`. A long value that `lasts` as long as the draft is not
+ * copied. */
+void hk_draft_put(hk_draft *draft, const hk_peek *key, hk_span value, hk_span trailer, bool lasts);
 void hk_draft_erase(hk_draft *draft, const hk_peek *key);
 void hk_draft_retime(hk_draft *draft, const hk_peek *key, int64_t deadline_ms);
 void hk_draft_flush(hk_draft *draft);
@@ -60,7 +63,8 @@ void hk_draft_flush(hk_draft *draft);
 void hk_draft_reprieve(hk_draft *draft, const hk_peek *key);
 bool hk_draft_has_reprieved(const hk_draft *draft, const hk_peek *key);
 
-/* Visits the keys that the draft puts, whose hashes are from `first` to `last`. */
+/* Visits the keys that the draft puts, whose hashes are from `first` to `last`. Their rows only say where the
+ * values are. */
 hk_status hk_draft_walk(const hk_draft *draft, uint64_t first, uint64_t last, hk_entry_visitor *visit, void *context);
 
 /* Lists the deletes and the retimings, or reports the failure. */

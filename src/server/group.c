@@ -14,6 +14,7 @@ bool hk_group_has_room(const hk_server *server) {
 static void enrol(hk_peer *peer, hk_role role) {
     hk_group *group = &peer->server->group;
     peer->role = role;
+    hk_loans_settle(&peer->reply.loans, &peer->reply.bytes, peer->sent);
     peer->mark = (hk_peer_mark){peer->consumed, peer->reply.bytes.size, peer->queued.size, peer->transaction};
     TAILQ_INSERT_TAIL(&group->members, peer, in_group);
     group->member_count++;
@@ -155,6 +156,7 @@ static void release(hk_server *server, hk_role role, bool in_doubt) {
         TAILQ_REMOVE(&group->members, peer, in_group);
         group->member_count--;
         peer->role = HK_OUTSIDER;
+        peer->lends_input = false;
         if (in_doubt || peer->reply.overflowed) hk_peer_close(peer);
         if (role == HK_KEY_WRITER && group->outcome.status != HK_OK && !peer->dead) go_back(peer);
         /* With no sync to wait for, its next turn is about to add to these replies. */

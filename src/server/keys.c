@@ -107,7 +107,7 @@ static hk_status read_scan_options(const hk_query *request, scan_options *option
  */
 hk_status hk_run_scan(const hk_query *request) {
     const uint64_t cursors = 1ull << 32;
-    scan_options options = {.count = 100}; /* A walk costs as much as that many keys, however narrow it is. */
+    scan_options options = {.count = 100}; /* Fewer cost more each, since a walk reads past its range. */
     uint64_t cursor;
     if (hk_wire_parse_number(request->args[1], "", &cursor) != HK_OK) return hk_fail(HK_EINVAL, "invalid cursor");
     HK_TRY(read_scan_options(request, &options));

@@ -11,7 +11,11 @@ static inline hk_value hk_value_of(const hk_query *request, size_t key) {
 }
 
 static inline void hk_set_value(const hk_query *request, size_t key, hk_span bytes, int64_t deadline_ms) {
-    hk_keyspace_set(&request->server->keyspace, &request->keys[key], bytes, deadline_ms);
+    hk_peer *peer = request->peer;
+    bool lends =
+        bytes.length >= HK_SHORTEST_LOAN && (uintptr_t)bytes.data - (uintptr_t)peer->input.data < peer->input.size;
+    peer->lends_input |= lends;
+    hk_keyspace_set(&request->server->keyspace, &request->keys[key], bytes, deadline_ms, lends);
 }
 
 /* Whether it existed. */

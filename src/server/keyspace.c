@@ -18,7 +18,7 @@ hk_status hk_keyspace_open(hk_keyspace *keyspace, const char *snapshot) {
 }
 
 void hk_keyspace_close(hk_keyspace *keyspace) {
-    hk_hash_growth_drop(&keyspace->growth);
+    hk_hash_growth_drop(&keyspace->upkeep.growth);
     hk_table_close(keyspace->table);
     hk_draft_free(&keyspace->draft);
 }
@@ -47,7 +47,7 @@ static inline void before_write(hk_keyspace *keyspace, const hk_peek *key) {
     if (keyspace->watches.count) hk_watch_fire(&keyspace->watches, key->hash);
 }
 
-void hk_keyspace_set(hk_keyspace *keyspace, const hk_peek *key, hk_span bytes, int64_t deadline_ms) {
+void hk_keyspace_set(hk_keyspace *keyspace, const hk_peek *key, hk_span bytes, int64_t deadline_ms, bool lasts) {
     uint8_t trailer[HK_TRAILER_BYTES];
     memcpy(trailer, &deadline_ms, sizeof deadline_ms);
     trailer[HK_TRAILER_BYTES - 1] = HK_TRAILER_MARK;
@@ -60,7 +60,7 @@ void hk_keyspace_set(hk_keyspace *keyspace, const hk_peek *key, hk_span bytes, i
     if (bytes.data == key->row.data && bytes.length < key->row.length)
         hk_draft_retime(&keyspace->draft, key, deadline_ms);
     else
-        hk_draft_put(&keyspace->draft, key, bytes, (hk_span){trailer, needs_trailer ? sizeof trailer : 0});
+        hk_draft_put(&keyspace->draft, key, bytes, (hk_span){trailer, needs_trailer ? sizeof trailer : 0}, lasts);
     int64_t old_ms = keyspace->expiring ? hk_row_value(key->row).deadline_ms : 0;
     if (old_ms >= keyspace->now_ms && (!deadline_ms || deadline_ms > old_ms)) hk_draft_reprieve(&keyspace->draft, key);
 }
@@ -133,12 +133,6 @@ static hk_status list_if_expired(void *context, const hk_peek *entry) {
     return HK_OK;
 }
 
-hk_status hk_keyspace_delete(hk_keyspace *keyspace, hk_table *table, const hk_bytes *keys, size_t n) {
-    HK_TRY(hk_table_delete(table, keys, n, NULL, HK_HOST));
-    hk_hash_growth_follow(&keyspace->growth, &table->hash, keys, n);
-    return HK_OK;
-}
-
 static hk_status sweep_zones(sweep *work, size_t zone, size_t count) {
     hk_keyspace *keyspace = work->keyspace;
     uint64_t width = 1ull << (64 - HK_ZONE_BITS), first = zone * width;
@@ -148,7 +142,8 @@ static hk_status sweep_zones(sweep *work, size_t zone, size_t count) {
     if (status == HK_OK && work->expired.count) {
         hk_bytes keys = hk_strings_view(&work->expired);
         pthread_mutex_lock(&keyspace->lock);
-        status = hk_keyspace_delete(keyspace, keyspace->table, &keys, work->expired.count);
+        hk_hash_upkeep_delete(&keyspace->upkeep, &keyspace->table->hash, keyspace->table->queue, &keys,
+                              work->expired.count);
         pthread_mutex_unlock(&keyspace->lock);
     }
     for (size_t i = 0; status != HK_OK && i < count; i++) keyspace->earliest_ms[zone + i] = 1;
@@ -181,11 +176,9 @@ static bool expire(hk_keyspace *keyspace) {
 }
 
 bool hk_keyspace_tidy(hk_keyspace *keyspace) {
-    enum { KEYS_A_SLICE = 500 };
     if (expire(keyspace)) return true;
     pthread_mutex_lock(&keyspace->lock);
-    bool grows = hk_hash_growth_advance(&keyspace->growth, &keyspace->table->hash, KEYS_A_SLICE);
-    if (!grows) (void)hk_hash_trim(&keyspace->table->hash, keyspace->table->queue);
+    bool has_more = hk_hash_upkeep_in_idle_time(&keyspace->upkeep, &keyspace->table->hash);
     pthread_mutex_unlock(&keyspace->lock);
-    return grows;
+    return has_more;
 }

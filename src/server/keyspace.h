@@ -8,7 +8,7 @@
 #ifndef HK_SERVER_KEYSPACE_H
 #define HK_SERVER_KEYSPACE_H
 
-#include "hash/growth.h"
+#include "hash/upkeep.h"
 #include "server/draft.h"
 #include "server/watch.h"
 #include "store/log.h"
@@ -33,7 +33,7 @@ typedef struct {
     hk_table *table;
     pthread_mutex_t lock;
     uint64_t flushes;
-    hk_hash_growth growth;
+    hk_hash_upkeep upkeep;
 
     uint64_t file; /* as for a named table */
     int64_t now_ms;
@@ -66,6 +66,7 @@ static inline hk_value hk_row_value(hk_span row) {
 static inline hk_value hk_drafted_value(hk_drafted drafted) {
     hk_value value = hk_row_value(drafted.row);
     if (drafted.deadline_ms) value.deadline_ms = *drafted.deadline_ms;
+    if (drafted.lent) value.bytes.data = drafted.lent;
     return value;
 }
 
@@ -85,8 +86,8 @@ static inline hk_value hk_keyspace_get(const hk_keyspace *keyspace, const hk_pee
     return hk_keyspace_has_expired(keyspace, key, value.deadline_ms, sees_draft) ? (hk_value){0} : value;
 }
 
-/* These write to the draft. If one does not fit, the draft as a whole fails. */
-void hk_keyspace_set(hk_keyspace *keyspace, const hk_peek *key, hk_span bytes, int64_t deadline_ms);
+/* These write to the draft. If one does not fit, the draft as a whole fails. `lasts` is as in hk_draft_put. */
+void hk_keyspace_set(hk_keyspace *keyspace, const hk_peek *key, hk_span bytes, int64_t deadline_ms, bool lasts);
 void hk_keyspace_erase(hk_keyspace *keyspace, const hk_peek *key);
 void hk_keyspace_flush(hk_keyspace *keyspace);
 
@@ -101,15 +102,12 @@ hk_status hk_keyspace_log(const hk_keyspace *keyspace, hk_log *log);
 hk_status hk_keyspace_apply(hk_keyspace *keyspace);
 void hk_keyspace_drop_draft(hk_keyspace *keyspace);
 
-/* With the lock, from the keyspace's table or the one that is to replace it. */
-hk_status hk_keyspace_delete(hk_keyspace *keyspace, hk_table *table, const hk_bytes *keys, size_t n);
-
 /* Applies a record of the log. After the last, recount. */
 hk_status hk_keyspace_replay(hk_keyspace *keyspace, hk_span record);
 void hk_keyspace_recount(hk_keyspace *keyspace);
 
-/* With no draft: removes expired keys for about a millisecond, or goes on with growth, and returns true if much more
- * is due. Else it gives back the memory of a table that has lost most of its keys. */
+/* With no draft: removes expired keys for about a millisecond, or goes on with the index's upkeep. True if much
+ * more is due. */
 bool hk_keyspace_tidy(hk_keyspace *keyspace);
 
 /* From another thread, while writes go on: saves each key as it was at some moment of the call. Replaying the log from

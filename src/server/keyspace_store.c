@@ -1,6 +1,9 @@
 /* The keyspace's way to the disk and back. */
 #include "server/keyspace.h"
 
+#include "device/threads.h"
+#include "rows/strings.h"
+#include "server/resp.h"
 #include "store/save.h"
 
 /* What a record of the log begins with. The offsets of the four arrays follow, then their bytes. */
@@ -12,6 +15,7 @@ typedef struct {
 typedef struct {
     change_head head;
     hk_bytes keys, rows, deletes, retimings;
+    hk_loans loans; /* of the rows */
 } change;
 
 static change change_of(const hk_draft *draft) {
@@ -19,34 +23,41 @@ static change change_of(const hk_draft *draft) {
                     hk_strings_view(&draft->keys[HK_DRAFT_PUT]),
                     hk_strings_view(&draft->rows),
                     hk_strings_view(&draft->deletes),
-                    hk_strings_view(&draft->retimings)};
+                    hk_strings_view(&draft->retimings),
+                    draft->loans};
 }
 
 static size_t offset_bytes(uint64_t strings) { return strings ? (strings + 1) * sizeof(int64_t) : 0; }
 
 hk_status hk_keyspace_log(const hk_keyspace *keyspace, hk_log *log) {
-    change all = change_of(&keyspace->draft);
-    hk_span parts[] = {{(uint8_t *)&all.head, sizeof all.head},
-                       {(uint8_t *)all.keys.offsets, offset_bytes(all.head.puts)},
-                       {(uint8_t *)all.rows.offsets, offset_bytes(all.head.puts)},
-                       {(uint8_t *)all.deletes.offsets, offset_bytes(all.head.deletes)},
-                       {(uint8_t *)all.retimings.offsets, offset_bytes(all.head.retimings)},
-                       {all.keys.data, all.keys.size},
-                       {all.rows.data, all.rows.size},
-                       {all.deletes.data, all.deletes.size},
-                       {all.retimings.data, all.retimings.size}};
-    return hk_log_append(log, HK_RECORD_KEYS, parts, HK_COUNT(parts));
+    const hk_draft *draft = &keyspace->draft;
+    change all = change_of(draft);
+    hk_span before[] = {{(uint8_t *)&all.head, sizeof all.head},
+                        {(uint8_t *)all.keys.offsets, offset_bytes(all.head.puts)},
+                        {(uint8_t *)all.rows.offsets, offset_bytes(all.head.puts)},
+                        {(uint8_t *)all.deletes.offsets, offset_bytes(all.head.deletes)},
+                        {(uint8_t *)all.retimings.offsets, offset_bytes(all.head.retimings)},
+                        {all.keys.data, all.keys.size}};
+    hk_span after[] = {{all.deletes.data, all.deletes.size}, {all.retimings.data, all.retimings.size}}, *parts;
+    HK_TRY(hk_malloc(HK_COUNT(before) + 2 * draft->loans.count + 1 + HK_COUNT(after), sizeof *parts, &parts));
+    hk_span *end = mempcpy(parts, before, sizeof before);
+    for (size_t at = 0; at < all.rows.size; at += end++->length)
+        *end = hk_loans_piece(&draft->loans, &draft->rows.data, at, all.rows.size);
+    end = mempcpy(end, after, sizeof after);
+    hk_status status = hk_log_append(log, HK_RECORD_KEYS, parts, (size_t)(end - parts));
+    free(parts);
+    return status;
 }
 
-static bool are_retimings(const hk_bytes *retimings, size_t n) {
-    const int64_t *offsets = retimings->offsets;
+static bool are_strings(const hk_bytes *strings, size_t n, int64_t shortest) {
+    const int64_t *offsets = strings->offsets;
     bool sound = !n || !offsets[0];
     for (size_t i = 0; sound && i < n; i++)
-        sound = offsets[i + 1] >= offsets[i] && offsets[i + 1] - offsets[i] >= (int64_t)sizeof(int64_t);
+        sound = offsets[i + 1] >= offsets[i] && offsets[i + 1] - offsets[i] >= shortest &&
+                offsets[i + 1] - offsets[i] <= HK_MAX_REQUEST_BYTES;
     return sound;
 }
 
-/* The table checks the other offsets itself. */
 static bool parse_change(hk_span record, change *all) {
     if (record.length < sizeof all->head) return false;
     memcpy(&all->head, record.data, sizeof all->head);
@@ -62,9 +73,10 @@ static bool parse_change(hk_span record, change *all) {
     for (size_t i = 0; i < HK_COUNT(arrays); i++) {
         if (arrays[i]->size > record.length - at) return false;
         arrays[i]->data = record.data + at;
+        if (!are_strings(arrays[i], counts[i], arrays[i] == &all->retimings ? sizeof(int64_t) : 0)) return false;
         at += arrays[i]->size;
     }
-    return at == record.length && all->head.flushes <= 1 && are_retimings(&all->retimings, all->head.retimings);
+    return at == record.length && all->head.flushes <= 1;
 }
 
 /* In a replay over a later snapshot the row may be gone, or be another; a later record then settles the key. */
@@ -85,24 +97,60 @@ static void retime(hk_table *table, const hk_bytes *retimings, size_t n) {
     }
 }
 
-/* Only the put can fail, and then nothing has changed. */
+static void copy_loan(void *loans, size_t i) {
+    const hk_loan *loan = (hk_loan *)loans + i;
+    if (loan->destination) hk_parallel_copy(loan->destination, loan->string.data, loan->string.length);
+}
+
+/* Long values go straight from where they were lent to their rows, side by side. */
+static void put(hk_hash_index *index, const change *all) {
+    hk_loans loans = all->loans;
+    hk_peek items[64];
+    for (size_t first = 0, placed = 0; first < all->head.puts; first += HK_COUNT(items)) {
+        const int64_t *starts = all->rows.offsets + first;
+        size_t count = hk_min(HK_COUNT(items), all->head.puts - first), lent[HK_COUNT(items)], lents = 0;
+        for (size_t i = 0; i < count; i++) {
+            items[i] = (hk_peek){hk_string_at(&all->keys, first + i), 0, hk_string_at(&all->rows, first + i)};
+            if (placed + lents == loans.count || loans.list[placed + lents].at >= (size_t)starts[i + 1]) continue;
+            items[lent[lents++] = i].row.data = NULL;
+        }
+        hk_hash_poke(index, items, count);
+        for (size_t k = 0; k < lents; k++) {
+            const hk_peek *item = &items[lent[k]];
+            hk_loan *loan = &loans.list[placed++];
+            if (loan->is_superseded) continue;
+            loan->destination = item->row.data;
+            memcpy(item->row.data + loan->string.length, (uint8_t *)all->rows.data + loan->at + loan->string.length,
+                   HK_TRAILER_BYTES);
+        }
+    }
+    hk_parallel(loans.count, copy_loan, loans.list);
+}
+
+/* Only making room can fail, and then nothing has changed. */
+static hk_status write_change(hk_table *table, hk_hash_upkeep *upkeep, const change *all) {
+    hk_batch puts = {.keys = all->keys, .rows = all->rows, .n = all->head.puts};
+    if (puts.n) HK_TRY(hk_hash_upkeep_before_put(upkeep, &table->hash, table->queue, &puts));
+    put(&table->hash, all);
+    hk_hash_growth_follow(&upkeep->growth, &table->hash, &puts.keys, puts.n);
+    if (all->head.deletes) hk_hash_upkeep_delete(upkeep, &table->hash, table->queue, &all->deletes, all->head.deletes);
+    retime(table, &all->retimings, all->head.retimings);
+    return HK_OK;
+}
+
 static hk_status apply(hk_keyspace *keyspace, const change *all) {
     hk_table *old = keyspace->table, *table = old;
     if (all->head.flushes) HK_TRY(hk_keyspace_new_table(&table));
     pthread_mutex_lock(&keyspace->lock);
-    if (all->head.flushes) hk_hash_growth_drop(&keyspace->growth);
-    hk_hash_growth_advance(&keyspace->growth, &table->hash, all->head.puts);
-    hk_hash_stretch(&table->hash, table->queue, &(hk_batch){.keys = all->keys, .rows = all->rows, .n = all->head.puts});
-    hk_status status = all->head.puts ? hk_table_put(table, &all->keys, all->head.puts, &all->rows, HK_HOST) : HK_OK;
-    if (status == HK_OK) hk_hash_growth_follow(&keyspace->growth, &table->hash, &all->keys, all->head.puts);
-    if (status == HK_OK && all->head.deletes)
-        status = hk_keyspace_delete(keyspace, table, &all->deletes, all->head.deletes);
-    if (status == HK_OK) {
-        retime(table, &all->retimings, all->head.retimings);
+    /* An empty table has nothing under way, and one write starts nothing that must go on. */
+    hk_status status = write_change(table, all->head.flushes ? &(hk_hash_upkeep){0} : &keyspace->upkeep, all);
+    if (status == HK_OK && all->head.flushes) {
+        hk_hash_growth_drop(&keyspace->upkeep.growth);
+        keyspace->upkeep = (hk_hash_upkeep){0};
         keyspace->table = table;
-        keyspace->flushes += all->head.flushes;
-        keyspace->file = 0;
+        keyspace->flushes++;
     }
+    if (status == HK_OK) keyspace->file = 0;
     pthread_mutex_unlock(&keyspace->lock);
     if (all->head.flushes) hk_table_close(status == HK_OK ? old : table);
     return status;
@@ -122,7 +170,7 @@ void hk_keyspace_drop_draft(hk_keyspace *keyspace) {
 }
 
 hk_status hk_keyspace_replay(hk_keyspace *keyspace, hk_span record) {
-    change all;
+    change all = {0};
     return parse_change(record, &all) ? apply(keyspace, &all) : hk_fail(HK_EFORMAT, "its parts do not add up");
 }
 

@@ -10,8 +10,6 @@
 enum {
     LEAST_READ_BYTES = 4 << 10,
     FIRST_INPUT_BYTES = 16 << 10,
-    LONG_STRING_BYTES = 32 << 10, /* Copying more costs more than a system call. */
-    TURN_BYTES = 4 << 20,         /* Then its replies pile up as usual, which lets others have a turn. */
     MOST_READ_BYTES = 256 << 10,
     AHEAD_BYTES = 256 << 10, /* With more unread, reading stops while the server is the one that is behind. */
 };
@@ -25,6 +23,10 @@ void hk_peer_enqueue(hk_peer *peer, hk_peer_queue *queue) {
 
 void hk_peers_wake(hk_server *server) {
     while (!TAILQ_EMPTY(&server->parked)) hk_peer_enqueue(TAILQ_FIRST(&server->parked), &server->ready);
+}
+
+static void resume(hk_peer *peer) {
+    if (!peer->queue && hk_peer_unsent(peer) <= HK_BACKLOG_BYTES) hk_peer_enqueue(peer, &peer->server->ready);
 }
 
 static void account(hk_peer *peer) {
@@ -48,6 +50,7 @@ void hk_peer_close(hk_peer *peer) {
     hk_calls_release(&server->calls, peer->id);
     hk_watch_forget(&server->keyspace.watches, &peer->watcher);
     hk_buffer_free(&peer->reply.bytes);
+    hk_loans_free(&peer->reply.loans);
     peer->sent = 0;
 }
 
@@ -59,6 +62,7 @@ void hk_peers_reap(hk_server *server) {
         if (peer->detach) peer->detach(peer->attachment);
         hk_buffer_free(&peer->input);
         hk_buffer_free(&peer->reply.bytes);
+        hk_loans_free(&peer->reply.loans);
         hk_buffer_free(&peer->queued);
         free(peer->name);
         free(peer->library);
@@ -139,7 +143,12 @@ static hk_status make_input_room(hk_peer *peer) {
 /* ---- Sockets side by side ----
  * The kernel's part of a small request takes ten times as long as the server's, so several threads share it. */
 
-enum { BYTES_A_CALL = 16 << 10, /* take as long as a system call itself */ CALLS_A_THREAD = 4, MOST_THREADS = 8 };
+enum {
+    BYTES_A_CALL = 16 << 10,
+    /* take as long as a system call itself */ CALLS_A_THREAD = 4,
+    MOST_THREADS = 8,
+    MOST_CALLS = 1024
+};
 
 typedef struct {
     const hk_peer_list *list;
@@ -158,7 +167,7 @@ static void take_transfers(void *context, size_t thread) {
 static bool enlist(hk_peer_list *list, hk_peer *peer, size_t bytes) {
     list->peers[list->count++] = peer;
     list->calls += 1 + bytes / BYTES_A_CALL;
-    return list->count == HK_COUNT(list->peers);
+    return list->count == HK_COUNT(list->peers) || list->calls >= MOST_CALLS;
 }
 
 static void transfer_all(hk_peer_list *list, void (*transfer)(hk_peer *), void (*conclude)(hk_peer *)) {
@@ -167,6 +176,7 @@ static void transfer_all(hk_peer_list *list, void (*transfer)(hk_peer *), void (
     for (size_t i = 0; i < list->count; i++)
         if (!list->peers[i]->dead) conclude(list->peers[i]);
     list->count = list->calls = 0;
+    list->has_loans = false;
 }
 
 /* ---- Receiving ---- */
@@ -199,7 +209,7 @@ static void after_reading(hk_peer *peer) {
     if (peer->dead) return;
     peer->active_ns = hk_now_ns();
     if (!peer->asked_ns) peer->asked_ns = peer->active_ns;
-    if (!peer->queue && hk_peer_unsent(peer) <= HK_BACKLOG_BYTES) hk_peer_enqueue(peer, &peer->server->ready);
+    resume(peer);
     after_transfer(peer);
 }
 
@@ -213,6 +223,7 @@ void hk_peers_receive(hk_server *server) {
 static void on_readable(evutil_socket_t fd, short what, void *context) {
     (void)fd, (void)what;
     hk_peer *peer = context;
+    if (peer->lends_input) return watch_for(peer->readable, &peer->reading, false);
     if (enlist(&peer->server->readable, peer, peer->last_read)) hk_peers_receive(peer->server);
 }
 
@@ -221,7 +232,7 @@ static void on_writable(evutil_socket_t fd, short what, void *context) {
     hk_peer *peer = context;
     peer->active_ns = hk_now_ns();
     hk_peer_flush(peer);
-    if (!peer->queue && hk_peer_unsent(peer) <= HK_BACKLOG_BYTES) hk_peer_enqueue(peer, &peer->server->ready);
+    resume(peer);
 }
 
 void hk_peer_open(hk_server *server, int fd, bool local, const char *address) {
@@ -230,6 +241,7 @@ void hk_peer_open(hk_server *server, int fd, bool local, const char *address) {
     peer->server = server;
     peer->fd = fd;
     peer->passed_fd = -1;
+    peer->most_requests = HK_BATCH_REQUESTS;
     peer->id = ++server->last_peer_id;
     peer->local = local;
     peer->trusted = !server->options.password;
@@ -272,40 +284,33 @@ static size_t released_end(const hk_peer *peer) {
     return peer->role == HK_KEY_WRITER ? peer->mark.reply_bytes : peer->reply.bytes.size;
 }
 
+/* Long values go from where they lie. *bytes becomes how many were offered. */
+static ssize_t send_pieces(hk_peer *peer, size_t *bytes) {
+    const hk_reply *reply = &peer->reply;
+    if (!reply->loans.count) return send(peer->fd, reply->bytes.data + peer->sent, *bytes, MSG_NOSIGNAL);
+    struct iovec pieces[128];
+    size_t count = 0, at = peer->sent, end = at + *bytes;
+    for (; at < end && count < HK_COUNT(pieces); at += pieces[count++].iov_len) {
+        hk_span piece = hk_loans_piece(&reply->loans, &reply->bytes, at, end);
+        pieces[count] = (struct iovec){piece.data, piece.length};
+    }
+    *bytes = at - peer->sent;
+    return sendmsg(peer->fd, &(struct msghdr){.msg_iov = pieces, .msg_iovlen = count}, MSG_NOSIGNAL);
+}
+
 static void send_released(hk_peer *peer) {
+    if (peer->passed_fd >= 0) hk_loans_settle(&peer->reply.loans, &peer->reply.bytes, peer->sent);
     for (size_t end = released_end(peer); peer->sent < end;) {
         bool passes = peer->passed_fd >= 0 && peer->passed_at == peer->sent;
         size_t bytes = (peer->passed_fd >= 0 && !passes ? hk_min(peer->passed_at, end) : end) - peer->sent;
-        ssize_t sent = passes ? send_with_fd(peer, bytes)
-                              : send(peer->fd, peer->reply.bytes.data + peer->sent, bytes, MSG_NOSIGNAL);
+        ssize_t sent = passes ? send_with_fd(peer, bytes) : send_pieces(peer, &bytes);
         peer->broken = sent < 0 && errno != EAGAIN && errno != EINTR;
-        if (sent < 0) return;
+        if (sent < 0) break;
         peer->sent += (size_t)sent;
         peer->moved += (size_t)sent;
-        if ((size_t)sent < bytes) return;
+        if ((size_t)sent < bytes) break;
     }
-}
-
-void hk_peer_reply_bulk(hk_peer *peer, hk_span string) {
-    hk_buffer *bytes = &peer->reply.bytes;
-    char *room = hk_reply_bulk_room(&peer->reply, string.length);
-    if (!room) return;
-    size_t head = (size_t)(room - bytes->data) - peer->sent, skipped = 0;
-    /* Workers share the sending of copies, but for those that are too long to wait. */
-    bool is_long = string.length >= LONG_STRING_BYTES && (string.length > HK_BACKLOG_BYTES || hk_thread_count() == 1);
-    if (is_long && peer->passed_fd < 0 && !peer->writing && peer->turn_bytes < TURN_BYTES) {
-        struct iovec parts[] = {{room - head, head}, {string.data, string.length}, {room + string.length, 2}};
-        ssize_t sent = sendmsg(peer->fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 3}, MSG_NOSIGNAL);
-        size_t taken = sent > 0 ? (size_t)sent : 0;
-        peer->server->stats.output_bytes += taken;
-        peer->turn_bytes += taken;
-        skipped = hk_min(taken - hk_min(taken, head), string.length);
-        /* The rest moves up, so that the buffer has no hole. */
-        peer->sent += taken - skipped;
-        bytes->size -= skipped;
-        memmove(room + string.length - skipped, room + string.length, 2);
-    }
-    memcpy(room, string.data + skipped, string.length - skipped);
+    hk_loans_settle(&peer->reply.loans, &peer->reply.bytes, peer->sent);
 }
 
 /* Closing with bytes unread resets the connection, which can lose the replies on their way. */
@@ -337,11 +342,19 @@ void hk_peer_flush(hk_peer *peer) {
 }
 
 void hk_peer_flush_soon(hk_peer *peer) {
-    if (hk_peer_unsent(peer) > HK_BACKLOG_BYTES || released_end(peer) == peer->sent) return hk_peer_flush(peer);
+    bool has_loans = peer->reply.loans.count, is_heavy = !has_loans && hk_peer_unsent(peer) > HK_BACKLOG_BYTES;
+    if (is_heavy || released_end(peer) == peer->sent) return hk_peer_flush(peer);
+    peer->server->answered.has_loans |= has_loans;
     if (enlist(&peer->server->answered, peer, hk_peer_unsent(peer))) hk_peers_flush(peer->server);
 }
 
-void hk_peers_flush(hk_server *server) { transfer_all(&server->answered, send_released, after_sending); }
+static void after_sending_soon(hk_peer *peer) {
+    bool was_behind = hk_peer_unsent(peer) + peer->moved > HK_BACKLOG_BYTES;
+    after_sending(peer);
+    if (was_behind && (hk_peer_unread(peer) || peer->ended)) resume(peer);
+}
+
+void hk_peers_flush(hk_server *server) { transfer_all(&server->answered, send_released, after_sending_soon); }
 
 void hk_peers_tend(hk_server *server) {
     enum { IDLE_NS = 1000000000, MODEST_BYTES = 64 << 20 };

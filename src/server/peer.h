@@ -39,6 +39,7 @@ typedef TAILQ_HEAD(hk_peer_queue, hk_peer) hk_peer_queue;
 typedef struct {
     hk_peer *peers[256];
     size_t count, calls; /* The second is their cost, in system calls. */
+    bool has_loans;
 } hk_peer_list;
 
 struct hk_peer {
@@ -56,14 +57,15 @@ struct hk_peer {
     hk_buffer input;
     size_t consumed, last_read;
     hk_resp_progress progress;
+    size_t most_requests; /* worth parsing for its next turn, which long replies cut short */
     hk_reply reply;
     size_t sent;
-    size_t turn_bytes; /* sent by hk_peer_reply_bulk in this turn */
-    size_t moved;      /* by the transfer in progress, which may also find the connection `broken` */
+    size_t moved; /* by the transfer in progress, which may also find the connection `broken` */
     bool broken;
     size_t accounted; /* its share of the server's buffered_bytes */
 
     hk_role role;
+    bool lends_input; /* to the draft, so that it must not move */
     hk_peer_mark mark;
     size_t refused_bytes; /* Writes in this much more of the input get the server's refusal. */
     hk_transaction transaction;
@@ -109,7 +111,8 @@ void hk_peers_receive(hk_server *server);
 /* Sends the replies that are not held back, and applies the limits on buffers, which may close any peer.
  * Requests that the peer has in a batch must have had their turn. */
 void hk_peer_flush(hk_peer *peer);
-/* The same, at the latest in hk_peers_flush, which must come before the peer's next turn and before any reaping. */
+/* The same, at the latest in hk_peers_flush, which must come before the peer's next turn, any reaping, and,
+ * if a reply has loans, any change to the keyspace. */
 void hk_peer_flush_soon(hk_peer *peer);
 void hk_peers_flush(hk_server *server);
 /* Ten times a second: closes strangers whose time is up, and frees the buffers of the idle. */
@@ -117,10 +120,6 @@ void hk_peers_tend(hk_server *server);
 
 /* Leaves MULTI, and forgets the watched keys. */
 void hk_transaction_end(hk_peer *peer);
-
-/* hk_reply_bulk, for a reply that nothing can take back any more. The socket gets a long string from where it lies, and
- * only what it does not take at once is copied. */
-void hk_peer_reply_bulk(hk_peer *peer, hk_span string);
 
 /* Sends a descriptor, which it takes and closes, with the first byte of the reply that is written next.
  * HK_EINVAL: the peer is not local, or another descriptor is still unsent. */

@@ -3,12 +3,14 @@
 #ifndef HK_SERVER_REPLY_H
 #define HK_SERVER_REPLY_H
 
+#include "server/loans.h"
 #include "wire/wire.h"
 
 typedef struct {
     hk_buffer bytes;
     size_t limit; /* on bytes.size */
     bool resp3, overflowed;
+    hk_loans loans;
 } hk_reply;
 
 /* A type's mark, a 64-bit number and a line end. */
@@ -54,6 +56,14 @@ static inline char *hk_reply_bulk_room(hk_reply *reply, size_t length) {
 static inline void hk_reply_bulk(hk_reply *reply, const void *bytes, size_t length) {
     char *at = hk_reply_bulk_room(reply, length);
     if (at && length) memcpy(at, bytes, length);
+}
+
+/* hk_reply_bulk, of a string that stays where it is until the reply's loans are settled. */
+static inline void hk_reply_lend_bulk(hk_reply *reply, hk_span string) {
+    char *at = hk_reply_bulk_room(reply, string.length);
+    if (!at || !string.length) return;
+    if (string.length < HK_SHORTEST_LOAN || !hk_loans_add(&reply->loans, (size_t)(at - reply->bytes.data), string))
+        memcpy(at, string.data, string.length);
 }
 
 static inline void hk_reply_string(hk_reply *reply, const char *text) { hk_reply_bulk(reply, text, strlen(text)); }

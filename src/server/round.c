@@ -86,6 +86,7 @@ hk_status hk_query_answer(const hk_query *request, hk_handler *handler) {
     if (status == HK_OK && !reply->overflowed) return HK_OK;
     if (had_overflowed) return status;
     reply->bytes.size = start;
+    hk_loans_cut(&reply->loans, start);
     reply->overflowed = false;
     if (status != HK_OK)
         hk_reply_failure(reply, status, hk_last_error());
@@ -258,11 +259,11 @@ static inline bool is_blocked(const hk_peer *peer) {
 /* Sends the peer where it belongs after a turn. A write's progress or the group's end brings back one in no queue. */
 static void end_turn(hk_peer *peer, bool has_more, bool waits) {
     hk_server *server = peer->server;
-    peer->turn_bytes = 0;
     if (peer->reply.overflowed) return hk_peer_close(peer);
     if (peer->role != HK_OUTSIDER && !server->options.dir) return; /* Its group ends with this batch. */
     if (peer->ended && !has_more && !peer->resume_ns && peer->role == HK_OUTSIDER) peer->leaving = true;
-    if (!has_more || waits || is_blocked(peer) || hk_peer_unsent(peer) >= HK_SEND_BYTES) hk_peer_flush_soon(peer);
+    bool has_enough = peer->reply.loans.count || hk_peer_unsent(peer) >= HK_SEND_BYTES;
+    if (!has_more || waits || is_blocked(peer) || has_enough) hk_peer_flush_soon(peer);
     if (waits || peer->resume_ns)
         hk_peer_enqueue(peer, peer->role == HK_OUTSIDER ? &server->parked : NULL);
     else if (has_more && !is_blocked(peer))
@@ -273,8 +274,8 @@ static void end_turn(hk_peer *peer, bool has_more, bool waits) {
 static bool gather(hk_round_batch *batch, hk_peer *peer) {
     bool writes_wait = !hk_group_has_room(peer->server);
     unsigned group_takes = 0; /* after a write, as in can_go_on */
-    for (size_t at = peer->consumed; at < peer->input.size;) {
-        if (!has_room(batch)) return true;
+    for (size_t at = peer->consumed, taken = 0; at < peer->input.size; taken++) {
+        if (!has_room(batch) || taken == peer->most_requests) return true;
         hk_span input = {(uint8_t *)peer->input.data + at, peer->input.size - at};
         const hk_round_item *item =
             take(batch, peer, input, at == peer->consumed ? &peer->progress : &(hk_resp_progress){0});
@@ -311,7 +312,9 @@ static void run_batch(hk_server *server) {
     for (size_t turn = 0, i = 0; turn < count; i = turns[turn++].end) {
         hk_peer *peer = turns[turn].peer;
         bool waits = false;
+        size_t first = i;
         while (i < turns[turn].end && !is_blocked(peer) && !(waits = !run_item(batch, &batch->items[i]))) i++;
+        peer->most_requests = hk_peer_unsent(peer) > HK_BACKLOG_BYTES ? 2 * (i - first) + 1 : HK_BATCH_REQUESTS;
         end_turn(peer, turns[turn].has_more || i < turns[turn].end, waits);
     }
 }
@@ -319,6 +322,7 @@ static void run_batch(hk_server *server) {
 void hk_round_run(hk_server *server) {
     for (size_t i = 0; i < BATCHES_A_ROUND && !TAILQ_EMPTY(&server->ready); i++) {
         run_batch(server);
+        if (server->answered.has_loans) hk_peers_flush(server);
         /* With nothing to sync, a small group costs nothing, and finds its keys in the cache. */
         if (!server->options.dir) hk_group_commit(server);
         hk_peers_flush(server);

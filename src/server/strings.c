@@ -13,24 +13,19 @@ static inline hk_value count_read(const hk_query *request, size_t key) {
     return value;
 }
 
-static inline hk_value reply_with(const hk_query *request, hk_value value) {
-    if (value.exists)
-        hk_reply_bulk(request->reply, value.bytes.data, value.bytes.length);
-    else
+static inline hk_value reply_value(const hk_query *request, size_t key) {
+    hk_value value = count_read(request, key);
+    if (!value.exists)
         hk_reply_null(request->reply);
+    else if (request->peer->role == HK_OUTSIDER) /* Its replies leave before the table changes. */
+        hk_reply_lend_bulk(request->reply, value.bytes);
+    else
+        hk_reply_bulk(request->reply, value.bytes.data, value.bytes.length);
     return value;
 }
 
-static inline hk_value reply_value(const hk_query *request, size_t key) {
-    return reply_with(request, count_read(request, key));
-}
-
 hk_status hk_run_get(const hk_query *request) {
-    hk_value value = count_read(request, 0);
-    if (value.exists && request->peer->role == HK_OUTSIDER && !request->is_queued)
-        hk_peer_reply_bulk(request->peer, value.bytes);
-    else
-        reply_with(request, value);
+    reply_value(request, 0);
     return HK_OK;
 }
 

@@ -12,7 +12,7 @@
 #include <xxhash.h>
 
 /* Syncing blocks that the file already has spares the file system's journal. That pays for small groups. */
-enum { SMALL_GROUP_BYTES = 128 << 10, ZERO_BYTES = 1 << 20 };
+enum { SMALL_GROUP_BYTES = 128 << 10, ZERO_BYTES = 1 << 20, PARTS_A_WRITE = 64 };
 static uint8_t zeros[ZERO_BYTES];
 
 uint64_t hk_log_header_checksum(const hk_log_header *header) {
@@ -23,12 +23,12 @@ uint32_t hk_record_head_checksum(const hk_record_head *head, uint64_t salt, uint
     return (uint32_t)XXH3_64bits_withSeed(head, offsetof(hk_record_head, checksum), salt + offset);
 }
 
-static hk_status write_all(const char *path, int fd, struct iovec *parts, size_t count, uint64_t offset) {
+static hk_status write_all(const char *path, int fd, struct iovec *parts, size_t count, uint64_t *offset) {
     while (count) {
-        ssize_t wrote = pwritev(fd, parts, (int)count, (off_t)offset);
+        ssize_t wrote = pwritev(fd, parts, (int)count, (off_t)*offset);
         if (wrote < 0 && errno == EINTR) continue;
         if (wrote < 0) return hk_cannot_write(path);
-        offset += (size_t)wrote;
+        *offset += (size_t)wrote;
         for (; count && (size_t)wrote >= parts->iov_len; parts++, count--) wrote -= (ssize_t)parts->iov_len;
         if (count) *parts = (struct iovec){(char *)parts->iov_base + wrote, parts->iov_len - (size_t)wrote};
     }
@@ -71,21 +71,25 @@ void hk_log_close(hk_log *log) {
 }
 
 hk_status hk_log_append(hk_log *log, hk_record_type type, const hk_span *parts, size_t count) {
-    assert(count <= HK_MAX_RECORD_PARTS);
     hk_record_head head = {.synced_bytes = log->synced, .type = type};
-    struct iovec vector[HK_MAX_RECORD_PARTS + 2] = {{&head, sizeof head}};
     XXH3_state_t state;
     XXH3_64bits_reset(&state);
     for (size_t i = 0; i < count; i++) {
         XXH3_64bits_update(&state, parts[i].data, parts[i].length);
-        vector[i + 1] = (struct iovec){parts[i].data, parts[i].length};
         head.payload_bytes += parts[i].length;
     }
     head.payload_checksum = XXH3_64bits_digest(&state);
     head.checksum = hk_record_head_checksum(&head, log->header.salt, log->end);
-    vector[count + 1] = (struct iovec){zeros, -head.payload_bytes % 8};
-    HK_TRY(write_all(log->path, log->fd, vector, count + 2, log->end));
-    log->end += sizeof head + hk_round_up(head.payload_bytes, 8);
+    struct iovec vector[PARTS_A_WRITE] = {{&head, sizeof head}};
+    uint64_t offset = log->end;
+    for (size_t i = 0, gathered = 1; i <= count; i++) {
+        hk_span part = i < count ? parts[i] : (hk_span){zeros, -head.payload_bytes % 8};
+        vector[gathered++] = (struct iovec){part.data, part.length};
+        if (i < count && gathered < PARTS_A_WRITE) continue;
+        HK_TRY(write_all(log->path, log->fd, vector, gathered, &offset));
+        gathered = 0;
+    }
+    log->end = offset;
     log->sealed = type == HK_RECORD_SEAL;
     return HK_OK;
 }

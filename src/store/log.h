@@ -55,8 +55,6 @@ hk_status hk_log_create(hk_log *log, const char *path, uint64_t number, uint64_t
 hk_status hk_log_open(hk_log *log, const char *path, uint64_t number);
 void hk_log_close(hk_log *log);
 
-enum { HK_MAX_RECORD_PARTS = 9 };
-
 /* The payload is the parts end to end. After either of these fails, cut the log back. A failed sync also gives up
  * every record since the last that worked. */
 hk_status hk_log_append(hk_log *log, hk_record_type type, const hk_span *parts, size_t count);

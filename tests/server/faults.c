@@ -2,7 +2,7 @@
  * is in the folder that FAULTS names. `synced` there says how much of which log is known to be on the disk. */
 #include "hotkeel.h"
 
-#include "base/base.h"
+#include "hash/upkeep.h"
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -17,6 +17,8 @@ int __real_ftruncate(int fd, off_t length);
 ssize_t __real_pwrite(int fd, const void *data, size_t bytes, off_t offset);
 ssize_t __real_pwritev(int fd, const struct iovec *parts, int count, off_t offset);
 hk_status __real_hk_table_put(hk_table *table, const void *keys, size_t n, const void *rows, hk_stream stream);
+hk_status __real_hk_hash_upkeep_before_put(hk_hash_upkeep *upkeep, hk_hash_index *index, hk_queue queue,
+                                           const hk_batch *batch);
 hk_status __real_hk_table_items(hk_table *table, void *keys, void *rows, size_t *n, hk_stream stream);
 
 static _Atomic off_t written;
@@ -85,8 +87,18 @@ int __wrap_fsync(int fd) {
     return is_snapshot && is_on("fail-snapshot") ? -1 : __real_fsync(fd);
 }
 
+static hk_status find_memory(void) {
+    return is_on("no-memory") || take("no-memory-once") ? hk_fail(HK_ENOMEM, "out of host memory") : HK_OK;
+}
+
+hk_status __wrap_hk_hash_upkeep_before_put(hk_hash_upkeep *upkeep, hk_hash_index *index, hk_queue queue,
+                                           const hk_batch *batch) {
+    HK_TRY(find_memory());
+    return __real_hk_hash_upkeep_before_put(upkeep, index, queue, batch);
+}
+
 hk_status __wrap_hk_table_put(hk_table *table, const void *keys, size_t n, const void *rows, hk_stream stream) {
-    if (is_on("no-memory") || take("no-memory-once")) return hk_fail(HK_ENOMEM, "out of host memory");
+    HK_TRY(find_memory());
     return __real_hk_table_put(table, keys, n, rows, stream);
 }
 

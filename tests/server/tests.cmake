@@ -1,5 +1,5 @@
 target_link_libraries(server_helpers PUBLIC hotkeel_server)
-foreach(program parse log walk)
+foreach(program parse log upkeep walk)
   target_link_libraries(server_${program}_test PRIVATE hotkeel_server)
 endforeach()
 
@@ -8,7 +8,7 @@ set_target_properties(hotkeel_faulty PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJE
 target_link_libraries(hotkeel_faulty PRIVATE hotkeel_cli)
 target_link_options(hotkeel_faulty PRIVATE
                     LINKER:--wrap=fdatasync,--wrap=fsync,--wrap=ftruncate,--wrap=pwrite,--wrap=pwritev
-                    LINKER:--wrap=hk_table_put,--wrap=hk_table_items)
+                    LINKER:--wrap=hk_table_put,--wrap=hk_hash_upkeep_before_put,--wrap=hk_table_items)
 
 hotkeel_require_header(HIREDIS_INCLUDE_DIR hiredis/hiredis.h libhiredis-dev)
 add_executable(hiredis_client server/clients/hiredis_client.c)
