@@ -7,22 +7,31 @@ enum { OP, JSON };
 typedef struct {
     const hk_invocation *call;
     hk_key_range range;
-    hk_totals totals;
+    hk_totals totals, lanes[HK_SNAPSHOT_LANES];
 } aggregate;
 
 static hk_status prepare(void *context, const hk_table_options *options) {
     aggregate *a = context;
     char *const *operands = a->call->operands;
     HK_TRY(hk_parse_range(options, operands[0], operands[1], operands[2], &a->range));
+    for (size_t i = 0; i < HK_SNAPSHOT_LANES; i++)
+        HK_TRY(hk_totals_start(&a->lanes[i], options, "op", a->call->options[OP]));
     return hk_totals_start(&a->totals, options, "op", a->call->options[OP]);
 }
 
-/* The rows are combined as they pass, and none is kept. */
-static hk_status combine(void *context, const void *keys, const void *rows, size_t n, uint8_t *keep) {
+/* The rows are combined as they pass, and none is kept. Each batch starts afresh, so that a float sum does not depend
+ * on the number of threads. */
+static void combine(void *context, const hk_snapshot_batch *batch) {
     aggregate *a = context;
-    hk_mark_range(&a->range, keys, n, keep);
-    hk_totals_add(&a->totals, rows, n, keep);
-    memset(keep, 0, n);
+    hk_mark_range(&a->range, batch->keys, batch->n, batch->marks);
+    hk_totals_clear(&a->lanes[batch->lane]);
+    hk_totals_add(&a->lanes[batch->lane], batch->rows, batch->n, batch->marks);
+    memset(batch->marks, 0, batch->n);
+}
+
+static hk_status join(void *context, const hk_snapshot_batch *batch) {
+    aggregate *a = context;
+    hk_totals_join(&a->totals, &a->lanes[batch->lane]);
     return HK_OK;
 }
 
@@ -35,8 +44,9 @@ static hk_status print(void *context, hk_printer *printer) {
 
 static hk_status run(hk_invocation *call) {
     aggregate a = {.call = call};
-    hk_status status = hk_query_table(call, call->options[JSON], &(hk_sieve){prepare, combine, &a}, print);
+    hk_status status = hk_query_table(call, call->options[JSON], &(hk_sieve){prepare, combine, join, &a}, print);
     hk_totals_free(&a.totals);
+    for (size_t i = 0; i < HK_SNAPSHOT_LANES; i++) hk_totals_free(&a.lanes[i]);
     return status;
 }
 

@@ -14,8 +14,8 @@ typedef struct {
     const hk_sieve *sieve;
     const char *device;
     hk_table *table;
-    hk_buffer keep;
-    hk_strings keys, rows; /* Numbers are in their data. */
+    hk_strings keys, rows; /* Those that await the table. Numbers are in their data. */
+    size_t count;
 } excerpt;
 
 static hk_status make_table(void *context, const hk_table_options *options, hk_table **table) {
@@ -31,7 +31,6 @@ static hk_status make_table(void *context, const hk_table_options *options, hk_t
 
 /* `width` is 0 for strings. */
 static hk_status copy_kept(const void *array, size_t width, const uint8_t *keep, size_t n, hk_strings *kept) {
-    hk_strings_clear(kept);
     for (const uint8_t *next = keep; (next = memchr(next, 1, n - (size_t)(next - keep))); next++) {
         size_t i = (size_t)(next - keep);
         hk_text item = width ? (hk_text){(const char *)array + i * width, width} : hk_text_at(array, i);
@@ -40,28 +39,43 @@ static hk_status copy_kept(const void *array, size_t width, const uint8_t *keep,
     return HK_OK;
 }
 
-static hk_status take_items(void *context, const void *keys, const void *rows, size_t n) {
+static hk_status put_kept(excerpt *e) {
+    const hk_table_options *options = hk_table_describe(e->table);
+    hk_bytes keys = hk_strings_view(&e->keys), rows = hk_strings_view(&e->rows);
+    HK_TRY(hk_table_put(e->table, hk_key_bytes(options) ? keys.data : &keys, e->count,
+                        hk_row_bytes(options) ? rows.data : &rows, HK_HOST));
+    hk_strings_clear(&e->keys);
+    hk_strings_clear(&e->rows);
+    e->count = 0;
+    return HK_OK;
+}
+
+static void mark_items(void *context, const hk_snapshot_batch *batch) {
+    const hk_sieve *sieve = ((excerpt *)context)->sieve;
+    if (sieve->mark) sieve->mark(sieve->context, batch);
+}
+
+static hk_status take_items(void *context, const hk_snapshot_batch *batch) {
+    enum { PUT_BYTES = 4 << 20 };
     excerpt *e = context;
-    if (!e->sieve->choose) return HK_OK;
-    HK_TRY(hk_buffer_resize(&e->keep, n));
-    uint8_t *keep = memset(e->keep.data, 0, n);
-    HK_TRY(e->sieve->choose(e->sieve->context, keys, rows, n, keep));
-    size_t count = hk_text_count((hk_text){e->keep.data, n}, 1);
-    if (!count) return HK_OK;
-    if (count == n) return hk_table_put(e->table, keys, n, rows, HK_HOST);
-    size_t key_bytes = hk_key_bytes(hk_table_describe(e->table)), row_bytes = hk_row_bytes(hk_table_describe(e->table));
-    HK_TRY(copy_kept(keys, key_bytes, keep, n, &e->keys));
-    HK_TRY(copy_kept(rows, row_bytes, keep, n, &e->rows));
-    hk_bytes key_view = hk_strings_view(&e->keys), row_view = hk_strings_view(&e->rows);
-    return hk_table_put(e->table, key_bytes ? key_view.data : &key_view, count, row_bytes ? row_view.data : &row_view,
-                        HK_HOST);
+    const hk_table_options *options = hk_table_describe(e->table);
+    if (e->sieve->review) HK_TRY(e->sieve->review(e->sieve->context, batch));
+    if (!memchr(batch->marks, 1, batch->n)) return HK_OK;
+    size_t count = hk_text_count((hk_text){(const char *)batch->marks, batch->n}, 1);
+    if (count == batch->n) return hk_table_put(e->table, batch->keys, count, batch->rows, HK_HOST);
+    HK_TRY(copy_kept(batch->keys, hk_key_bytes(options), batch->marks, batch->n, &e->keys));
+    HK_TRY(copy_kept(batch->rows, hk_row_bytes(options), batch->marks, batch->n, &e->rows));
+    e->count += count;
+    return e->keys.data.size + e->rows.data.size < PUT_BYTES ? HK_OK : put_kept(e);
 }
 
 hk_status hk_load_excerpt(const hk_invocation *call, const hk_sieve *sieve, hk_table **table, hk_snapshot_size *size) {
     excerpt e = {.sieve = sieve, .device = hk_query_device(call)};
     hk_snapshot_size unwanted;
-    hk_status status = hk_visit_snapshot(call->operands[0], make_table, take_items, &e, table, size ? size : &unwanted);
-    hk_buffer_free(&e.keep);
+    hk_status status =
+        hk_visit_snapshot(call->operands[0], &(hk_snapshot_visitor){make_table, mark_items, take_items, &e}, table,
+                          size ? size : &unwanted);
+    if (status == HK_OK && e.count) status = put_kept(&e);
     hk_strings_free(&e.keys);
     hk_strings_free(&e.rows);
     return status;

@@ -6,12 +6,13 @@
 #include "cli/command.h"
 #include "store/load.h"
 
-/* Without `choose`, no item is kept. */
+/* The table gets the items that are marked 1 at the end. Each step may be NULL. */
 typedef struct {
     /* Comes first, with the options of the table, which last as long as that. */
     hk_status (*prepare)(void *context, const hk_table_options *options);
-    /* Sees each batch of the file, and sets keep[i], which is 0, to 1 for each item that the table should have. */
-    hk_status (*choose)(void *context, const void *keys, const void *rows, size_t n, uint8_t *keep);
+    /* These are as the `mark` and `take` of an hk_snapshot_visitor. */
+    void (*mark)(void *context, const hk_snapshot_batch *batch);
+    hk_status (*review)(void *context, const hk_snapshot_batch *batch);
     void *context;
 } hk_sieve;
 

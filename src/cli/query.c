@@ -6,6 +6,7 @@
 #include "cli/wanted.h"
 #include <errno.h>
 #include <poll.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum { READ_BYTES = 1 << 20 };
@@ -111,10 +112,10 @@ static hk_status read_input(query *q) {
     return HK_OK;
 }
 
-/* Reads what comes within that time of the last, until it makes a large batch. */
-static hk_status read_what_is_ready(query *q, int patience_ms) {
+/* Reads what comes within that time of the last, until there are so many bytes. */
+static hk_status read_what_is_ready(query *q, int patience_ms, size_t enough) {
     struct pollfd input = {.fd = STDIN_FILENO, .events = POLLIN};
-    while (!q->input_has_ended && q->input.size < READ_BYTES && poll(&input, 1, patience_ms) > 0) HK_TRY(read_input(q));
+    while (!q->input_has_ended && q->input.size < enough && poll(&input, 1, patience_ms) > 0) HK_TRY(read_input(q));
     return HK_OK;
 }
 
@@ -129,7 +130,7 @@ static hk_status answer_input(query *q) {
             return hk_fail(HK_ELIMIT, "standard input, line %zu: longer than %d MiB", q->lines + 1,
                            HK_LONGEST_LINE_BYTES >> 20);
         HK_TRY(read_input(q));
-        HK_TRY(read_what_is_ready(q, 0));
+        HK_TRY(read_what_is_ready(q, 0, READ_BYTES));
     }
     return answer_lines(q, input->size);
 }
@@ -159,10 +160,8 @@ static hk_status prepare(void *context, const hk_table_options *options) {
     return hk_want_keys(&q->wanted, hk_keys_array(&q->keys), q->keys.count);
 }
 
-static hk_status choose(void *context, const void *keys, const void *rows, size_t n, uint8_t *keep) {
-    (void)rows;
-    hk_mark_wanted(&((query *)context)->wanted, keys, n, keep);
-    return HK_OK;
+static void mark(void *context, const hk_snapshot_batch *batch) {
+    hk_mark_wanted(&((query *)context)->wanted, batch->keys, batch->n, batch->marks);
 }
 
 static hk_status answer_from_whole_table(query *q) {
@@ -174,18 +173,26 @@ static hk_status answer_from_whole_table(query *q) {
     return status;
 }
 
+/* Past this share of the table's size, picking items out costs more than loading all. */
+static size_t most_input_for_excerpt(const query *q) {
+    enum { SHARE = 16, SHARE_BY_ORDER = 128 };
+    struct stat table;
+    size_t bytes = stat(q->call->operands[0], &table) == 0 ? (size_t)table.st_size : 0;
+    return hk_max(bytes / (q->kind->by_order ? SHARE_BY_ORDER : SHARE), READ_BYTES);
+}
+
 /* An excerpt will do if all keys are known beforehand: they are operands, or a short input that ends promptly. */
 static hk_status run_query(query *q) {
     enum { PATIENCE_MS = 2 };
     for (size_t i = 1; i < q->call->operand_count; i++)
         HK_TRY(hk_buffer_append(&q->texts, (hk_text[]){hk_text_of(q->call->operands[i])}, sizeof(hk_text)));
     if (!has_operands(q)) {
-        HK_TRY(read_what_is_ready(q, PATIENCE_MS));
+        HK_TRY(read_what_is_ready(q, PATIENCE_MS, most_input_for_excerpt(q)));
         if (!q->input_has_ended) return answer_from_whole_table(q);
         HK_TRY(list_lines(q, (hk_text){q->input.data, q->input.size}));
         q->lines = 0;
     }
-    return hk_query_table(q->call, q->kind->json, &(hk_sieve){prepare, choose, q}, answer_all);
+    return hk_query_table(q->call, q->kind->json, &(hk_sieve){prepare, mark, .context = q}, answer_all);
 }
 
 hk_status hk_query_keys(hk_invocation *call, const hk_key_query *kind) {

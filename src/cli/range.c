@@ -71,13 +71,18 @@ static hk_status prepare(void *context, const hk_table_options *options) {
     return call->options[RUNNING] ? hk_totals_start(&p->running, options, "running", call->options[RUNNING]) : HK_OK;
 }
 
+static void mark(void *context, const hk_snapshot_batch *batch) {
+    hk_mark_range(&((pager *)context)->range, batch->keys, batch->n, batch->marks);
+}
+
 /* Once as many rows as the limit are kept, none above them is needed. */
-static hk_status choose(void *context, const void *keys, const void *rows, size_t n, uint8_t *keep) {
-    (void)rows;
+static hk_status narrow(void *context, const hk_snapshot_batch *batch) {
     pager *p = context;
-    hk_mark_range(&p->range, keys, n, keep);
-    for (size_t i = 0; p->limit != HK_NO_LIMIT && p->kept < p->limit && i < n; i++) {
-        hk_tree_key key = hk_ordered_key(p->range.type, keys, i);
+    const uint8_t *keep = batch->marks;
+    if (p->kept == p->limit && memchr(keep, 1, batch->n)) mark(p, batch);
+    if (!memchr(keep, 1, batch->n)) return HK_OK;
+    for (size_t i = 0; p->limit != HK_NO_LIMIT && p->kept < p->limit && i < batch->n; i++) {
+        hk_tree_key key = hk_ordered_key(p->range.type, batch->keys, i);
         if (keep[i] && hk_key_below(p->highest_kept, key)) p->highest_kept = key;
         p->kept += keep[i];
     }
@@ -87,7 +92,7 @@ static hk_status choose(void *context, const void *keys, const void *rows, size_
 
 static hk_status run(hk_invocation *call) {
     pager p = {.call = call, .limit = HK_NO_LIMIT};
-    hk_status status = hk_query_table(call, call->options[JSON], &(hk_sieve){prepare, choose, &p}, print_pages);
+    hk_status status = hk_query_table(call, call->options[JSON], &(hk_sieve){prepare, mark, narrow, &p}, print_pages);
     hk_totals_free(&p.running);
     hk_buffer_free(&p.keys);
     hk_buffer_free(&p.rows);

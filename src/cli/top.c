@@ -58,23 +58,34 @@ static inline double number_at(hk_dtype dtype, const void *rows, size_t i) {
 }
 
 /* Keeps ties too, which the table decides. */
-static hk_status choose(void *context, const void *keys, const void *rows, size_t n, uint8_t *keep) {
-    ranking *r = context;
-    if (!r->k) return HK_OK;
-    const size_t dim = hk_column_count(r->table), column = r->options.column;
+static void unmark_losers(const ranking *r, const hk_snapshot_batch *batch) {
+    const size_t dim = hk_column_count(r->table), column = r->options.column, n = batch->n;
     const hk_dtype dtype = r->table->dtype;
+    const double sign = r->options.smallest ? -1 : 1, bar = r->bar;
+    const void *rows = batch->rows;
+    uint8_t *marks = batch->marks;
+    for (size_t i = 0; i < n; i++) marks[i] &= sign * number_at(dtype, rows, i * dim + column) >= bar;
+}
+
+static void mark(void *context, const hk_snapshot_batch *batch) {
+    const ranking *r = context;
+    if (!r->k) return;
+    hk_mark_range(&r->range, batch->keys, batch->n, batch->marks);
+    unmark_losers(r, batch);
+}
+
+static hk_status review(void *context, const hk_snapshot_batch *batch) {
+    ranking *r = context;
+    const size_t dim = hk_column_count(r->table);
     const double sign = r->options.smallest ? -1 : 1, old_bar = r->bar;
-    hk_mark_range(&r->range, keys, n, keep);
-    for (size_t i = 0; i < n; i++) {
-        double score = sign * number_at(dtype, rows, i * dim + column);
-        if (!(score >= old_bar))
-            keep[i] = 0;
-        else if (score > old_bar && keep[i])
-            HK_TRY(hk_buffer_append(&r->contenders, &(double){score}, sizeof score));
+    uint8_t *marks = batch->marks, *end = marks + batch->n;
+    for (uint8_t *next = marks; (next = memchr(next, 1, (size_t)(end - next))); next++) {
+        double score = sign * number_at(r->table->dtype, batch->rows, (size_t)(next - marks) * dim + r->options.column);
+        *next = score >= old_bar;
+        if (score > old_bar) HK_TRY(hk_buffer_append(&r->contenders, &score, sizeof score));
     }
-    HK_TRY(raise_bar(r));
-    for (size_t i = 0; r->bar > old_bar && i < n; i++)
-        keep[i] &= sign * number_at(dtype, rows, i * dim + column) >= r->bar;
+    if (r->k) HK_TRY(raise_bar(r));
+    if (r->bar > old_bar) unmark_losers(r, batch);
     return HK_OK;
 }
 
@@ -100,7 +111,7 @@ static hk_status run(hk_invocation *call) {
     ranking r = {
         .call = call, .options = {.size = sizeof r.options, .smallest = call->options[SMALLEST]}, .bar = -INFINITY};
     HK_TRY(hk_parse_count("-k", call->options[K], &r.k));
-    hk_status status = hk_query_table(call, call->options[JSON], &(hk_sieve){prepare, choose, &r}, print);
+    hk_status status = hk_query_table(call, call->options[JSON], &(hk_sieve){prepare, mark, review, &r}, print);
     hk_buffer *buffers[] = {&r.contenders, &r.best, &r.keys, &r.offsets, &r.rows};
     for (size_t i = 0; i < HK_COUNT(buffers); i++) hk_buffer_free(buffers[i]);
     return status;

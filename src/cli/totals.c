@@ -22,8 +22,21 @@ hk_status hk_totals_start(hk_totals *totals, const hk_table_options *options, co
     job->ranges.report = &totals->report;
     HK_TRY(hk_fold_prepare(job));
     HK_TRY(hk_buffer_resize(&totals->states, dim * sizeof(hk_fold_state)));
-    for (size_t i = 0; i < dim; i++) ((hk_fold_state *)totals->states.data)[i] = hk_fold_one(job, job->kind, false, 0);
+    hk_totals_clear(totals);
     return HK_OK;
+}
+
+void hk_totals_clear(hk_totals *totals) {
+    totals->rows = 0;
+    for (size_t i = 0; i < hk_column_count(totals->options); i++)
+        ((hk_fold_state *)totals->states.data)[i] = hk_fold_one(&totals->job, totals->job.kind, false, 0);
+}
+
+void hk_totals_join(hk_totals *totals, const hk_totals *later) {
+    hk_fold_state *states = (hk_fold_state *)totals->states.data;
+    totals->rows += later->rows;
+    for (size_t i = 0; i < hk_column_count(totals->options); i++)
+        states[i] = hk_fold_join(&totals->job, totals->job.kind, states[i], ((hk_fold_state *)later->states.data)[i]);
 }
 
 /* `dtype` is the table's. */

@@ -18,6 +18,11 @@ typedef struct {
 /* Reads the value of `option` as an operator that suits the table. */
 hk_status hk_totals_start(hk_totals *totals, const hk_table_options *options, const char *option, const char *name);
 
+void hk_totals_clear(hk_totals *totals);
+
+/* Takes the rows that `later` has taken. */
+void hk_totals_join(hk_totals *totals, const hk_totals *later);
+
 /* Takes the rows that `chosen` marks. */
 void hk_totals_add(hk_totals *totals, const void *rows, size_t n, const uint8_t *chosen);
 

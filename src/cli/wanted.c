@@ -6,7 +6,8 @@
 #include "cli/text.h"
 #include <xxhash.h>
 
-enum { BITS_A_KEY = 256, FEWEST_BITS = 1 << 15 };
+/* The filter is sparse while that leaves it in the cache. */
+enum { BITS_A_KEY = 256, FEWEST_BITS_A_KEY = 32, FEWEST_BITS = 1 << 17, CACHED_BITS = 1 << 23 };
 
 /* A weak hash will do: it only lets in more items than are needed. */
 HK_HD size_t bit_of(hk_key_type type, const void *keys, size_t i, size_t bits) {
@@ -29,7 +30,7 @@ hk_status hk_want_keys(hk_wanted *wanted, const void *keys, size_t n) {
         qsort(wanted->memory.data, n, sizeof(hk_tree_key), compare_keys);
         return HK_OK;
     }
-    size_t bits = hk_max(n * BITS_A_KEY, FEWEST_BITS);
+    size_t bits = hk_max(hk_min(n * BITS_A_KEY, CACHED_BITS), hk_max(n * FEWEST_BITS_A_KEY, FEWEST_BITS));
     HK_TRY(hk_buffer_resize(&wanted->memory, bits / 8));
     uint8_t *filter = memset(wanted->memory.data, 0, bits / 8);
     for (size_t i = 0; i < n; i++) {
@@ -73,7 +74,7 @@ HK_HD void mark(const hk_wanted *wanted, hk_key_type type, const void *keys, siz
     const uint8_t *filter = (const uint8_t *)wanted->memory.data;
     for (size_t i = 0, bits = wanted->memory.size * 8; i < n; i++) {
         size_t bit = bit_of(type, keys, i, bits);
-        if (filter[bit / 8] >> bit % 8 & 1) keep[i] = 1;
+        keep[i] = filter[bit / 8] >> bit % 8 & 1;
     }
 }
 

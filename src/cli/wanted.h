@@ -14,7 +14,7 @@ typedef struct {
 
 hk_status hk_want_keys(hk_wanted *wanted, const void *keys, size_t n);
 
-/* As the `choose` of an hk_sieve. */
+/* Sets keep[i], which is 0, to 1 for those items. */
 void hk_mark_wanted(const hk_wanted *wanted, const void *keys, size_t n, uint8_t *keep);
 
 #endif

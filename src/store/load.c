@@ -2,6 +2,8 @@
 #include "store/load.h"
 
 #include "base/buffer.h"
+#include "base/failure.h"
+#include "device/threads.h"
 #include "store/format.h"
 
 #include <errno.h>
@@ -21,15 +23,14 @@ typedef struct {
 typedef struct {
     const char *path;
     int fd;
+    bool seeks;
     hk_snapshot_header header;
     uint64_t offset, batch_offset, checksum;
     array arrays[HK_MAX_ARRAYS];
     hk_buffer names; /* Of the columns, each with its NUL. */
     hk_buffer scratch;
-    hk_table_maker *make;
-    hk_table_visitor *visit; /* With `size`, or else the items go into the table. */
+    hk_snapshot_visitor visitor; /* With no `take`, the items go into the table. */
     hk_snapshot_size *size;
-    void *context;
     uint64_t most_keys;
     hk_table *table;
     uint64_t loaded, reserved;
@@ -61,7 +62,8 @@ static hk_status blame_file(const reader *in, hk_status status) {
 /* Stops early only at the end of the file. */
 static hk_status read_up_to(reader *in, void *data, size_t bytes) {
     for (size_t done = 0; done < bytes;) {
-        ssize_t got = read(in->fd, (char *)data + done, bytes - done);
+        ssize_t got = in->seeks ? pread(in->fd, (char *)data + done, bytes - done, (off_t)in->offset)
+                                : read(in->fd, (char *)data + done, bytes - done);
         if (got == 0) break;
         if (got < 0 && errno == EINTR) continue;
         if (got < 0) return cannot_read(in);
@@ -93,7 +95,8 @@ static hk_status read_header(reader *in) {
     if (!known || header->flags & ~HK_SNAPSHOT_FLAGS) return too_new(in);
     if (header->keys > in->most_keys || header->dim > HK_MAX_ROW_BYTES) return damaged(in, "a size is past its limit");
     struct stat file;
-    bool is_short = fstat(in->fd, &file) == 0 && S_ISREG(file.st_mode) && (uint64_t)file.st_size < header->file_bytes;
+    in->seeks = fstat(in->fd, &file) == 0 && S_ISREG(file.st_mode);
+    bool is_short = in->seeks && (uint64_t)file.st_size < header->file_bytes;
     return is_short ? truncated(in, (uint64_t)file.st_size) : HK_OK;
 }
 
@@ -137,26 +140,28 @@ static hk_status read_array(reader *in, array *out, size_t width, uint64_t most,
     return HK_OK;
 }
 
-typedef hk_status batch_taker(reader *in, const void *const *arrays, size_t n);
+static void free_buffers(reader *in) {
+    for (size_t i = 0; i < HK_MAX_ARRAYS; i++) {
+        hk_buffer_free(&in->arrays[i].payload);
+        hk_buffer_free(&in->arrays[i].offsets);
+    }
+    hk_buffer_free(&in->names);
+    hk_buffer_free(&in->scratch);
+}
 
-static hk_status read_section(reader *in, hk_section section, uint64_t count, batch_taker *take) {
+typedef hk_status string_taker(reader *in, const hk_bytes *strings, size_t n);
+
+static hk_status read_strings(reader *in, uint64_t count, string_taker *take) {
     while (count) {
-        const void *arrays[HK_MAX_ARRAYS] = {0};
         size_t n = 0;
-        in->batch_offset = in->offset;
-        for (size_t i = 0; i < section.arrays; i++) {
-            array *next = &in->arrays[i];
-            HK_TRY(read_array(in, next, section.widths[i], count, &n));
-            arrays[i] = section.widths[i] == HK_STRINGS ? (void *)&next->strings : next->payload.data;
-        }
-        HK_TRY(blame_file(in, take(in, arrays, n)));
+        HK_TRY(read_array(in, in->arrays, HK_STRINGS, count, &n));
+        HK_TRY(blame_file(in, take(in, &in->arrays->strings, n)));
         count -= n;
     }
     return HK_OK;
 }
 
-static hk_status take_names(reader *in, const void *const *arrays, size_t n) {
-    const hk_bytes *names = arrays[0];
+static hk_status take_names(reader *in, const hk_bytes *names, size_t n) {
     if (memchr(names->data, 0, names->size)) return hk_fail(HK_EINVAL, "a column's name holds a NUL");
     for (size_t i = 0; i < n; i++) {
         const char *name = (const char *)names->data + names->offsets[i];
@@ -176,19 +181,113 @@ static hk_status expect_items(reader *in, uint64_t n) {
     return hk_table_expect_load(in->table, in->loaded + n, n, bytes);
 }
 
-static hk_status take_items(reader *in, const void *const *arrays, size_t n) {
-    if (in->visit) return in->visit(in->context, arrays[0], arrays[1], n);
-    if (in->loaded + n > in->reserved) {
-        for (in->reserved = in->header.keys; in->reserved / STRIDE >= in->loaded + n;) in->reserved /= STRIDE;
+static hk_status take_items(reader *in, const hk_snapshot_batch *batch) {
+    if (in->visitor.take) return in->visitor.take(in->visitor.context, batch);
+    if (in->loaded + batch->n > in->reserved) {
+        for (in->reserved = in->header.keys; in->reserved / STRIDE >= in->loaded + batch->n;) in->reserved /= STRIDE;
         HK_TRY(expect_items(in, in->reserved - in->loaded));
     }
-    in->loaded += n;
-    return hk_table_put(in->table, arrays[0], n, arrays[1], HK_HOST);
+    return hk_table_put(in->table, batch->keys, batch->n, batch->rows, HK_HOST);
 }
 
-static hk_status take_entities(reader *in, const void *const *arrays, size_t n) {
+/* A block's seed stands just before it in the file, so threads can each check a batch. Where a lane starts is a guess
+ * until the one before it has ended there. */
+typedef struct {
+    reader in;
+    hk_section section;
+    uint64_t seed, most_items;
+    hk_snapshot_batch batch;
+    hk_failure failure;
+} lane;
+
+static hk_status read_batch(lane *own) {
+    reader *in = &own->in;
+    const void *arrays[HK_MAX_ARRAYS] = {0};
+    size_t n = 0;
+    for (size_t i = 0; i < own->section.arrays; i++) {
+        array *next = &in->arrays[i];
+        HK_TRY(read_array(in, next, own->section.widths[i], own->most_items, &n));
+        arrays[i] = own->section.widths[i] == HK_STRINGS ? (void *)&next->strings : next->payload.data;
+    }
+    own->batch = (hk_snapshot_batch){arrays[0], arrays[1], n, .lane = own->batch.lane};
+    if (!in->visitor.mark) return HK_OK;
+    HK_TRY(hk_buffer_resize(&in->scratch, n));
+    own->batch.marks = memset(in->scratch.data, 0, n);
+    in->visitor.mark(in->visitor.context, &own->batch);
+    return HK_OK;
+}
+
+static void run_lane(void *lanes, size_t i) {
+    lane *own = (lane *)lanes + i;
+    hk_failure_keep(&own->failure, read_batch(own));
+}
+
+typedef struct {
+    uint64_t seed, bytes;
+} block_start;
+
+/* Goes by the lengths alone to the block after a batch. False if there is none, or the batch is not of a usual size. */
+static bool skip_batch(const reader *in, hk_section section, uint64_t *offset, block_start *next) {
+    for (size_t i = 0; i < section.arrays; i++)
+        for (int blocks = section.widths[i] == HK_STRINGS ? 2 : 1; blocks--;) {
+            *offset += next->bytes + sizeof *next;
+            if (next->bytes > HK_BLOCK_BYTES ||
+                pread(in->fd, next, sizeof *next, (off_t)(*offset - sizeof next->seed)) != sizeof *next)
+                return false;
+        }
+    return true;
+}
+
+/* Returns how many have a batch. */
+static size_t place_lanes(const reader *in, lane *lanes, size_t most) {
+    uint64_t offset = in->offset;
+    block_start next = {in->checksum, 0};
+    if (most > 1 && pread(in->fd, &next.bytes, sizeof next.bytes, (off_t)offset) != sizeof next.bytes) most = 1;
+    for (size_t count = 0;;) {
+        lane *own = &lanes[count++];
+        own->in.offset = own->in.batch_offset = offset;
+        own->in.checksum = own->seed = next.seed;
+        own->most_items = in->header.keys - in->loaded;
+        if (count == most || !skip_batch(in, own->section, &offset, &next)) return count;
+    }
+}
+
+static hk_status read_round(reader *in, lane *lanes, size_t most) {
+    size_t count = place_lanes(in, lanes, most);
+    hk_parallel(count, run_lane, lanes);
+    for (const lane *own = lanes; own < lanes + count && in->loaded < in->header.keys; own++) {
+        if (own->in.batch_offset != in->offset || own->seed != in->checksum) break;
+        HK_TRY(hk_failure_raise(&own->failure));
+        in->batch_offset = in->offset;
+        in->offset = own->in.offset;
+        in->checksum = own->in.checksum;
+        if (own->batch.n > in->header.keys - in->loaded) return damaged(in, "a block's length is wrong");
+        HK_TRY(blame_file(in, take_items(in, &own->batch)));
+        in->loaded += own->batch.n;
+    }
+    return HK_OK;
+}
+
+static hk_status read_items(reader *in) {
+    enum { BYTES_A_LANE = 4 << 20 }; /* Less is not worth starting a thread for. */
+    size_t count =
+        in->seeks ? hk_min(hk_min(in->header.file_bytes / BYTES_A_LANE + 1, HK_SNAPSHOT_LANES), hk_thread_count()) : 1;
+    lane *lanes;
+    HK_TRY(hk_malloc(count, sizeof *lanes, &lanes));
+    for (size_t i = 0; i < count; i++)
+        lanes[i] = (lane){.in = {in->path, in->fd, in->seeks, in->header, .visitor = in->visitor},
+                          .section = hk_item_section(hk_table_describe(in->table)),
+                          .batch.lane = i};
+    hk_status status = HK_OK;
+    while (status == HK_OK && in->loaded < in->header.keys) status = read_round(in, lanes, count);
+    for (size_t i = 0; i < count; i++) free_buffers(&lanes[i].in);
+    free(lanes);
+    return status;
+}
+
+static hk_status take_entities(reader *in, const hk_bytes *names, size_t n) {
     HK_TRY(hk_buffer_resize(&in->scratch, n * sizeof(int64_t)));
-    return hk_table_name_entities(in->table, arrays[0], n, (int64_t *)in->scratch.data);
+    return hk_table_name_entities(in->table, names, n, (int64_t *)in->scratch.data);
 }
 
 static hk_status read_limits(reader *in, hk_snapshot_limits *limits) {
@@ -213,7 +312,7 @@ static hk_status create_table(reader *in) {
                                 .gpu_bytes = limits.gpu_bytes};
     size_t key_names = header->flags & HK_SNAPSHOT_KEY_COLUMNS ? hk_key_column_count(&options) : 0;
     size_t count = key_names + (header->flags & HK_SNAPSHOT_COLUMNS ? hk_column_count(&options) : 0);
-    HK_TRY(read_section(in, HK_NAME_SECTION, count, take_names));
+    HK_TRY(read_strings(in, count, take_names));
     HK_TRY(hk_buffer_resize(&in->scratch, count * sizeof(char *)));
     const char **names = (const char **)in->scratch.data;
     for (size_t i = 0; i < count; i++) names[i] = i ? strchr(names[i - 1], 0) + 1 : in->names.data;
@@ -222,7 +321,7 @@ static hk_status create_table(reader *in) {
     if (key_names) options.key_columns = key_columns;
     if (count > key_names) options.columns = names + key_names;
     HK_TRY(blame_file(in, hk_table_check_options(&options)));
-    return in->make(in->context, &options, &in->table);
+    return in->visitor.make(in->visitor.context, &options, &in->table);
 }
 
 static hk_status check_end(reader *in) {
@@ -230,7 +329,7 @@ static hk_status check_end(reader *in) {
     HK_TRY(read_up_to(in, &(char){0}, 1));
     if (in->offset != end || end != in->header.file_bytes) return damaged(in, "bytes follow the last block");
     if (in->checksum != in->header.last_checksum) return damaged(in, "the blocks belong to another header");
-    if (in->visit) {
+    if (in->size) {
         *in->size = (hk_snapshot_size){in->header.keys, end};
         return HK_OK;
     }
@@ -243,8 +342,8 @@ static hk_status check_end(reader *in) {
 static hk_status read_snapshot(reader *in) {
     HK_TRY(read_header(in));
     HK_TRY(create_table(in));
-    HK_TRY(read_section(in, hk_item_section(hk_table_describe(in->table)), in->header.keys, take_items));
-    HK_TRY(read_section(in, HK_NAME_SECTION, in->header.entities, take_entities));
+    HK_TRY(read_items(in));
+    HK_TRY(read_strings(in, in->header.entities, take_entities));
     return check_end(in);
 }
 
@@ -253,31 +352,21 @@ static hk_status read_file(reader in, hk_table **table) {
     hk_status status = read_snapshot(&in);
     int cause = errno;
     close(in.fd);
-    for (size_t i = 0; i < HK_MAX_ARRAYS; i++) {
-        hk_buffer_free(&in.arrays[i].payload);
-        hk_buffer_free(&in.arrays[i].offsets);
-    }
-    hk_buffer_free(&in.names);
-    hk_buffer_free(&in.scratch);
+    free_buffers(&in);
     *table = in.table;
     errno = cause;
     return status;
 }
 
 hk_status hk_load_items(const char *path, hk_table_maker *make, void *context, hk_table **table) {
-    return read_file((reader){.path = path, .make = make, .context = context, .most_keys = SIZE_MAX / HK_MAX_ROW_BYTES},
-                     table);
+    return read_file(
+        (reader){.path = path, .visitor = {make, .context = context}, .most_keys = SIZE_MAX / HK_MAX_ROW_BYTES}, table);
 }
 
-hk_status hk_visit_snapshot(const char *path, hk_table_maker *make, hk_table_visitor *visit, void *context,
-                            hk_table **table, hk_snapshot_size *size) {
-    reader in = {.path = path,
-                 .make = make,
-                 .visit = visit,
-                 .size = size,
-                 .context = context,
-                 .most_keys = SIZE_MAX / HK_MAX_ROW_BYTES};
-    return read_file(in, table);
+hk_status hk_visit_snapshot(const char *path, const hk_snapshot_visitor *visitor, hk_table **table,
+                            hk_snapshot_size *size) {
+    return read_file(
+        (reader){.path = path, .visitor = *visitor, .size = size, .most_keys = SIZE_MAX / HK_MAX_ROW_BYTES}, table);
 }
 
 static hk_status create_on(void *device, const hk_table_options *options, hk_table **table) {
@@ -291,7 +380,7 @@ hk_status hk_table_load(const char *path, const char *device, hk_table **table) 
     if (!table || !path) return hk_fail(HK_EINVAL, "%s is NULL", table ? "path" : "table");
     HK_TRY(hk_device_find(device, &(int){0}));
     hk_status status = read_file(
-        (reader){.path = path, .make = create_on, .context = (void *)device, .most_keys = HK_MAX_KEYS}, table);
+        (reader){.path = path, .visitor = {create_on, .context = (void *)device}, .most_keys = HK_MAX_KEYS}, table);
     if (status == HK_OK) return HK_OK;
     int cause = errno;
     hk_table_close(*table);
