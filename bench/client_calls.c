@@ -1,7 +1,6 @@
 /* Times calls on a server's tables, or with no address on its own. client_calls.py runs it.
  * Usage: client_calls SECONDS_A_CASE GLOB [ADDRESS] */
-#include "table_calls.h"
-
+#include "bench/table_calls.h"
 #include "hotkeel/client.h"
 
 #include <stdio.h>
@@ -16,7 +15,8 @@ int main(int count, char **arguments) {
     hk_client *client = NULL;
     hk_status status = count > 3 ? hk_client_open(arguments[3], NULL, &client) : HK_OK;
     if (status == HK_OK)
-        status = sweep_table_calls(&(table_sweep){make, client, arguments[2], strtod(arguments[1], NULL), false});
+        status =
+            hk_sweep_table_calls(&(hk_table_sweep){make, client, arguments[2], .seconds = strtod(arguments[1], NULL)});
     if (status != HK_OK) (void)fprintf(stderr, "client_calls: %s\n", hk_last_error());
     hk_client_close(client);
     return status != HK_OK;

@@ -70,7 +70,7 @@ if(HOTKEEL_TESTS)
   add_executable(collectives_bench bench/collectives/collectives.c)
   target_link_libraries(collectives_bench PRIVATE hotkeel_cluster_internal hotkeel_bench)
   hotkeel_sources(shards_bench_sources bench/shards)
-  add_executable(shards_bench ${shards_bench_sources} bench/table_calls.c)
+  add_executable(shards_bench ${shards_bench_sources})
   target_link_libraries(shards_bench PRIVATE hotkeel_cluster_internal hotkeel_bench)
 endif()
 

@@ -41,6 +41,6 @@ if(NOT HOTKEEL_TESTS)
 endif()
 
 if(HOTKEEL_TESTS)
-  add_executable(client_calls bench/client_calls.c bench/table_calls.c)
+  add_executable(client_calls bench/client_calls.c)
   target_link_libraries(client_calls PRIVATE hotkeel_bench)
 endif()

@@ -3,8 +3,8 @@
  *        shards_bench calls SECONDS_A_CASE GLOB, as bench/client_calls.py does */
 #include "bench.h"
 
-#include "../table_calls.h"
 #include "base/mix.h"
+#include "bench/table_calls.h"
 
 #include <mpi.h>
 #include <stdlib.h>
@@ -167,7 +167,8 @@ static hk_status make_sharded(void *placement, const char *name, const hk_table_
 /* The last PE calls, and the others own the shards. */
 static void run_calls(const char *pattern) {
     hk_shard_options placement = {sizeof placement, first_pes, hk_min((size_t)size - 1, MOST_OWNERS)};
-    must(sweep_table_calls(&(table_sweep){make_sharded, &placement, pattern, seconds_a_figure, rank < size - 1}));
+    must(hk_sweep_table_calls(
+        &(hk_table_sweep){make_sharded, &placement, pattern, seconds_a_figure, .only_makes = rank < size - 1}));
 }
 
 int main(int argc, char **argv) {

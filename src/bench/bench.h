@@ -51,6 +51,6 @@ HK_EXTERN hk_timing hk_bench_summarise(double *samples_us, size_t count);
 
 HK_EXTERN void hk_bench_report(hk_bench *bench, const hk_bench_result *result);
 
-HK_EXTERN hk_bench_suite hk_bench_tables, hk_bench_tree, hk_bench_scan, hk_bench_topk;
+HK_EXTERN hk_bench_suite hk_bench_tables, hk_bench_tree, hk_bench_scan, hk_bench_topk, hk_bench_table_calls;
 
 #endif

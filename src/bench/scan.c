@@ -24,6 +24,7 @@ typedef struct {
     bool reduce, reverse;
     bool against_general_path;
     bool one_thread;
+    bool swept; /* Timed as its caller sees it, on an idle stream. */
 } scan_case;
 
 typedef struct {
@@ -192,7 +193,7 @@ static hk_status copy(void *context) {
  * It also empties the L2 cache. */
 static hk_status occupy(void *context) {
     const workspace *work = context;
-    if (work->bench->queue.device == HK_CPU) return HK_OK;
+    if (work->bench->queue.device == HK_CPU || work->now.swept) return HK_OK;
     return work->bench->runtime->fill(work->bench->queue, work->marks + work->array_bytes - 64 * M, 0, 64 * M);
 }
 
@@ -216,12 +217,12 @@ static hk_status note_idle_time(workspace *work, size_t repeats, hk_bench_result
 static hk_status measure(workspace *work, hk_bench_result *result) {
     HK_TRY(make_input(work));
     HK_TRY(make_segments(work));
-    size_t repeats = work->moved_bytes > 32 * M ? 25 : 301;
+    size_t repeats = work->moved_bytes > (work->now.swept ? M : 32 * M) ? 25 : 301;
     hk_timing floor, general;
     HK_TRY(check_and_time(work, call, repeats, &result->timing));
     HK_TRY(hk_bench_time(work->bench, occupy, copy, work, repeats, &floor));
     result->floor_us = floor.median_us;
-    if (work->bench->queue.device != HK_CPU) HK_TRY(note_idle_time(work, repeats, result));
+    if (work->bench->queue.device != HK_CPU && !work->now.swept) HK_TRY(note_idle_time(work, repeats, result));
     if (!work->now.against_general_path) return HK_OK;
     HK_TRY(check_and_time(work, call_general_path, repeats, &general));
     result->baseline = "one path for all segments";
@@ -240,7 +241,7 @@ static hk_status allocate(workspace *work) {
 
 static hk_status run_case(workspace *work, const char *kind, const char *size, scan_case now) {
     char name[64];
-    (void)snprintf(name, sizeof name, "scan/%s-%s", kind, size);
+    (void)snprintf(name, sizeof name, "%s/%s-%s", now.swept ? "sweep" : "scan", kind, size);
     if (!hk_bench_wants(work->bench, name)) return HK_OK;
     if (!work->window) HK_TRY(allocate(work));
     now.dim = hk_max(now.dim, 1);
@@ -334,10 +335,28 @@ static hk_status run_cpu_cases(workspace *work) {
                          (scan_case){.rows = M, .form = OFFSETS, .reduce = true, .one_thread = true});
 }
 
+/* Segments x their length x the width of an element. */
+static hk_status sweep_shapes(workspace *work, scan_case now) {
+    static const size_t shapes[][3] = {{1, 1, 1},      {1, 1009, 1},   {1, 1000003, 1}, /* for every dtype */
+                                       {1, 7, 1},      {1, 30011, 1},  {1, 10000019, 1}, {3, 7, 1},
+                                       {100003, 7, 1}, {3001, 333, 1}, {1, 100003, 3},   {1009, 11, 37}};
+    for (size_t i = 0; i < (now.dtype == HK_FLOAT32 ? HK_COUNT(shapes) : 3); i++) {
+        char size[48];
+        const size_t *shape = shapes[i];
+        (void)snprintf(size, sizeof size, "%s-%zux%zux%zu", hk_dtype_name(now.dtype), shape[0], shape[1], shape[2]);
+        now.rows = shape[0] * shape[1], now.length = shape[1], now.dim = shape[2];
+        HK_TRY(run_case(work, now.reduce ? "reduce" : "scan", size, now));
+    }
+    return HK_OK;
+}
+
 hk_status hk_bench_scan(hk_bench *bench) {
     bool on_cpu = bench->queue.device == HK_CPU;
     workspace work = {.bench = bench, .array_bytes = (on_cpu ? 128 : 1024) * M};
     hk_status status = on_cpu ? run_cpu_cases(&work) : run_gpu_cases(&work);
+    for (int reduce = 0; reduce < 2; reduce++)
+        for (hk_dtype dtype = HK_UINT8; status == HK_OK && dtype <= HK_FLOAT64; dtype++)
+            status = sweep_shapes(&work, (scan_case){.dtype = dtype, .reduce = reduce, .swept = true});
     bench->runtime->free(work.in, work.array_bytes);
     bench->runtime->free(work.out, work.array_bytes);
     bench->runtime->free(work.marks, work.array_bytes);

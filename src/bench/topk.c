@@ -1,5 +1,7 @@
 /* The topk/ cases: every shape on every input, sorted or not, and what adaptive scaling is worth. */
 #include "bench/topk.h"
+#include "base/dtype.h"
+#include "base/mix.h"
 #include "bench/bench.h"
 #include "topk/topk.h"
 
@@ -185,6 +187,36 @@ static hk_status run_logits(suite *s, const char *path) {
     return HK_OK;
 }
 
+static hk_status run_swept_case(suite *s) {
+    char name[64];
+    (void)snprintf(name, sizeof name, "sweep/topk-%s-%zux%zu-k%zu", hk_dtype_name(s->dtype), s->shape.rows,
+                   s->shape.length, s->shape.k);
+    if (!hk_bench_wants(s->bench, name)) return HK_OK;
+    HK_TRY(reserve(s, &s->data, data_bytes(s)));
+    for (size_t i = 0; i < s->shape.rows * s->shape.length; i++) {
+        uint64_t number = hk_random_at(1, i) >> 11;
+        hk_store_wide(s->dtype, s->data.host, i,
+                      hk_dtype_is_float(s->dtype) ? hk_double_bits((double)number * 0x1p-53) : number);
+    }
+    HK_TRY(transfer(s, s->data.device, s->data.host, data_bytes(s)));
+    return measure(s, (hk_bench_result){.name = name});
+}
+
+static hk_status run_sweep(suite *s) {
+    static const size_t sizes[][3] = {{1, 1, 1},           {1, 1009, 5},   {1, 1000003, 101}, /* for every dtype */
+                                      {1, 7, 3},           {1, 30011, 37}, {1, 30011, 15013},
+                                      {1, 10000019, 1009}, {100003, 7, 3}, {3001, 333, 17}};
+    s->filled_as = (shape){0};
+    s->method = (hk_topk_method){0};
+    s->sorted = true;
+    for (s->dtype = HK_UINT8; s->dtype <= HK_FLOAT64; s->dtype++)
+        for (size_t i = 0; i < (s->dtype == HK_FLOAT32 ? HK_COUNT(sizes) : 3); i++) {
+            s->shape = (shape){NULL, sizes[i][0], sizes[i][1], sizes[i][2]};
+            HK_TRY(run_swept_case(s));
+        }
+    return HK_OK;
+}
+
 static hk_status run_cases(suite *s) {
     for (hk_bench_input input = 0; input < HK_INPUTS; input++)
         for (size_t i = 0; i < HK_COUNT(shapes); i++)
@@ -192,6 +224,7 @@ static hk_status run_cases(suite *s) {
                 s->shape = shapes[i];
                 HK_TRY(run_case(s, kind, input));
             }
+    HK_TRY(run_sweep(s));
     const char *logits = getenv("HOTKEEL_BENCH_LOGITS");
     return logits ? run_logits(s, logits) : HK_OK;
 }

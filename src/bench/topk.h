@@ -28,7 +28,7 @@ typedef struct {
     bool sorted;
 } hk_bench_answer;
 
-/* Proves, by counting, that host arrays hold each row's largest k. The data has no NaN. */
+/* Proves, by counting, that host arrays hold each row's largest k. The data has no NaN, and no integer past 2^53. */
 HK_EXTERN hk_status hk_bench_answer_check(const hk_bench_answer *answer, bool *right);
 
 /* Reads `bytes` of `data` once. It may write 8 bytes to `sink`, so that the reads are needed. */

@@ -58,13 +58,15 @@ typedef struct {
     atomic_bool wrong;
 } check_job;
 
-HK_HD float number_in(const hk_bench_answer *answer, const void *array, size_t i) {
-    return answer->dtype == HK_FLOAT32 ? ((const float *)array)[i] : hk_bfloat16_to_float(((const uint16_t *)array)[i]);
+HK_HD double number_in(const hk_bench_answer *answer, const void *array, size_t i) {
+    if (answer->dtype == HK_FLOAT32) return ((const float *)array)[i];
+    uint64_t wide = hk_load_wide(answer->dtype, array, i);
+    return hk_dtype_is_float(answer->dtype) ? hk_bits_double(wide) : (double)(int64_t)wide;
 }
 
 HK_HD bool no_worse(const hk_bench_answer *answer, size_t row, size_t i, size_t j) {
-    float a = number_in(answer, answer->data, row * answer->length + i);
-    float b = number_in(answer, answer->data, row * answer->length + j);
+    double a = number_in(answer, answer->data, row * answer->length + i);
+    double b = number_in(answer, answer->data, row * answer->length + j);
     return (a > b) | ((a == b) & (i <= j));
 }
 

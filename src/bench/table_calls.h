@@ -2,19 +2,18 @@
 #ifndef HK_BENCH_TABLE_CALLS_H
 #define HK_BENCH_TABLE_CALLS_H
 
-#include "hotkeel.h"
-
-typedef hk_status table_maker(void *context, const char *name, const hk_table_options *options, hk_table **table);
+#include "bench/bench.h"
 
 typedef struct {
-    table_maker *make;
+    hk_status (*make)(void *context, const char *name, const hk_table_options *options, hk_table **table);
     void *context;
     const char *pattern; /* a glob of case names */
     double seconds;      /* for each */
     bool only_makes;     /* for a PE that serves */
-} table_sweep;
+    hk_bench *bench;     /* If there is one, it picks the cases and reports them. */
+} hk_table_sweep;
 
 /* Prints a line for each case: its name, its median in microseconds, and a digest of its results. */
-hk_status sweep_table_calls(const table_sweep *sweep);
+HK_EXTERN hk_status hk_sweep_table_calls(const hk_table_sweep *sweep);
 
 #endif

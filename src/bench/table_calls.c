@@ -1,8 +1,8 @@
-#include "table_calls.h"
+#include "bench/table_calls.h"
 
+#include "base/dtype.h"
 #include "base/mix.h"
 #include "base/shape.h"
-#include "bench/bench.h"
 #include "wire/wire.h"
 
 #include <fnmatch.h>
@@ -52,7 +52,11 @@ typedef struct {
 
 typedef struct {
     const subject *what;
+    const hk_table_sweep *sweep;
     hk_table *table;
+    size_t in_bytes, out_bytes; /* of the call that is timed */
+    hk_buffer pageable;
+    void *spare; /* on the device, for the floor */
     column keys, ends, absent, rows, zeros, out_keys, out_rows, numbers, flags;
 } rig;
 
@@ -70,12 +74,12 @@ static hk_status add_key(const rig *self, column *to, uint64_t number) {
 /* Rows hold small whole numbers, so that their sums are the same in any order. */
 static hk_status add_row(const hk_table_options *options, hk_buffer *row, column *to, uint64_t number) {
     for (size_t i = 0; i < row->size / hk_max(hk_dtype_bytes(options->dtype), 1); i++)
-        if (options->dtype == HK_FLOAT32)
-            ((float *)row->data)[i] = (float)((number + i) % 1021);
-        else if (options->dtype == HK_FLOAT64)
+        if (options->dtype == HK_FLOAT64)
             ((double *)row->data)[i] = (double)number;
+        else if (hk_dtype_is_float(options->dtype))
+            hk_store_wide(options->dtype, row->data, i, hk_double_bits((double)((number + i) % 1021)));
         else
-            row->data[i] = (char)(number + i);
+            hk_store_wide(options->dtype == HK_BYTES ? HK_UINT8 : options->dtype, row->data, i, number + i);
     return hk_strings_add(&to->strings, row->data, row->size);
 }
 
@@ -164,19 +168,61 @@ static uint64_t digest_of(const hk_table_options *options, const hk_table_reques
     return digest;
 }
 
-static hk_status time_case(rig *self, const char *name, hk_verb verb, size_t n, double seconds) {
+static void count_bytes(rig *self, const hk_table_request *request) {
+    self->in_bytes = self->out_bytes = 0;
+    HK_EACH_FIELD(field, request) {
+        if (!hk_field_is_array(field)) continue;
+        hk_span spans[2];
+        hk_array_layout layout = hk_field_layout(hk_table_describe(self->table), request, field);
+        for (size_t i = hk_field_spans(request, field, layout, spans); i--;)
+            *(field->role == HK_RESULT ? &self->out_bytes : &self->in_bytes) += spans[i].length;
+    }
+}
+
+static hk_status copy_there_and_back(void *context) {
+    const rig *self = context;
+    const hk_bench *bench = self->sweep->bench;
+    if (self->in_bytes) HK_TRY(bench->runtime->copy(bench->queue, self->spare, self->pageable.data, self->in_bytes));
+    if (self->out_bytes) HK_TRY(bench->runtime->copy(bench->queue, self->pageable.data, self->spare, self->out_bytes));
+    return bench->runtime->stream_wait(bench->queue.stream);
+}
+
+static hk_status report(rig *self, const char *name, hk_timing timing, uint64_t digest) {
+    enum { FLOOR_REPEATS = 5 };
+    hk_bench *bench = self->sweep->bench;
+    size_t bytes = hk_max(self->in_bytes, self->out_bytes);
+    hk_timing floor;
+    char note[32];
+    HK_TRY(hk_buffer_resize(&self->pageable, bytes));
+    HK_TRY(bench->runtime->alloc_scratch(bench->queue, bytes, &self->spare));
+    hk_status status = hk_bench_time_host(NULL, copy_there_and_back, self, FLOOR_REPEATS, &floor);
+    bench->runtime->free_scratch(bench->queue, self->spare);
+    HK_TRY(status);
+    (void)snprintf(note, sizeof note, "digest %zx", (size_t)digest);
+    hk_bench_report(bench, &(hk_bench_result){name, timing, floor.median_us, .note = note});
+    return HK_OK;
+}
+
+static hk_status time_case(rig *self, const char *name, hk_verb verb, size_t n) {
     static double samples_us[MOST_SAMPLES];
     size_t total, count = 0, places = self->what->keys - n + 1;
     hk_table_request request = request_for(self, verb, 0, n, &total);
     HK_TRY(hk_table_run(self->table, &request));
     uint64_t digest = digest_of(hk_table_describe(self->table), &request);
-    for (double spent_us = 0; count < MOST_SAMPLES && spent_us < seconds * 1e6; spent_us += samples_us[count++]) {
+    count_bytes(self, &request);
+    size_t rows_bytes = (size_t)hk_strings_view(&self->rows.strings).offsets[n];
+    if (verb == HK_DO_GET && memcmp(self->out_rows.strings.data.data, self->rows.strings.data.data, rows_bytes) != 0)
+        return hk_fail(HK_EDEVICE, "%s gave a wrong answer", name);
+    for (double spent_us = 0; count < MOST_SAMPLES && spent_us < self->sweep->seconds * 1e6;
+         spent_us += samples_us[count++]) {
         request = request_for(self, verb, self->keys.each && self->rows.each ? (count + 1) * n % places : 0, n, &total);
         uint64_t start_ns = hk_now_ns();
         HK_TRY(hk_table_run(self->table, &request));
         samples_us[count] = (double)(hk_now_ns() - start_ns) / 1e3;
     }
-    printf("%s,%.2f,%zx\n", name, hk_bench_summarise(samples_us, count).median_us, (size_t)digest);
+    hk_timing timing = hk_bench_summarise(samples_us, count);
+    if (self->sweep->bench) return report(self, name, timing, digest);
+    printf("%s,%.2f,%zx\n", name, timing.median_us, (size_t)digest);
     return HK_OK;
 }
 
@@ -186,30 +232,57 @@ static bool takes_batch(const subject *what, hk_verb verb, size_t n) {
     return n * (1u << verb & (RANGED | DO(TOPK)) ? RANGE_KEYS : 1) <= what->keys;
 }
 
-static hk_status time_subject(rig *self, const table_sweep *sweep) {
+static hk_status time_subject(rig *self) {
+    const hk_table_sweep *sweep = self->sweep;
     for (hk_verb verb = 0; verb < HK_VERBS; verb++)
         for (size_t i = 0; self->what->verbs & 1u << verb && i < HK_COUNT(batches); i++) {
             char name[64];
-            (void)snprintf(name, sizeof name, "%s/%s-%zu", self->what->name, hk_operations[verb].name, batches[i]);
-            if (!takes_batch(self->what, verb, batches[i]) || fnmatch(sweep->pattern, name, 0) != 0) continue;
+            (void)snprintf(name, sizeof name, "%s%s/%s-%zu", sweep->bench ? "sweep/" : "", self->what->name,
+                           hk_operations[verb].name, batches[i]);
+            bool is_wanted = sweep->bench ? hk_bench_wants(sweep->bench, name) : fnmatch(sweep->pattern, name, 0) == 0;
+            if (!is_wanted || !takes_batch(self->what, verb, batches[i])) continue;
             if (!self->keys.strings.count) HK_TRY(stock(self));
-            HK_TRY(time_case(self, name, verb, batches[i], sweep->seconds));
+            HK_TRY(time_case(self, name, verb, batches[i]));
         }
     return HK_OK;
 }
 
-hk_status sweep_table_calls(const table_sweep *sweep) {
-    for (const subject *what = subjects; what < subjects + HK_COUNT(subjects); what++) {
-        hk_table_options options = what->options;
-        options.size = sizeof options;
-        rig self = {.what = what};
-        HK_TRY(sweep->make(sweep->context, what->name, &options, &self.table));
-        hk_status status = sweep->only_makes ? HK_OK : time_subject(&self, sweep);
-        hk_table_close(self.table);
-        column *all[] = {&self.keys,     &self.ends,     &self.absent,  &self.rows, &self.zeros,
-                         &self.out_keys, &self.out_rows, &self.numbers, &self.flags};
-        for (size_t i = 0; i < HK_COUNT(all); i++) hk_strings_free(&all[i]->strings);
-        HK_TRY(status);
+static hk_status sweep_subject(const hk_table_sweep *sweep, const subject *what) {
+    hk_table_options options = what->options;
+    options.size = sizeof options;
+    rig self = {.what = what, .sweep = sweep};
+    HK_TRY(sweep->make(sweep->context, what->name, &options, &self.table));
+    hk_status status = sweep->only_makes ? HK_OK : time_subject(&self);
+    hk_table_close(self.table);
+    column *all[] = {&self.keys,     &self.ends,     &self.absent,  &self.rows, &self.zeros,
+                     &self.out_keys, &self.out_rows, &self.numbers, &self.flags};
+    for (size_t i = 0; i < HK_COUNT(all); i++) hk_strings_free(&all[i]->strings);
+    hk_buffer_free(&self.pageable);
+    return status;
+}
+
+hk_status hk_sweep_table_calls(const hk_table_sweep *sweep) {
+    for (size_t i = 0; i < HK_COUNT(subjects); i++) HK_TRY(sweep_subject(sweep, &subjects[i]));
+    return HK_OK;
+}
+
+static hk_status make_local(void *context, const char *name, const hk_table_options *options, hk_table **table) {
+    (void)name;
+    char device[16] = "cpu";
+    hk_table_options placed = *options;
+    const hk_bench *bench = context;
+    if (bench->queue.device != HK_CPU) (void)snprintf(device, sizeof device, "cuda:%d", bench->queue.device);
+    placed.device = device;
+    return hk_table_create(&placed, table);
+}
+
+hk_status hk_bench_table_calls(hk_bench *bench) {
+    const hk_table_sweep sweep = {make_local, bench, .seconds = 0.01, .bench = bench};
+    HK_TRY(hk_sweep_table_calls(&sweep));
+    for (hk_dtype dtype = HK_UINT8; dtype <= HK_FLOAT64; dtype++) { /* The calls that compute. */
+        unsigned verbs = DO(ADD) | DO(TOPK) | (hk_dtype_is_float(dtype) ? DO(POOL) : 0);
+        HK_TRY(
+            sweep_subject(&sweep, &(subject){hk_dtype_name(dtype), {.dtype = dtype, .dim = 7}, 30011, .verbs = verbs}));
     }
     return HK_OK;
 }
