@@ -62,6 +62,10 @@ def integers(i: Any) -> Columns:
     return {"id": distinct(i), **numbers(i)}
 
 
+def repeats(i: Any) -> Columns:
+    return integers(np.where((i % 100 == 0) & (i > 10**5), i // 2 | 1, i))
+
+
 def records(i: Any) -> Columns:
     year = pa.array(1970 + scatter(i, 1, 53), mask=i % 50 == 0)
     maker = text("Sealed ball bearing by maker ", i % 35)
@@ -100,6 +104,7 @@ class Shape:
 NUMBERS = ["stock", "price", "ratio"]
 SHAPES = [
     Shape(integers, ["id"], NUMBERS, ["hash", "ordered"]),
+    Shape(repeats, ["id"], NUMBERS, ["hash"]),
     Shape(records, ["part"], ["year", "stock"], ["hash"]),
     Shape(quoted, ["user"], ["note"], ["hash"]),
     Shape(series, ["time"], NUMBERS, ["ordered"]),
@@ -174,10 +179,10 @@ class Bench:
     def record(self, case: str, words: list[str], floor: Callable[[], float], peers: list[float]) -> None:
         runs = [self.run(words, subprocess.DEVNULL)[1] for _ in range(self.options.runs)]
         wall, processor, kibibytes = (statistics.median(figures) for figures in zip(*runs, strict=True))
-        ours, least, pandas_c, pandas_arrow = (
-            f"{figure * 1e6:.0f}" if figure else "" for figure in [wall, floor(), *(peers or [0, 0])]
+        ours, least, pandas_c, pandas_arrow, pandas_whole = (
+            f"{figure * 1e6:.0f}" if figure else "" for figure in [wall, floor(), *(peers or [0, 0, 0])]
         )
-        times = [ours, "pandas" if peers else "", pandas_c, pandas_arrow, least, f"{processor * 1e6:.0f}"]
+        times = [ours, "pandas" if peers else "", pandas_c, pandas_arrow, pandas_whole, least, f"{processor * 1e6:.0f}"]
         sizes = [self.rows, f"{self.table.stat().st_size / 1e6:.1f}", f"{kibibytes * 1024 / 1e6:.0f}"]
         print(f"{case}-{self.megabytes:g}MB", f"cpu-{THREADS}", *times, *sizes, sep=",", flush=True)
 
@@ -202,6 +207,22 @@ class Bench:
             seconds(partial(pd.read_csv, str(self.source), usecols=columns, engine=engine))
             for columns in choices * self.options.peer_runs
         )
+
+    def finish_with_pandas(self, frame: pd.DataFrame, index: str) -> float:
+        """The rest of what load does: the last row of each key, sorted if the table is, in a synced file."""
+
+        def finish() -> object:
+            table = frame.drop_duplicates(self.shape.keys, keep="last", ignore_index=True)
+            if index == "ordered":
+                table = table.sort_values(self.shape.keys, ignore_index=True)
+            table.to_feather(self.spare, compression="uncompressed")
+            with self.spare.open("rb") as file:
+                os.fsync(file.fileno())
+            return table
+
+        elapsed = seconds(finish)
+        self.spare.unlink()
+        return elapsed
 
     def write_floor(self) -> float:
         elapsed = seconds(lambda: write_plainly(self.spare, self.table.stat().st_size))
@@ -239,9 +260,11 @@ class Bench:
 
     def measure(self) -> None:
         engines = ["c", "pyarrow"] if self.options.peer_runs else []
-        peers = [self.read_with_pandas(engine) for engine in engines]
+        reads = [self.read_with_pandas(engine) for engine in engines]
+        wanted = self.shape.keys + self.shape.values
+        frame = pd.read_csv(self.source, usecols=wanted, engine="pyarrow") if reads else None
         for index in self.shape.indexes:
-            self.load(index, peers)
+            self.load(index, [] if frame is None else [*reads, min(reads) + self.finish_with_pandas(frame, index)])
             if not self.options.queries:
                 continue
             if (self.shape.make, index) in [(integers, "hash"), (records, "hash"), (pairs, "ordered")]:
@@ -259,7 +282,8 @@ def main() -> None:
     parser.add_argument("--peer-runs", type=int, default=2)
     parser.add_argument("--queries", action="store_true", help="also time queries of the tables")
     options = parser.parse_args()
-    print("case,device,hotkeel_us,peer,peer_us,pyarrow_engine_us,floor_us,processor_us,rows,table_mb,peak_mb")
+    times = "hotkeel_us,peer,peer_us,pyarrow_engine_us,pandas_whole_job_us,floor_us,processor_us"
+    print(f"case,device,{times},rows,table_mb,peak_mb")
     for megabytes in options.megabytes:
         for shape in SHAPES:
             if any(fnmatch.fnmatch(shape.make.__name__, glob) for glob in options.files):

@@ -17,8 +17,8 @@ enum { SPARE_BYTES = HK_TIME_TEXT_BYTES };
 static_assert((int)HK_NUMBER_TEXT_BYTES <= SPARE_BYTES, "one buffer spells both");
 
 static bool says_missing(hk_text text) {
-    static const char *const words[] = {"na", "n/a", "nan", "null", "#n/a"};
-    if (text.size > 4 || ((*text.data | ' ') != 'n' && *text.data != '#')) return false;
+    static const char *const words[] = {"na", "n/a", "nan", "null", "#n/a", "-nan", "<na>"};
+    if (text.size > 4 || hk_is_digit(text.data[text.size - 1])) return false;
     for (size_t i = 0; i < HK_COUNT(words); i++)
         if (hk_text_is(text, words[i])) return true;
     return false;
@@ -248,26 +248,53 @@ static void make_integers(const hk_column *column, const hk_piece *piece) {
     }
 }
 
-static hk_status settle_piece(void *context, size_t i, size_t worker) {
-    const hk_column *columns = context;
-    hk_sheet *sheet = columns->sheet;
-    hk_piece *piece = hk_piece_at(sheet, i);
-    for (const hk_column *column = columns; column < columns + sheet->names->count; column++) {
-        if (column->type == HK_AS_INT64 || column->type == HK_AS_UINT64) make_integers(column, piece);
-        if (column->type == HK_AS_FLOAT64) make_floats(column, piece, hk_words_of(sheet, piece, column->index));
-        if (column->type == HK_AS_TEXT) HK_TRY(spell_texts(column, piece, &sheet->arenas[worker]));
+static hk_status spell_text_columns(const hk_column *columns, hk_piece *piece, hk_arena *arena) {
+    for (const hk_column *column = columns; column < columns + columns->sheet->names->count; column++)
+        if (column->type == HK_AS_TEXT) HK_TRY(spell_texts(column, piece, arena));
+    return HK_OK;
+}
+
+static hk_status make_numbers(const hk_column *columns, const hk_piece *piece) {
+    for (const hk_column *column = columns; column < columns + columns->sheet->names->count; column++) {
+        if (column->type == HK_AS_FLOAT64) make_floats(column, piece, hk_words_of(column->sheet, piece, column->index));
+        if (column->type != HK_AS_INT64 && column->type != HK_AS_UINT64) continue;
+        if (piece->columns[column->index].traits & (HK_CELL_MISSING | HK_CELL_WORDS) ||
+            piece->columns[column->index].traits &
+                (column->type == HK_AS_INT64 ? HK_CELL_NOT_INT64 : HK_CELL_NOT_UINT64))
+            return hk_fail(HK_EINVAL, "a cell is no integer");
+        make_integers(column, piece);
     }
     return HK_OK;
+}
+
+static hk_status settle_piece(void *context, size_t i, size_t worker) {
+    const hk_column *columns = context;
+    hk_piece *piece = hk_piece_at(columns->sheet, i);
+    HK_TRY(spell_text_columns(columns, piece, &columns->sheet->arenas[worker]));
+    return make_numbers(columns, piece);
 }
 
 hk_status hk_settle(hk_column *columns) {
     return hk_in_parallel(hk_piece_count(columns->sheet), settle_piece, columns);
 }
 
+hk_status hk_settle_copy(const hk_column *columns, hk_piece *piece, hk_arena *arena, hk_buffer *copy) {
+    const hk_sheet *sheet = columns->sheet;
+    size_t head_bytes = sizeof *piece + sheet->names->count * sizeof(hk_cells);
+    size_t keys = piece->rows * sheet->key_count, values = piece->rows * sheet->value_count;
+    HK_TRY(spell_text_columns(columns, piece, arena));
+    HK_TRY(hk_buffer_resize(copy, head_bytes + (keys + values) * sizeof(uint64_t)));
+    hk_piece *own = memcpy(copy->data, piece, head_bytes);
+    own->keys = memcpy(copy->data + head_bytes, piece->keys, keys * sizeof(uint64_t));
+    own->values = memcpy(own->keys + keys, piece->values, values * sizeof(uint64_t));
+    return make_numbers(columns, own);
+}
+
 static hk_cell spell_cell(const hk_column *column, size_t row, speller *s) {
+    size_t line = hk_line_of(column->sheet, row);
     const hk_piece *piece = hk_piece_of(column->sheet, &row);
     *s = speller_at(column, piece, row);
-    return (hk_cell){spell_next(s), piece->first_line + (piece->lines ? piece->lines[row] : row)};
+    return (hk_cell){spell_next(s), line};
 }
 
 hk_cell hk_cell_at(const hk_column *column, size_t row) {
@@ -286,6 +313,29 @@ hk_cell hk_first_cell(const hk_column *column, unsigned traits) {
                 return hk_cell_at(column, piece->first_row + s.row - 1);
         }
     }
+}
+
+typedef struct {
+    const hk_column *column;
+    hk_cell_classifier *classify;
+    size_t *first_rows;
+} survey;
+
+static void survey_piece(void *context, size_t i) {
+    const survey job = *(const survey *)context;
+    const hk_piece *piece = hk_piece_at(job.column->sheet, i);
+    const hk_cells cells = piece->columns[job.column->index];
+    for (size_t row = 0, kept = 0, rows = piece->rows; kept < cells.text_count; row++) {
+        if (cells.text_count < rows && cells.shapes[row] != IRREGULAR) continue;
+        hk_text text = hk_text_at(&cells.texts, kept++);
+        size_t kind = cells.shapes[row] == IRREGULAR ? job.classify(job.column, text) : 0, own = piece->first_row + row;
+        for (size_t *first = job.first_rows + kind, seen = SIZE_MAX; kind && own < seen;)
+            if (__atomic_compare_exchange_n(first, &seen, own, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) break;
+    }
+}
+
+void hk_survey(const hk_column *column, hk_cell_classifier *classify, size_t *first_rows) {
+    hk_parallel(hk_piece_count(column->sheet), survey_piece, &(survey){column, classify, first_rows});
 }
 
 static void list_floats(const void *context, const hk_piece *piece, uint64_t *keys) {

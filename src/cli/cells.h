@@ -40,6 +40,10 @@ typedef struct {
     hk_column_type type; /* For hk_settle. */
 } hk_column;
 
+static inline bool hk_has_entities(const hk_column *columns) {
+    return columns->sheet->key_count == 2 && columns->type == HK_AS_TEXT;
+}
+
 /* The context is an array of hk_column. */
 hk_cell_reader hk_read_cells;
 
@@ -49,6 +53,9 @@ hk_status hk_read_again(hk_column *column, char mark);
 /* Gives all of a sheet's columns words of their types, or a text for each cell. */
 hk_status hk_settle(hk_column *columns);
 
+/* Makes `copy` a settled hk_piece, and leaves the piece open to other types. HK_EINVAL: it cannot have these. */
+hk_status hk_settle_copy(const hk_column *columns, hk_piece *piece, hk_arena *arena, hk_buffer *copy);
+
 typedef struct {
     hk_text text; /* It lasts until the next call. */
     size_t line;
@@ -57,6 +64,11 @@ typedef struct {
 /* The first cell with any of those traits, which the column must have. */
 hk_cell hk_first_cell(const hk_column *column, unsigned traits);
 hk_cell hk_cell_at(const hk_column *column, size_t row);
+
+/* Shows `classify`, on any thread, each cell that is neither empty nor a plain number or time. first_rows[k] becomes
+ * the first row that it gives k for, if that is lower. It gives 0 for a cell of no interest. */
+typedef size_t hk_cell_classifier(const hk_column *column, hk_text text);
+void hk_survey(const hk_column *column, hk_cell_classifier *classify, size_t *first_rows);
 
 /* Shows `meet` each cell of a column of numbers that has the float64 of an earlier one, with the latest such, unless
  * they are plainly the same text. */

@@ -22,20 +22,37 @@ typedef struct {
     size_t twice; /* A wanted column that two fields fit equally well, or NOWHERE. */
 } search;
 
-static int loosen(char c) { return c == '_' || c == '-' ? ' ' : tolower((unsigned char)c); }
+static bool skip_gap(hk_text *name) {
+    static const char *const gaps[] = {" ", "_", "-", "\t", "\r", "\n", "\u00a0"};
+    for (size_t i = 0; i < HK_COUNT(gaps); i++)
+        if (hk_text_skip(name, gaps[i])) return true;
+    return false;
+}
 
-static int compare_loosely(hk_text a, hk_text b) {
-    a = hk_text_trim(a), b = hk_text_trim(b);
-    for (size_t i = 0; i < a.size && i < b.size; i++)
-        if (loosen(a.data[i]) != loosen(b.data[i])) return loosen(a.data[i]) - loosen(b.data[i]);
-    return (a.size > b.size) - (a.size < b.size);
+/* -1 at the end. */
+static int take_loosely(hk_text *name) {
+    if (!name->size) return -1;
+    if (!isalnum((uint8_t)*name->data) && skip_gap(name)) {
+        while (skip_gap(name)) continue;
+        return ' ';
+    }
+    *name = hk_text_after(*name, 1);
+    return tolower((uint8_t)name->data[-1]);
+}
+
+int hk_compare_names(hk_text a, hk_text b) {
+    a = hk_text_trim_unseen(a), b = hk_text_trim_unseen(b);
+    for (;;) {
+        int left = take_loosely(&a), right = take_loosely(&b);
+        if (left != right || left < 0) return left - right;
+    }
 }
 
 static int compare_headings(const void *a, const void *b) {
-    return compare_loosely(((const heading *)a)->name, ((const heading *)b)->name);
+    return hk_compare_names(((const heading *)a)->name, ((const heading *)b)->name);
 }
 
-/* An exact name beats one that differs in letter case, or in space, hyphen and underscore. */
+/* An exact name beats one that differs only as hk_compare_names allows. */
 static void place_column(search *s, size_t column) {
     const heading *first = (const heading *)s->headings.data, *end = first + s->fields.count;
     heading wanted = {.name = hk_field(s->wanted, column)};
@@ -84,14 +101,32 @@ static hk_text first_line(hk_text text) {
     return (hk_text){text.data, size};
 }
 
+static bool is_text(hk_text line) { return hk_utf8_prefix(line) == line.size && !memchr(line.data, 0, line.size); }
+
+/* What to tell the owner of a file that is no text in UTF-8. */
+static hk_status refuse_encoding(hk_text start) {
+    static const char *const kinds[][2] = {
+        {"PK\3\4", "a workbook or a zip archive; save it as CSV, or unpack it"},
+        {"\xd0\xcf\x11\xe0", "a workbook; save it as CSV"},
+        {"\xff\xfe", "UTF-16; save it as CSV in UTF-8"},
+        {"\xfe\xff", "UTF-16; save it as CSV in UTF-8"},
+        {"\x1f\x8b", "compressed; pipe it through gzip -dc to load -"},
+    };
+    for (size_t i = 0; i < HK_COUNT(kinds); i++)
+        if (hk_text_skip(&start, kinds[i][0])) return hk_fail(HK_EINVAL, "is %s", kinds[i][1]);
+    return hk_fail(HK_EINVAL, "is not CSV text in UTF-8; unpack it, or save it again in that form");
+}
+
 /* `record` is the one that came nearest. */
-static hk_status explain_failure(search *s, hk_text record, char separator) {
+static hk_status explain_failure(search *s, hk_text start, hk_text record, char separator) {
     hk_text line = first_line(record);
     HK_TRY(try_record(s, &record, separator));
     size_t column = 0;
     while (s->places[column] != NOWHERE) column++;
-    if (hk_utf8_prefix(line) < line.size || memchr(line.data, 0, line.size))
-        return hk_fail(HK_EINVAL, "is not CSV text in UTF-8; unpack it, or save it again in that form");
+    if (!is_text(line) || (!s->matches && !is_text(first_line(start)))) return refuse_encoding(start);
+    if (s->fields.count == 1)
+        return hk_fail(HK_EINVAL, "has no comma, semicolon, tab or | between columns, outside quotes; it starts: %.*s",
+                       (int)hk_min(line.size, 300), line.data);
     return hk_fail(HK_EINVAL, "has no column \"%.*s\"; its header is: %.*s", HK_SHOW(hk_field(s->wanted, column)),
                    (int)hk_min(line.size, 300), line.data);
 }
@@ -131,11 +166,12 @@ static hk_status find(search *s, hk_text start, bool is_whole, hk_header *header
     if (!text.size) return hk_fail(HK_EINVAL, "is empty");
     hk_text best = text;
     char best_separator = *separators;
-    for (size_t line = 0, best_matches = 0; line <= MAX_TITLE_LINES && text.size; line++) {
+    for (size_t line = 0, best_fit = 0; line <= MAX_TITLE_LINES && text.size; line++) {
         for (const char *separator = separators; *separator; separator++) {
             hk_text rest = text;
             HK_TRY(try_record(s, &rest, *separator));
-            if (s->matches > best_matches) best_matches = s->matches, best = text, best_separator = *separator;
+            size_t fit = 2 * s->matches + (s->fields.count > 1 && hk_field(&s->fields, 1).size); /* A title has one. */
+            if (fit > best_fit) best_fit = fit, best = text, best_separator = *separator;
             if (s->matches < s->wanted->count) continue;
             if (!rest.size && !is_whole)
                 return hk_fail(HK_ELIMIT, "has a header of over %d MiB", HK_HEADER_BYTES >> 20);
@@ -144,7 +180,7 @@ static hk_status find(search *s, hk_text start, bool is_whole, hk_header *header
         }
         text = skip_empty_lines(hk_text_after(text, first_line(text).size));
     }
-    return explain_failure(s, best, best_separator);
+    return explain_failure(s, start, best, best_separator);
 }
 
 hk_status hk_find_header(hk_text start, bool is_whole, const hk_strings *wanted, hk_header *header, size_t *places) {

@@ -22,4 +22,7 @@ typedef struct {
  * field. A message is made to follow the file's name. */
 hk_status hk_find_header(hk_text start, bool is_whole, const hk_strings *wanted, hk_header *header, size_t *places);
 
+/* As strcmp, but A to Z are as a to z, and any run of spaces, line ends, hyphens and underscores is as any other. */
+int hk_compare_names(hk_text a, hk_text b);
+
 #endif

@@ -49,6 +49,12 @@ bool hk_looks_like_date(hk_text text) {
                     : (has_year && numbers > 1) || (pairs == 3 && text.size == sizeof "31.01.24" - 1);
 }
 
+static hk_text without_colon(hk_text text) {
+    text = hk_text_trim_unseen(text);
+    text.size -= text.size && text.data[text.size - 1] == ':';
+    return text;
+}
+
 bool hk_looks_like_total(hk_text text) {
     static const char *const labels[] = {"total",
                                          "totals",
@@ -61,9 +67,43 @@ bool hk_looks_like_total(hk_text text) {
                                          "\u5408\u8ba1",
                                          "\u5408\u8a08",
                                          "\u0418\u0442\u043e\u0433\u043e"};
-    text = hk_text_trim_unseen(text);
-    text.size -= text.size && text.data[text.size - 1] == ':';
-    return is_one_of(text, labels, HK_COUNT(labels));
+    return is_one_of(without_colon(text), labels, HK_COUNT(labels));
+}
+
+bool hk_looks_like_summary(hk_text text) {
+    static const char *const labels[] = {"sum",           "average", "sub-total", "gesamt", "insgesamt",
+                                         "zwischensumme", "totale",  "totaal",    "totalt"};
+    enum { WORD = sizeof " total" - 1, LONGEST_LABEL = 16 };
+    if (text.size > WORD &&
+        ((text.data[WORD - 1] == ' ' && hk_text_is((hk_text){text.data, WORD}, "total ")) ||
+         (text.data[text.size - WORD] == ' ' && hk_text_is(hk_text_after(text, text.size - WORD), " total"))))
+        return true;
+    if (text.size > LONGEST_LABEL || !text.size || hk_is_digit(text.data[text.size - 1])) return false;
+    return hk_looks_like_total(text) || is_one_of(without_colon(text), labels, HK_COUNT(labels));
+}
+
+static bool has_only(hk_text text, const char *characters) {
+    for (size_t i = 0; i < text.size; i++)
+        if (!text.data[i] || !strchr(characters, text.data[i])) return false;
+    return true;
+}
+
+bool hk_looks_like_error(hk_text text) {
+    static const char *const errors[] = {"#N/A",   "#REF!",   "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!",
+                                         "#NULL!", "#SPILL!", "#ERROR!", "#NV",    "#BEZUG!", "#WERT!"};
+    return text.size > 2 && *text.data == '#' &&
+           (is_one_of(text, errors, HK_COUNT(errors)) || (text.size > 4 && has_only(text, "#")));
+}
+
+bool hk_looks_like_rule(hk_text text) {
+    return text.size > 1 && (text.data[1] == '-' || text.data[1] == '=') && has_only(text, "-=:");
+}
+
+bool hk_looks_rounded(hk_text text) {
+    enum { EXPONENT = sizeof "E+11" - 1, LONGEST = sizeof "1.23457E+11" - 1 };
+    if (text.size <= EXPONENT || text.size > LONGEST || memcmp(text.data + text.size - EXPONENT, "E+", 2) != 0)
+        return false;
+    return count_digits(text) == 1 && has_only(text, "0123456789.,E+");
 }
 
 bool hk_looks_like_day_number(hk_text text) {

@@ -52,12 +52,18 @@ static hk_status refuse_width(hk_parser *p, size_t first, size_t end) {
     size_t wanted = p->sheet->header.fields;
     hk_text record = fields_between(p, first, end), shown = {record.data, hk_min(record.size, 60)};
     shown.size = hk_utf8_prefix(shown);
+    bool may_be_note = end - first == 1 && memchr(record.data, ' ', record.size);
+    if (memchr(shown.data, 0, shown.size))
+        return blame(p, first, 0,
+                     hk_fail(HK_EINVAL, "there are NUL bytes here, as in a file that was not fully written"));
     return blame(p, first, hk_min(end - first, wanted),
-                 hk_fail(HK_EINVAL, "the header has %zu fields, and this row %zu: %.*s%s", wanted, end - first,
-                         HK_SHOW(shown), shown.size < record.size ? "..." : ""));
+                 hk_fail(HK_EINVAL, "the header has %zu fields, and this row %zu: %.*s%s%s", wanted, end - first,
+                         HK_SHOW(shown), shown.size < record.size ? "..." : "",
+                         may_be_note ? "; if this is a note, remove it" : ""));
 }
 
 static bool has_content(const hk_parser *p, size_t first, size_t end) {
+    if (hk_text_is(fields_between(p, first, end), "\x1a")) return false; /* The end of a file, to DOS. */
     for (size_t field = first; field < end; field++) {
         hk_text text = field_at(p, field);
         if (text.size > (text.size && *text.data == '"' ? 2 : 0)) return true;

@@ -166,3 +166,10 @@ hk_status hk_drop_repeats(hk_sheet *sheet, const hk_table_options *options) {
     hk_arena_free(&arena);
     return status;
 }
+
+size_t hk_rows_kept(const hk_sheet *sheet, size_t rows) {
+    size_t kept = 0;
+    for (size_t i = 0; i < hk_piece_count(sheet) && hk_piece_at(sheet, i)->first_row < rows; i++)
+        kept += hk_piece_at(sheet, i)->rows;
+    return kept;
+}

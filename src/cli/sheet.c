@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 /* A chunk is read in after some headroom, where the record that it finishes usually fits. */
-enum { CHUNK_BYTES = 512 << 10, HEADROOM = 32 << 10 };
+enum { CHUNK_BYTES = 512 << 10, SHORT_FILES_CHUNK_BYTES = 128 << 10, HEADROOM = 32 << 10 };
 
 typedef struct {
     size_t piece, line, field;
@@ -25,6 +25,7 @@ typedef struct {
     void *context;
     off_t origin; /* Of the first row, in a file that can be read at any place; else -1. */
     uint64_t file_bytes;
+    size_t chunk_bytes;
     atomic_bool is_over;
 
     pthread_mutex_t lock;
@@ -32,6 +33,10 @@ typedef struct {
     hk_text read_ahead; /* What came with the header, and is in no chunk yet. */
     bool is_drained;
     failure first_failure;
+
+    pthread_mutex_t following; /* Also for each piece's is_parsed, and for adding to the list of pieces. */
+    hk_sheet_follower follower;
+    size_t followed, followers;
 
     /* The rest, and the sheet's list of pieces, belong to the thread whose chunk has this number. */
     atomic_size_t turn;
@@ -47,7 +52,7 @@ typedef struct {
     char *text; /* In `input`: the chunk, and then the piece. */
     size_t size;
     bool is_cut_short;
-    size_t piece_number;
+    size_t worker, piece_number;
 } reader;
 
 /* Adds to *size until it is `wanted` or the file ends. `offset` is that of data[0], or -1 for a stream. */
@@ -63,17 +68,17 @@ static hk_status fill(const hk_sheet *sheet, char *data, size_t *size, size_t wa
 /* With the lock. */
 static hk_status read_stream(reader *r) {
     source *from = r->from;
-    r->size = hk_min(from->read_ahead.size, CHUNK_BYTES);
+    r->size = hk_min(from->read_ahead.size, from->chunk_bytes);
     memcpy(r->text, from->read_ahead.data, r->size);
     from->read_ahead = hk_text_after(from->read_ahead, r->size);
-    if (!from->is_drained) HK_TRY(fill(from->sheet, r->text, &r->size, CHUNK_BYTES, -1));
-    from->is_drained |= r->size < CHUNK_BYTES;
+    if (!from->is_drained) HK_TRY(fill(from->sheet, r->text, &r->size, from->chunk_bytes, -1));
+    from->is_drained |= r->size < from->chunk_bytes;
     return HK_OK;
 }
 
 static hk_status read_chunk(reader *r, size_t *chunk) {
     source *from = r->from;
-    hk_status status = hk_buffer_resize(&r->input, HEADROOM + CHUNK_BYTES + HK_PIECE_SLACK);
+    hk_status status = hk_buffer_resize(&r->input, HEADROOM + from->chunk_bytes + HK_PIECE_SLACK);
     r->text = status == HK_OK ? r->input.data + HEADROOM : NULL;
     r->size = 0;
     pthread_mutex_lock(&from->lock);
@@ -81,7 +86,7 @@ static hk_status read_chunk(reader *r, size_t *chunk) {
     if (status == HK_OK && from->origin < 0) status = read_stream(r);
     pthread_mutex_unlock(&from->lock);
     if (status != HK_OK || from->origin < 0) return status;
-    return fill(from->sheet, r->text, &r->size, CHUNK_BYTES, from->origin + (off_t)(*chunk * CHUNK_BYTES));
+    return fill(from->sheet, r->text, &r->size, from->chunk_bytes, from->origin + (off_t)(*chunk * from->chunk_bytes));
 }
 
 /* In strict CSV a line end closes a record if an even number of quotes come before it. After a stray quote the cuts
@@ -119,7 +124,7 @@ static hk_status join_chunk(reader *r, bool flips_quotes, hk_piece **piece) {
     source *from = r->from;
     hk_sheet *sheet = from->sheet;
     from->in_quotes ^= flips_quotes;
-    from->has_ended = r->size < CHUNK_BYTES;
+    from->has_ended = r->size < from->chunk_bytes;
     size_t whole = whole_records((hk_text){r->text, r->size}, from->in_quotes, sheet->header.line_end);
     r->is_cut_short = !whole && from->unfinished.size + r->size > HK_LONGEST_LINE_BYTES;
     from->has_ended |= r->is_cut_short;
@@ -129,7 +134,29 @@ static hk_status join_chunk(reader *r, bool flips_quotes, hk_piece **piece) {
     HK_TRY(exchange(r, whole));
     if (!r->size) return HK_OK;
     HK_TRY(hk_arena_take(r->parser.arena, 1, sizeof **piece + sheet->names->count * sizeof(hk_cells), piece));
-    return hk_buffer_append(&sheet->pieces, piece, sizeof(hk_piece *));
+    pthread_mutex_lock(&from->following);
+    hk_status status = hk_buffer_append(&sheet->pieces, piece, sizeof(hk_piece *));
+    pthread_mutex_unlock(&from->following);
+    return status;
+}
+
+static void follow(const reader *r, hk_piece *parsed) {
+    source *from = r->from;
+    hk_sheet_follower *follower = &from->follower;
+    pthread_mutex_lock(&from->following);
+    parsed->is_parsed = true;
+    while (!from->is_over && from->followers < follower->threads && from->followed < hk_piece_count(from->sheet)) {
+        size_t number = from->followed;
+        hk_piece *piece = hk_piece_at(from->sheet, number);
+        if (!piece->is_parsed) break;
+        from->followed++, from->followers++;
+        pthread_mutex_unlock(&from->following);
+        bool wants_more = follower->take(follower->context, piece, number, r->worker, r->parser.arena);
+        pthread_mutex_lock(&from->following);
+        from->followers--;
+        if (!wants_more) follower->threads = 0;
+    }
+    pthread_mutex_unlock(&from->following);
 }
 
 static hk_status read_piece(reader *r) {
@@ -141,11 +168,14 @@ static hk_status read_piece(reader *r) {
     bool flips_quotes = status == HK_OK && memchr(text.data, '"', text.size) && hk_text_count(text, '"') % 2;
     for (unsigned steps = 0; from->turn != chunk;) hk_back_off(&steps);
     r->piece_number = hk_piece_count(from->sheet);
-    hk_show_progress("reading", chunk * CHUNK_BYTES, from->file_bytes);
+    hk_show_progress("reading", chunk * from->chunk_bytes, from->file_bytes);
     if (status == HK_OK && !from->has_ended) status = join_chunk(r, flips_quotes, &piece);
     from->has_ended |= status != HK_OK;
     from->turn++;
-    return status == HK_OK && piece ? hk_parse_piece(&r->parser, r->text, r->size, r->is_cut_short, piece) : status;
+    if (status != HK_OK || !piece) return status;
+    HK_TRY(hk_parse_piece(&r->parser, r->text, r->size, r->is_cut_short, piece));
+    follow(r, piece);
+    return HK_OK;
 }
 
 static void read_pieces(void *context, size_t worker) {
@@ -153,6 +183,7 @@ static void read_pieces(void *context, size_t worker) {
     hk_sheet *sheet = from->sheet;
     reader r = {
         .from = from,
+        .worker = worker,
         .parser = {
             .sheet = sheet, .read_cells = from->read_cells, .context = from->context, .arena = &sheet->arenas[worker]}};
     hk_status status = HK_OK;
@@ -187,12 +218,15 @@ static hk_status number_rows(hk_sheet *sheet) {
     return HK_OK;
 }
 
-hk_status hk_sheet_read(hk_sheet *sheet, hk_cell_reader *read_cells, void *context) {
+hk_status hk_sheet_read(hk_sheet *sheet, hk_cell_reader *read_cells, void *context, hk_sheet_follower follower) {
     source from = {.sheet = sheet,
                    .read_cells = read_cells,
                    .context = context,
                    .origin = -1,
+                   .chunk_bytes = sheet->is_whole ? SHORT_FILES_CHUNK_BYTES : CHUNK_BYTES,
                    .lock = PTHREAD_MUTEX_INITIALIZER,
+                   .following = PTHREAD_MUTEX_INITIALIZER,
+                   .follower = follower,
                    .read_ahead = hk_text_after((hk_text){sheet->start.data, sheet->start.size}, sheet->header.bytes),
                    .is_drained = sheet->is_whole,
                    .first_failure.piece = SIZE_MAX};
@@ -201,7 +235,7 @@ hk_status hk_sheet_read(hk_sheet *sheet, hk_cell_reader *read_cells, void *conte
         from.file_bytes = (uint64_t)file.st_size;
         from.origin = lseek(sheet->fd, 0, SEEK_CUR) - (off_t)from.read_ahead.size;
     }
-    size_t chunks = sheet->is_whole ? from.read_ahead.size / CHUNK_BYTES + 1 : SIZE_MAX;
+    size_t chunks = sheet->is_whole ? from.read_ahead.size / from.chunk_bytes + 1 : SIZE_MAX;
     hk_parallel(hk_min(chunks, hk_thread_count()), read_pieces, &from);
     hk_buffer_free(&from.unfinished);
     for (size_t i = 0, line = sheet->header.end_line; i < hk_piece_count(sheet); i++) {
@@ -231,6 +265,23 @@ hk_status hk_sheet_open(hk_sheet *sheet, const char *path, const hk_strings *nam
     hk_status status =
         hk_find_header((hk_text){start->data, start->size}, sheet->is_whole, names, &sheet->header, sheet->places);
     return status == HK_OK ? HK_OK : hk_fail(status, "%s %s", sheet->path, hk_last_error());
+}
+
+hk_status hk_sheet_open_sample(hk_sheet *sample, const hk_sheet *sheet) {
+    enum { SAMPLE_BYTES = 120 << 10 };
+    *sample = (hk_sheet){.path = sheet->path,
+                         .names = sheet->names,
+                         .key_count = sheet->key_count,
+                         .value_count = sheet->value_count,
+                         .places = sheet->places,
+                         .header = sheet->header,
+                         .fd = -1,
+                         .is_whole = true,
+                         .is_sample = true};
+    hk_text rows = hk_text_after((hk_text){sheet->start.data, sheet->start.size}, sheet->header.bytes);
+    rows.size = hk_min(rows.size, SAMPLE_BYTES);
+    rows.size = whole_records(rows, hk_text_count(rows, '"') % 2, sheet->header.line_end);
+    return hk_buffer_append(&sample->start, sheet->start.data, sheet->header.bytes + rows.size);
 }
 
 static void free_arena(void *sheet, size_t i) { hk_arena_free(&((hk_sheet *)sheet)->arenas[i]); }

@@ -20,6 +20,7 @@ typedef struct {
     size_t first_line, line_count;
     uint32_t *lines;         /* For each row, counted from first_line; NULL if each row is one line. */
     uint64_t *keys, *values; /* A word for each cell, row by row, as a table takes them. */
+    bool is_parsed;
     hk_cells columns[];
 } hk_piece;
 
@@ -37,17 +38,29 @@ typedef struct {
     int fd;
     hk_buffer start; /* The file's first bytes. */
     bool is_whole;   /* There are no more. */
+    bool is_sample;
 } hk_sheet;
 
 /* Finds the header. `path` is "-" for standard input, and the keys' names come first. Also after a failure, end with
  * hk_sheet_free. */
 hk_status hk_sheet_open(hk_sheet *sheet, const char *path, const hk_strings *names, size_t key_count);
 
+/* Opens the first rows of a sheet that has not been read as a sheet of their own, which must not outlive it. */
+hk_status hk_sheet_open_sample(hk_sheet *sample, const hk_sheet *sheet);
+
 /* Fills in a column of a piece from a text for each row. The texts last only for the call, and HK_TEXT_MARGIN bytes
  * on either side may be read. Any thread. */
 typedef hk_status hk_cell_reader(void *context, size_t column, const hk_text *texts, hk_piece *piece, hk_arena *arena);
 
-hk_status hk_sheet_read(hk_sheet *sheet, hk_cell_reader *read_cells, void *context);
+/* Up to `threads` of those that read also take the parsed pieces, in order and from 0, until `take` returns false or
+ * nothing is left to read. These pieces may be empty. */
+typedef struct {
+    bool (*take)(void *context, hk_piece *piece, size_t number, size_t worker, hk_arena *arena);
+    void *context;
+    size_t threads;
+} hk_sheet_follower;
+
+hk_status hk_sheet_read(hk_sheet *sheet, hk_cell_reader *read_cells, void *context, hk_sheet_follower follower);
 void hk_sheet_free(hk_sheet *sheet);
 
 /* No piece is empty, until repeated keys are dropped. */
@@ -62,6 +75,11 @@ static inline const hk_piece *hk_piece_of(const hk_sheet *sheet, size_t *row) {
     while (*row - (*piece)->first_row >= (*piece)->rows) piece++;
     *row -= (*piece)->first_row;
     return *piece;
+}
+
+static inline size_t hk_line_of(const hk_sheet *sheet, size_t row) {
+    const hk_piece *piece = hk_piece_of(sheet, &row);
+    return piece->first_line + (piece->lines ? piece->lines[row] : row);
 }
 
 /* A column's words lie `stride` apart. */

@@ -3,7 +3,6 @@
 #include "base/shape.h"
 #include "cli/ordered.h"
 #include "cli/tell.h"
-#include "store/format.h"
 
 typedef struct {
     const hk_sheet *sheet;
@@ -66,18 +65,18 @@ bool hk_keys_ascend(const hk_sheet *sheet, hk_key_type key) {
     return !job.descends;
 }
 
-/* One thread's share of a round. */
+/* One thread's own. */
 typedef struct {
     hk_buffer keys;
     hk_strings rows; /* Numbers are in its data. */
-    size_t n;
 } slice;
 
 typedef struct {
     const hk_sheet *sheet;
     const hk_table_options *options;
     hk_sorted sorted;
-    size_t first, slice_rows;
+    hk_outlet *outlet;
+    size_t slice_rows;
     slice slices[HK_MAX_THREADS];
 } gathering;
 
@@ -110,58 +109,49 @@ static hk_status copy_rows(const gathering *job, const uint32_t *rows, size_t n,
     return HK_OK;
 }
 
-static hk_status gather_slice(void *context, size_t i, size_t worker) {
-    (void)worker;
-    gathering *job = context;
+static hk_status gather_slice(const gathering *job, size_t first, slice *own, size_t *count) {
     const hk_sorted sorted = job->sorted;
-    const size_t words = job->sheet->key_count, rows = job->sheet->rows;
-    const size_t first = job->first + i * job->slice_rows, end = hk_min(first + job->slice_rows, rows);
-    slice own = job->slices[i];
-    hk_strings_clear(&own.rows);
-    HK_TRY(hk_buffer_resize(&own.keys, (end - first) * words * sizeof(uint64_t)));
+    const size_t words = job->sheet->key_count, rows = job->sheet->rows, end = hk_min(first + job->slice_rows, rows);
+    hk_strings_clear(&own->rows);
+    HK_TRY(hk_buffer_resize(&own->keys, (end - first) * words * sizeof(uint64_t)));
     size_t n = 0;
     for (size_t at = first; at < end; at++) {
         hk_tree_key key = sorted_key(&sorted, words, at);
-        hk_tree_key_store((unsigned)words, job->options->key, own.keys.data, n, key);
+        hk_tree_key_store((unsigned)words, job->options->key, own->keys.data, n, key);
         sorted.items[first + n] = sorted.items[at];
         n += at + 1 == rows || !hk_keys_equal(key, sorted_key(&sorted, words, at + 1));
     }
-    own.n = n;
-    hk_status status = copy_rows(job, sorted.items + first, n, &own.rows);
-    job->slices[i] = own;
-    return status;
+    *count = n;
+    return copy_rows(job, sorted.items + first, n, &own->rows);
 }
 
-static hk_status give_slices(gathering *job, hk_table_visitor *visit, void *context, size_t *given) {
-    for (size_t rows = job->sheet->rows; job->first < rows;) {
-        size_t count = hk_min(hk_ceil_div(rows - job->first, job->slice_rows), hk_thread_count());
-        hk_show_progress("saving", job->first, rows);
-        HK_TRY(hk_in_parallel(count, gather_slice, job));
-        for (const slice *s = job->slices; s < job->slices + count; s++) {
-            hk_bytes view = hk_strings_view(&s->rows);
-            if (s->n) HK_TRY(visit(context, s->keys.data, job->options->dtype == HK_BYTES ? &view : view.data, s->n));
-            *given += s->n;
-        }
-        job->first += count * job->slice_rows;
-    }
-    return HK_OK;
+static hk_status give_slice(void *context, size_t i, size_t worker) {
+    gathering *job = context;
+    slice own = job->slices[worker];
+    size_t n = 0;
+    hk_status status = gather_slice(job, i * job->slice_rows, &own, &n);
+    job->slices[worker] = own;
+    hk_bytes view = hk_strings_view(&own.rows);
+    return hk_pour(job->outlet, i, status,
+                   (hk_items){own.keys.data, job->options->dtype == HK_BYTES ? &view : view.data, n});
 }
 
 static void copy_keys(const void *sheet, const hk_piece *piece, uint64_t *keys) {
     memcpy(keys, piece->keys, piece->rows * ((const hk_sheet *)sheet)->key_count * sizeof *keys);
 }
 
-hk_status hk_give_sorted(const hk_sheet *sheet, const hk_table_options *options, hk_table_visitor *visit, void *context,
-                         size_t *given) {
-    enum { LIKELY_TEXT_BYTES = 64 };
+hk_status hk_give_sorted(const hk_sheet *sheet, const hk_table_options *options, hk_outlet *outlet) {
+    enum { LIKELY_TEXT_BYTES = 64, SLICE_BYTES = 512 << 10 };
     size_t row_bytes = options->dtype == HK_BYTES ? LIKELY_TEXT_BYTES : hk_row_bytes(options);
     gathering job = {.sheet = sheet,
                      .options = options,
-                     .slice_rows = hk_max(HK_BLOCK_BYTES / hk_max(row_bytes, 2 * sizeof(uint64_t)), 1)};
+                     .outlet = outlet,
+                     .slice_rows = hk_max(SLICE_BYTES / hk_max(row_bytes, 2 * sizeof(uint64_t)), 1)};
     hk_arena arena = {0};
     hk_show_progress("sorting", 0, 0);
     hk_status status = hk_sort_rows(sheet, options->key, copy_keys, sheet, &arena, &job.sorted);
-    if (status == HK_OK) status = give_slices(&job, visit, context, given);
+    outlet->expected_rows = sheet->rows;
+    if (status == HK_OK) status = hk_in_parallel(hk_ceil_div(sheet->rows, job.slice_rows), give_slice, &job);
     for (slice *s = job.slices; s < job.slices + HK_MAX_THREADS; s++) {
         hk_buffer_free(&s->keys);
         hk_strings_free(&s->rows);

@@ -2,8 +2,8 @@
 #ifndef HK_CLI_SORT_H
 #define HK_CLI_SORT_H
 
+#include "cli/outlet.h"
 #include "cli/sheet.h"
-#include "table/table.h"
 #include "tree/backends.h"
 
 /* Writes the key of each row of a piece. */
@@ -16,8 +16,7 @@ hk_status hk_sort_rows(const hk_sheet *sheet, hk_key_type key, hk_key_lister *li
 /* Whether each key of a settled sheet is above the one before it. */
 bool hk_keys_ascend(const hk_sheet *sheet, hk_key_type key);
 
-/* Gives `visit` the last row of each key of a settled sheet, in order, and counts those in *given. */
-hk_status hk_give_sorted(const hk_sheet *sheet, const hk_table_options *options, hk_table_visitor *visit, void *context,
-                         size_t *given);
+/* Writes the last row of each key of a settled sheet, in order. */
+hk_status hk_give_sorted(const hk_sheet *sheet, const hk_table_options *options, hk_outlet *outlet);
 
 #endif

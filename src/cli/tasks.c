@@ -22,10 +22,14 @@ static void work(void *context, size_t worker) {
     }
 }
 
-hk_status hk_in_parallel(size_t count, hk_worker_task *task, void *context) {
+hk_status hk_on_threads(size_t threads, size_t count, hk_worker_task *task, void *context) {
     crew all = {.task = task, .context = context, .count = count};
-    hk_parallel(hk_min(count, hk_thread_count()), work, &all);
+    hk_parallel(hk_min(hk_min(count, threads), hk_thread_count()), work, &all);
     return hk_failure_raise(&all.failure);
+}
+
+hk_status hk_in_parallel(size_t count, hk_worker_task *task, void *context) {
+    return hk_on_threads(HK_MAX_THREADS, count, task, context);
 }
 
 struct hk_slab {

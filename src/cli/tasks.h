@@ -9,6 +9,9 @@
 typedef hk_status hk_worker_task(void *context, size_t i, size_t worker);
 hk_status hk_in_parallel(size_t count, hk_worker_task *task, void *context);
 
+/* The same, on at most so many threads. */
+hk_status hk_on_threads(size_t threads, size_t count, hk_worker_task *task, void *context);
+
 /* Memory that is freed all at once, for one thread at a time. Start from {0}. Unlike malloc's small blocks it lies on
  * huge pages, without which filling a gigabyte costs more in page faults than in parsing. */
 typedef struct {

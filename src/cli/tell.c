@@ -28,7 +28,7 @@ void hk_tell(const char *format, ...) {
     va_start(arguments, format);
     (void)vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
-    hk_disarm(line, strlen(line), "");
+    hk_disarm(line, strlen(line), "\t");
     (void)fflush(stdout);
     (void)fprintf(stderr, "%s%s\n", progress.stage ? ERASE_LINE : "", line);
     progress.stage = NULL;

@@ -6,6 +6,7 @@ enum { NS_PER_SECOND = 1000000000, SECONDS_PER_DAY = 86400 };
 typedef struct {
     hk_text rest;
     int year, month, day, hour, minute, second, ns, offset_minutes;
+    bool has_month_name;
     hk_time_verdict verdict; /* What is wrong, should the whole text turn out to look like a time. */
 } moment;
 
@@ -59,6 +60,7 @@ static bool read_month_name(moment *m) {
     if (!word || word > MONTHS) return false;
     m->rest = rest;
     m->month = word;
+    m->has_month_name = true;
     accept(m, '.');
     return true;
 }
@@ -97,12 +99,38 @@ static bool read_year_last(moment *m, int first, char separator, hk_date_order o
     return read_last_year(m, separator == '/'); /* 1.2.24 is more likely a version. */
 }
 
+/* A number may be padded to its width. */
+static bool accept_spaces(moment *m) {
+    if (!accept(m, ' ')) return false;
+    accept(m, ' ');
+    return true;
+}
+
 /* Jan 31, 2024; January 31st 2024; Jan-31-2024. */
 static bool read_month_first(moment *m) {
-    if (!read_month_name(m) || !(accept(m, ' ') || accept(m, '-')) || !read_number(m, 2, &m->day)) return false;
+    if (!read_month_name(m) || !(accept_spaces(m) || accept(m, '-')) || !read_number(m, 2, &m->day)) return false;
     skip_ordinal(m);
     accept(m, ',');
-    return (accept(m, ' ') || accept(m, '-')) && read_last_year(m, false);
+    if (!accept_spaces(m) && !accept(m, '-')) return false;
+    /* C's asctime has the clock before the year. */
+    enum { YEAR = sizeof " 2024" - 1 };
+    if (m->rest.size < YEAR + sizeof "12:30" - 1 || m->rest.data[2] != ':') return read_last_year(m, false);
+    hk_text clock = {m->rest.data - 1, m->rest.size + 1 - YEAR};
+    m->rest = hk_text_after(m->rest, m->rest.size - YEAR);
+    bool has_year = accept(m, ' ') && read_last_year(m, false);
+    m->rest = clock;
+    return has_year;
+}
+
+/* What follows the year, as Chinese, Japanese and Korean are written. */
+static bool read_marked_date(moment *m) {
+    static const char *const marks[][3] = {
+        {"\u5e74", "\u6708", "\u65e5"}, {"\ub144 ", "\uc6d4 ", "\uc77c"}, {". ", ". ", "."}};
+    for (size_t i = 0; i < HK_COUNT(marks); i++)
+        if (hk_text_skip(&m->rest, marks[i][0]))
+            return read_number(m, 2, &m->month) && hk_text_skip(&m->rest, marks[i][1]) && read_number(m, 2, &m->day) &&
+                   hk_text_skip(&m->rest, marks[i][2]);
+    return false;
 }
 
 static bool read_date(moment *m, hk_date_order order) {
@@ -115,6 +143,9 @@ static bool read_date(moment *m, hk_date_order order) {
     }
     if (digits <= 2) skip_ordinal(m);
     char separator = peek(m);
+    if (digits == 2 && read_month_name(m)) return m->day = first, read_last_year(m, false); /* 31JAN2024 */
+    if (digits == 4 && m->rest.size > 1 && ((uint8_t)separator > '~' || m->rest.data[1] == ' '))
+        return m->year = first, read_marked_date(m);
     if (!accept(m, '-') && !accept(m, '/') && !accept(m, '.') && !(digits <= 2 && accept(m, ' '))) return false;
     if (digits <= 2) return read_year_last(m, first, separator, order);
     m->year = first;
@@ -133,9 +164,11 @@ static bool read_fraction(moment *m) {
 
 static bool read_clock(moment *m) {
     if (!read_number(m, 2, &m->hour)) return false;
-    bool colons = accept(m, ':');
-    if ((colons || hk_is_digit(peek(m))) && read_number(m, 2, &m->minute) != 2) return false;
-    if (colons ? !accept(m, ':') : !hk_is_digit(peek(m))) return true;
+    /* 12.30 alone may be a decimal, as in ISO 8601. */
+    char mark = peek(m) == '.' && m->rest.size > 3 && m->rest.data[3] == '.' ? '.' : ':';
+    bool marked = accept(m, mark);
+    if ((marked || hk_is_digit(peek(m))) && read_number(m, 2, &m->minute) != 2) return false;
+    if (marked ? !accept(m, mark) : !hk_is_digit(peek(m))) return true;
     return read_number(m, 2, &m->second) == 2 && (!(accept(m, '.') || accept(m, ',')) || read_fraction(m));
 }
 
@@ -145,6 +178,16 @@ static void read_half_of_day(moment *m) {
     if (m->hour < 1 || m->hour > 12) m->verdict = HK_TIME_IMPOSSIBLE;
     m->hour = m->hour % 12 + 12 * afternoon;
     accept(m, ' ');
+}
+
+/* After an offset, as Go and JavaScript write it. */
+static void skip_zone_name(moment *m) {
+    enum { SHORTEST = sizeof " UTC" - 1, LONGEST = sizeof " AEDT" - 1 };
+    hk_text name = m->rest;
+    if (name.size < SHORTEST || *name.data != ' ') return;
+    bool is_short = name.size <= LONGEST;
+    for (size_t i = 1; is_short && i < name.size; i++) is_short = hk_is_letter(name.data[i]);
+    if (is_short || (name.data[1] == '(' && name.data[name.size - 1] == ')')) m->rest.size = 0;
 }
 
 static bool read_zone(moment *m) {
@@ -158,8 +201,9 @@ static bool read_zone(moment *m) {
         while (hk_is_letter(peek(m)) || peek(m) == '/' || peek(m) == '_') accept(m, peek(m));
         return true;
     }
-    if (!read_number(m, 2, &hours) || ((accept(m, ':') || m->rest.size) && read_number(m, 2, &minutes) != 2))
+    if (!read_number(m, 2, &hours) || ((accept(m, ':') || hk_is_digit(peek(m))) && read_number(m, 2, &minutes) != 2))
         return false;
+    skip_zone_name(m);
     if (hours > 23 || minutes > 59) m->verdict = HK_TIME_IMPOSSIBLE;
     m->offset_minutes = sign * (hours * 60 + minutes);
     return true;
@@ -194,7 +238,8 @@ hk_time_verdict hk_parse_time(hk_text text, hk_date_order order, bool end_of_day
     moment m = {.rest = text};
     if (!read_date(&m, order)) return HK_TIME_NONE;
     if (m.rest.size) {
-        bool parted = accept(&m, 'T') || accept(&m, ' ') || accept(&m, 't') || hk_text_skip(&m.rest, ", ");
+        bool parted = accept(&m, 'T') || accept(&m, ' ') || accept(&m, 't') || (m.has_month_name && accept(&m, ':')) ||
+                      hk_text_skip(&m.rest, ", ");
         if (!accept(&m, ' ')) hk_text_skip(&m.rest, "at ");
         if (!parted || !read_clock(&m) || !read_zone(&m) || m.rest.size) return HK_TIME_NONE;
     } else if (end_of_day) {

@@ -1,32 +1,13 @@
 #include "cli/types.h"
 
+#include "cli/blame.h"
 #include "cli/looks.h"
 #include "cli/number.h"
+#include "cli/strays.h"
 #include "cli/tell.h"
 #include <stdio.h>
 
-#define OR_AS_TEXT "; to keep the column as text, use --text"
-
 typedef enum { ONLY_KEY, ENTITY, SECOND_KEY, ONLY_VALUE, ONE_OF_VALUES } role;
-
-static hk_status refuse_cell(const hk_column *column, hk_cell cell, const char *problem, const char *advice) {
-    const hk_sheet *sheet = column->sheet;
-    hk_text shown = {cell.text.data, hk_utf8_prefix(cell.text)};
-    return hk_fail(HK_EINVAL, "%s, line %zu, column %zu (%.*s): \"%.*s%s\" %s%s", sheet->path, cell.line,
-                   sheet->places[column->index] + 1, HK_SHOW(hk_field(sheet->names, column->index)), HK_SHOW(shown),
-                   shown.size < cell.text.size ? "..." : "", problem, advice);
-}
-
-/* Refuses the first cell with any of those traits, if there is one. */
-static hk_status forbid(const hk_column *column, unsigned traits, const char *problem, const char *advice) {
-    return column->traits & traits ? refuse_cell(column, hk_first_cell(column, traits), problem, advice) : HK_OK;
-}
-
-/* Says what `refuse_cell` would, and goes on. */
-static void remark(const hk_column *column, hk_cell cell, const char *problem, const char *advice) {
-    (void)refuse_cell(column, cell, problem, advice);
-    hk_tell("%s", hk_last_error());
-}
 
 static char other_mark(const hk_column *column) { return column->mark == '.' ? ',' : '.'; }
 
@@ -47,8 +28,8 @@ static hk_status choose_mark(hk_column *column) {
 static hk_status check_mark(const hk_column *column, bool has_commas) {
     bool is_usual = !has_commas && column->sheet->header.separator != ';' && !(column->traits & HK_NUMBER_GROUPED);
     if (is_usual || column->mark_is_given || column->traits & HK_NUMBER_SHOWS_MARK) return HK_OK;
-    return forbid(column, HK_NUMBER_DOUBTFUL, "may have decimals or thousands",
-                  "; use --decimal point or --decimal comma");
+    return hk_forbid(column, HK_NUMBER_DOUBTFUL, "may have decimals or thousands",
+                     "; use --decimal point or --decimal comma");
 }
 
 static hk_status choose_time(hk_column *column, const char *advice) {
@@ -62,14 +43,16 @@ static hk_status choose_time(hk_column *column, const char *advice) {
         char problem[80];
         (void)snprintf(problem, sizeof problem, "has the month first, but line %zu has the day first",
                        hk_first_cell(column, HK_CELL_DAY_FIRST).line);
-        return forbid(column, HK_CELL_MONTH_FIRST, problem, advice);
+        return hk_forbid(column, HK_CELL_MONTH_FIRST, problem, advice);
     }
     unsigned others = HK_CELL_NUMBER | HK_CELL_NA | HK_CELL_BAD_TIME | HK_CELL_TEXT;
     if (!(column->traits & others)) return HK_OK;
     hk_cell cell = hk_first_cell(column, others);
     hk_time_verdict verdict = hk_parse_time(hk_text_trim_unseen(cell.text), column->order, false, &(int64_t){0});
     if (verdict == HK_TIME_NO_ORDER) advice = "; use --dates dmy or --dates mdy";
-    return refuse_cell(column, cell, hk_time_problem(verdict), advice);
+    if (verdict == HK_TIME_NONE && column->times + 1 == column->sheet->rows)
+        advice = hk_advice_at_ends(column, cell, advice);
+    return hk_refuse_cell(column, cell, hk_time_problem(verdict), advice);
 }
 
 static bool ends_look(const hk_column *column, bool (*looks)(hk_text text)) {
@@ -79,24 +62,26 @@ static bool ends_look(const hk_column *column, bool (*looks)(hk_text text)) {
 /* Text loses nothing, so it is what a key falls back on. Mostly numbers are worth a word all the same. */
 static hk_status choose_key(hk_column *column, role is) {
     unsigned traits = column->traits, codes = HK_NUMBER_PADDED | HK_NUMBER_PLUS | HK_NUMBER_GROUPED;
-    if (column->times > column->numbers + column->texts) return choose_time(column, is == SECOND_KEY ? "" : OR_AS_TEXT);
+    if (column->times > column->numbers + column->texts)
+        return choose_time(column, is == SECOND_KEY ? "" : HK_OR_AS_TEXT);
     column->type = HK_AS_INT64;
     if (!(traits & (HK_CELL_WORDS | HK_CELL_NOT_INT64)))
-        HK_TRY(forbid(column, HK_NUMBER_ABRIDGED, "looks like a long code that a spreadsheet has rounded",
-                      "; save the column with all its digits"));
+        HK_TRY(hk_forbid(column, HK_NUMBER_ABRIDGED, "looks like a long code that a spreadsheet has rounded",
+                         "; save the column with all its digits"));
     if (is == SECOND_KEY)
-        return forbid(column, HK_CELL_WORDS | HK_CELL_NA | HK_CELL_NOT_INT64, "is neither an int64 nor a time",
-                      ", which the second of two keys must be");
+        return hk_forbid(column, HK_CELL_WORDS | HK_CELL_NA | HK_CELL_NOT_INT64, "is neither an int64 nor a time",
+                         ", which the second of two keys must be");
     if (traits & HK_CELL_WORDS && column->numbers > column->times + column->texts)
-        remark(column, hk_first_cell(column, HK_CELL_WORDS), "is not a number", ", so these keys are text");
+        hk_remark(column, hk_first_cell(column, HK_CELL_WORDS), "is not a number", ", so these keys are text");
     else if (traits & HK_CELL_TEXT && ends_look(column, hk_looks_like_date))
-        remark(column, hk_first_cell(column, HK_CELL_TEXT), hk_time_problem(HK_TIME_NONE), ", so these keys are text");
+        hk_remark(column, hk_first_cell(column, HK_CELL_TEXT), hk_time_problem(HK_TIME_NONE),
+                  ", so these keys are text");
     if (traits & (HK_CELL_WORDS | codes) || !column->numbers || (is == ENTITY && traits & HK_CELL_NOT_INT64)) {
         column->type = HK_AS_TEXT;
         return HK_OK;
     }
     if (traits & HK_CELL_NOT_INT64) column->type = traits & HK_CELL_NOT_UINT64 ? HK_AS_FLOAT64 : HK_AS_UINT64;
-    return forbid(column, HK_CELL_NA, "is a missing key", OR_AS_TEXT);
+    return hk_forbid(column, HK_CELL_NA, "is a missing key", HK_OR_AS_TEXT);
 }
 
 /* What keeps a cell of text from being a number. */
@@ -112,36 +97,38 @@ static hk_status choose_value(hk_column *column, role is) {
     bool is_text = column->traits & HK_CELL_TEXT ? column->texts >= column->numbers : column->traits & HK_NUMBER_PADDED;
     column->type = column->traits & (HK_CELL_MISSING | HK_CELL_NOT_INT64) ? HK_AS_FLOAT64 : HK_AS_INT64;
     if (is == ONLY_VALUE && is_text) column->type = HK_AS_TEXT;
+    if (is == ONE_OF_VALUES &&
+        (column->traits & (HK_NUMBER_PADDED | HK_CELL_TEXT | HK_CELL_NOT_INT64)) == HK_NUMBER_PADDED)
+        hk_remark(column, hk_first_cell(column, HK_NUMBER_PADDED), "loses its leading zeros",
+                  "; a text column must be the only value");
     if (!(column->traits & HK_CELL_TEXT)) return HK_OK;
     hk_cell cell = hk_first_cell(column, HK_CELL_TEXT);
     const char *problem = number_problem(column, cell.text);
-    bool is_amount = hk_looks_like_amount(cell.text);
+    bool is_amount = hk_looks_like_amount(cell.text), is_gap = hk_looks_like_gap(cell.text);
+    bool is_unit = column->texts == 1 && !is_text && !is_amount && !is_gap && cell.line == hk_line_of(column->sheet, 0);
+    if (column->type != HK_AS_TEXT && is_unit)
+        return hk_refuse_cell(column, cell, problem, hk_advice_at_ends(column, cell, ""));
     if (column->type != HK_AS_TEXT)
-        return refuse_cell(column, cell, problem,
-                           is == ONLY_VALUE        ? OR_AS_TEXT
-                           : is_text && !is_amount ? "; a text column must be the only value"
-                                                   : "");
-    if (is_amount || (column->numbers && hk_looks_like_gap(cell.text)))
-        remark(column, cell, problem, ", so these values are text");
+        return hk_refuse_cell(column, cell, problem,
+                              is == ONLY_VALUE        ? HK_OR_AS_TEXT
+                              : is_text && !is_amount ? "; a text column must be the only value"
+                                                      : "");
+    if (is_amount || (column->numbers && is_gap)) hk_remark(column, cell, problem, ", so these values are text");
     return HK_OK;
 }
 
-/* Spreadsheets put rows that are no data at either end. */
 static hk_status check_for_empty_key(const hk_column *column) {
     if (!(column->traits & HK_CELL_EMPTY)) return HK_OK;
-    hk_cell cell = hk_first_cell(column, HK_CELL_EMPTY);
-    const char *advice = "";
-    if (column->numbers + column->times + column->texts + 1 == column->sheet->rows) {
-        if (cell.line == hk_cell_at(column, 0).line) advice = "; if this is a row of units, remove it";
-        if (cell.line == hk_cell_at(column, column->sheet->rows - 1).line)
-            advice = "; if this is a row of totals, remove it";
-    }
-    return refuse_cell(column, (hk_cell){hk_text_of(""), cell.line}, "is an empty key", advice);
+    hk_cell cell = {hk_text_of(""), hk_first_cell(column, HK_CELL_EMPTY).line};
+    size_t empty = column->sheet->rows - column->numbers - column->times - column->texts;
+    const char *advice =
+        empty > 1 ? "; if cells were merged, fill each with its key" : hk_advice_at_ends(column, cell, "");
+    return hk_refuse_cell(column, cell, "is an empty key", advice);
 }
 
 static hk_status choose(hk_column *column, role is) {
     if (!column->mark_is_given && column->type != HK_AS_TEXT) HK_TRY(choose_mark(column));
-    HK_TRY(forbid(column, HK_CELL_NOT_UTF8, "is not UTF-8", "; save the file in that encoding"));
+    HK_TRY(hk_forbid(column, HK_CELL_NOT_UTF8, "is not UTF-8", "; save the file in that encoding"));
     if (column->type == HK_AS_TEXT) {
         if (is != SECOND_KEY && is != ONE_OF_VALUES) return HK_OK;
         return hk_fail(HK_EINVAL, "--text: only the first key can be text, and a value that is the only one");
@@ -150,28 +137,12 @@ static hk_status choose(hk_column *column, role is) {
     return column->is_key ? choose_key(column, is) : choose_value(column, is);
 }
 
-static hk_status check_for_totals(const hk_column *key) {
-    hk_cell cell = hk_cell_at(key, key->sheet->rows - 1);
-    if (!hk_looks_like_total(cell.text)) return HK_OK;
-    return refuse_cell(key, cell, "looks like a row of totals", "; remove it, or use --text to keep it as a key");
-}
-
-/* A spreadsheet pads a note under its table with empty cells, and it then reads as one more text key. */
-static void remark_on_footnote(const hk_column *columns, size_t count) {
-    size_t last = columns->sheet->rows - 1;
-    for (size_t i = 1; i < count; i++)
-        if (hk_cell_at(&columns[i], last).text.size) return;
-    hk_cell cell = hk_cell_at(columns, last);
-    if (last && memchr(cell.text.data, ' ', cell.text.size))
-        remark(columns, cell, "has no values, and may be a footnote", "; it was kept as a key");
-}
-
 /* A date that has lost its format is a count of days since 1900. */
 static void remark_on_day_numbers(const hk_column *key) {
     if (key->type != HK_AS_TEXT && key->type != HK_AS_TIME &&
         hk_names_a_date(hk_field(key->sheet->names, key->index)) && ends_look(key, hk_looks_like_day_number))
-        remark(key, hk_cell_at(key, 0), "may be a spreadsheet's number for a date",
-               ", but these keys are numbers; for times, save the column as dates");
+        hk_remark(key, hk_cell_at(key, 0), "may be a spreadsheet's number for a date",
+                  ", but these keys are numbers; for times, save the column as dates");
 }
 
 typedef struct {
@@ -187,15 +158,15 @@ static hk_status check_repeat(void *context, hk_cell earlier, hk_cell later) {
     char problem[160];
     (void)snprintf(problem, sizeof problem, "%s the same key as \"%.*s\" on line %zu",
                    is_rounded ? "would round to" : "is", HK_SHOW(earlier.text), earlier.line);
-    if (is_rounded) return refuse_cell(keys->column, later, problem, OR_AS_TEXT);
-    remark(keys->column, later, problem, OR_AS_TEXT);
+    if (is_rounded) return hk_refuse_cell(keys->column, later, problem, HK_OR_AS_TEXT);
+    hk_remark(keys->column, later, problem, HK_OR_AS_TEXT);
     keys->has_told = true;
     return HK_OK;
 }
 
 hk_status hk_choose_types(hk_column *columns, size_t key_count, size_t count) {
-    bool may_have_footer = columns->type != HK_AS_TEXT;
-    if (may_have_footer) HK_TRY(check_for_totals(columns));
+    bool may_have_strays = columns->type != HK_AS_TEXT;
+    if (may_have_strays) HK_TRY(hk_check_for_stray_rows(columns));
     bool has_floats = false, has_commas = false;
     for (size_t i = 0; i < count; i++) {
         role key_role = key_count == 1 ? ONLY_KEY : i ? SECOND_KEY : ENTITY;
@@ -208,12 +179,12 @@ hk_status hk_choose_types(hk_column *columns, size_t key_count, size_t count) {
         if (column->type != HK_AS_TEXT) HK_TRY(check_mark(column, has_commas));
         if (has_floats && !column->is_key) column->type = HK_AS_FLOAT64;
         if (column->type == HK_AS_FLOAT64)
-            HK_TRY(forbid(column, HK_NUMBER_INEXACT, "would lose digits in this column's float64",
-                          column->is_key || count - key_count == 1 ? OR_AS_TEXT : ""));
+            HK_TRY(hk_forbid(column, HK_NUMBER_INEXACT, "would lose digits in this column's float64",
+                             column->is_key || count - key_count == 1 ? HK_OR_AS_TEXT : ""));
         if (column->type == HK_AS_FLOAT64 && column->is_key)
             HK_TRY(hk_visit_repeats(column, check_repeat, &(decimal_keys){.column = column}));
         if (column->is_key) remark_on_day_numbers(column);
     }
-    if (may_have_footer && columns->type == HK_AS_TEXT) remark_on_footnote(columns, count);
+    if (may_have_strays && columns->type == HK_AS_TEXT) hk_remark_on_footnote(columns);
     return hk_settle(columns);
 }

@@ -203,6 +203,7 @@ test_excerpts() {
     prints 0 "$(awk -F, 'NR > 1 { a += $2; b += $3 } END { printf "a,b\n%.0f,%.0f", a, b }' rows)" agg 1 870000 --op sum
     printf x | dd of=t.hk bs=1 seek=6000000 conv=notrunc status=none
     refuses 'is damaged' get 0
+    refuses 'is damaged before byte 6' env HOTKEEL_THREADS=9 hotkeel get t.hk 0
     refuses 'is damaged' hotkeel info t.hk
 }
 
@@ -307,6 +308,8 @@ test_files_as_people_save_them() {
     same 'day,unit_price,n\n"Wednesday, January 31, 2024",1\0047234.5,1\0302\0240\n"Thu, 1 Feb 2024",0.25,2000\n'
     same 'day;unit_price;n;note\n2024-01-31;1234.5;1;1,2\n2024-02-01;0.25;2000;\n'
     same 'day,unit_price,n\r\n2024-01-31,1234.5,1\r\n\0357\0273\0277day,unit_price,n\r\n2024-02-01,0.25,2000\r\n'
+    same 'day\0302\0240,"Unit\r\n Price",n\r\n31JAN2024,1234.5,1\r\n01FEB2024:00:00:00,0.25,2000\r\n\032'
+    loads 'float64' load 'k,v\n1,-nan\n2,<NA>\n3,4\n' k v
     loads '1 more copy of the header was skipped' load '"k","v"\na,b\n"k","v"\nc,d\n' k v
     prints 1 'k,v\nk,' get k
     says 0 '1 key' feed 'k,v\n1,2\n' hotkeel load - --key k --value v -o t.hk
@@ -325,7 +328,12 @@ test_files_that_are_unclear() {
     refuses 'line 3, column 2: a quote is never closed' load 'k,v\n1,a\n2,"b\n3,c\n' k v
     refuses 'line 2, column 2: a quote is out of place' load 'k,v\n1,5" disk\n' k v
     refuses 'line 2, column 2 (v): "caf..." is not UTF-8' load 'k,v\n1,caf\0351\n' k v
-    refuses 'not CSV text in UTF-8' load '\0377\0376k\0,\0v\0\n\0' k v
+    refuses 'is UTF-16' load '\0377\0376k\0,\0v\0\n\0' k v
+    refuses 'is a workbook' load 'PK\03\04\024\0\na,b\n' k v
+    refuses 'not CSV text in UTF-8' load 'k,gr\0366\0337e\n1,2\n' k größe
+    refuses 'has no comma, semicolon, tab or |' load 'k v\n1 2\n' k v
+    refuses 'has no column "a"; its header is: k,v' load 'Title,\nk,v\n1,2\n' a b
+    refuses 'line 3, column 1: there are NUL bytes' load 'k,v\n1,2\n\0\0\0' k v
     refuses 'has no column "w"; its header is: k;v' load 'Title\nk;v\n1;2\n' k w
     refuses 'two columns named "v"' load 'k,v,v\n1,2,3\n' k v
     refuses 'no rows' load 'k,v\n' k v
@@ -338,6 +346,31 @@ test_files_that_are_unclear() {
     refuses '"Grand Total:" looks like a row of totals' load 'k,v\na,1\nGrand Total:,1\n' k v
     refuses '"(2.5)" is not a number without a currency, unit, brackets' load 'k,v\n1,1\n2,3\n3,(2.5)\n' k v
     refuses '"1,5" is not a number with a decimal point' load 'k\tv\n1\t1.5\n2\t2.5\n3\t1,5\n' k v
+}
+
+test_rows_that_are_no_data() {
+    refuses 'line 3, column 1 (k): "Total" looks like' load 'k,v\na,1\nTotal,1\nAverage,1\n,\nSource: census,\n' k v
+    refuses '"ID" starts another header' load 'id,name\na,x\nID,Name\nb,y\n' id name
+    refuses '"name" starts another header' load 'id,name\na,x\nname,id\ny,b\n' id name
+    refuses '"--" is a line under' load 'id,name\n--,----\na,x\n' id name
+    refuses "line 3, column 1 (k): \"#N/A\" is a spreadsheet's error" load 'k,v\na,1\n#N/A,2\n#REF!,3\n' k v
+    refuses "is a spreadsheet's error" load 'k,v\n########,1\n########,2\n' k v
+    refuses '"1.23457E+11" looks like a long code' load 'k,v\nAB1,1\n1.23457E+11,2\n' k v
+    refuses 'if this is a row of totals or a note' load 'k,v\n2024-01-31,1\n2024-02-01,1\nSum,2\n' k v
+    refuses 'if this is a note' load 'k,v\n1,1\n\nExported today\n' k v
+    refuses 'if this is a row of units' load 'k,v\nname,degC\na,20\nb,21\n' k v
+    refuses 'if cells were merged' load 'k,t,v\na,1,1\n,2,1\n,3,1\n' k,t v
+    loads '3 keys' load 'k,v\n#N/A,1\nk,v2\nTotal,3\n' k v --text k,v
+    for label in Subtotal 'North Total' 'Total (2 regions)' Gesamt; do
+        loads "line 3, column 1 (k): \"$label\" may be a row of totals" load "k,v\na,1\n$label,1\nb,2\n" k v
+    done
+    loads "may start another table's header" load 'id,name\na,x\n\nid,city\na,Rome\n' id name
+    loads "is a spreadsheet's formula" load 'k,v\n"=""007""\0042,1\n' k v
+    loads '"Confidential" has no values' load 'k,v\na,1\nb,2\n,\nConfidential,\n' k v
+    loads '"Exported on May 3" stands apart' load 'k,v\na,1\nb,2\n\nExported on May 3, 2024\n' k v
+    loads '"02134" loses its leading zeros' load 'k,zip,n\na,02134,1\n' k zip,n
+    loads '4 keys' load 'k,v\nTotally,1\n#1,2\n--x,3\n1234E56,4\n' k v
+    [ "$(wc -l <err)" = 1 ] || report 'ordinary keys' 'only the summary'
 }
 
 # Text loses nothing, but may not be what was meant.
@@ -394,6 +427,12 @@ test_large_files() {
         sh -c '{ echo k,v; cat /dev/zero; } 2>/dev/null | hotkeel load - --key k --value v -o t.hk'
     refuses 'cannot write t.hk' sh -c 'ulimit -f 100; exec hotkeel load large.csv --key k --value v -o t.hk'
     says 0 'keys    150000' hotkeel info t.hk
+    # Threads that read a table guess where its batches start, also past the last, among the entities' names.
+    { echo 'e,t,v' && seq 300000 | sed 's/.*/e&,&,&/'; } >pairs.csv
+    loads '300000 keys' hotkeel load pairs.csv --key e,t --value v --index hash -o t.hk
+    prints 0 'e,t,v\ne1,1,1\ne300000,300000,300000' env HOTKEEL_THREADS=4 hotkeel get t.hk e1,1 e300000,300000
+    prints 0 'e,t,v\ne300000,300000,300000' env HOTKEEL_THREADS=4 hotkeel top t.hk -k 1
+    prints 0 'e,t,v\ne300000,300000,300000' sh -c 'cat t.hk | hotkeel top /dev/stdin -k 1'
     # The last row decides the type of all those before it.
     { echo 'k;v' && seq 400000 | sed 's/.*/&;&/' && echo 'x;0,5'; } >late.csv
     loads '400001 keys (text) with float64' hotkeel load late.csv --key k --value v -o t.hk
@@ -401,6 +440,34 @@ test_large_files() {
     { printf 'k,v\n1,' && head -c 9000000 /dev/zero | tr '\0' x; } >wide.csv
     loads '1 key' hotkeel load wide.csv --key k --value v -o t.hk
     prints 0 27000013 sh -c 'hotkeel get t.hk 1 1 1 | wc -c'
+}
+
+# guesses SUMMARY KEY ROW LATE [OPTION...]: with awk's ROW for each i, and LATE where i is 15000, a file that is written
+# while it is read gives the table that one thread makes.
+guesses() {
+    summary=$1 key=$2
+    awk "BEGIN { print \"$key,v,padding\"; for (i = 0; i < 60000; i++)
+                 printf \"%s,%0100d\\n\", i == 15000 && \"$4\" ? \"$4\" : $3, 0 }" >t.csv
+    shift 4
+    for threads in 1 9; do
+        loads "$summary" env HOTKEEL_THREADS=$threads hotkeel load t.csv --key "$key" --value v -o $threads.hk "$@"
+    done
+    prints 0 '' cmp 1.hk 9.hk
+}
+
+test_writing_while_reading() {
+    guesses '(int64) with int64' k '(-i) "," (-i)' ''
+    guesses '(int64) with float64' k 'i "," i / 8' '15000,NA' --index ordered
+    guesses '(int64) with float64' k 'i "," i' '15000,'
+    guesses '(int64) with float64' k 'i "," i' '15000,\"0,5\"'
+    guesses '(uint64) with int64' k 'i "," i' '18446744073709551615,1'
+    guesses '(text) with int64' k 'i "," i' 'x,1'
+    guesses '(text) with text' k '"k" i "," (i % 3 ? "a" : i)' ''
+    guesses '(text, int64) with int64' e,t '"e," i "," i' ''
+    guesses '1 repeated' k '"k" i "," i' 'k7,1'
+    guesses '1 repeated' k 'i "," i' '59999,1'
+    guesses '0 repeated' k 'i "," i' '-1,1' --index ordered
+    guesses '(int64) with int64' k '(i > 10000 && i < 30000 ? "k,v,padding\n" : "") i "," i' ''
 }
 
 # repeats KEY_FORMAT VALUE_FORMAT KEY_COLUMNS: of rows scattered over many pieces, awk and load keep the same ones.
@@ -443,11 +510,13 @@ if [ "${HOTKEEL_DEVICE:-}" = cpu ]; then
     test_ranges_of_many_pages
     test_files_as_people_save_them
     test_files_that_are_unclear
+    test_rows_that_are_no_data
     test_remarks
     test_excerpts
     test_text_stays_text
     test_keys_from_standard_input
     test_large_files
+    test_writing_while_reading
     test_repeated_keys
 fi
 echo "$failures failed"

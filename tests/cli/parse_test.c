@@ -252,7 +252,21 @@ static void spellings_of_one_time_agree(void **unused) {
         "4. 7. 2013 12:30",
     };
     const int64_t noon = 1372941000000000000, hour = 3600000000000;
+    static const char *const of_programs[] = {
+        "04JUL2013:12:30:00",
+        "04/Jul/2013:14:30:00 +0200",
+        "Thu Jul  4 12:30:00 2013",
+        "Jul  4 2013 12:30PM",
+        "04-JUL-2013 12.30.00.000000 PM",
+        "2013-07-04 08:30:00 -0400 EDT",
+        "Thu Jul 04 2013 14:30:00 GMT+0200 (Central European Summer Time)",
+        "2013\u5e747\u67084\u65e5 12:30",
+        "2013\ub144 7\uc6d4 4\uc77c 12:30",
+        "2013. 7. 4. 12:30",
+    };
     for (size_t i = 0; i < HK_COUNT(texts); i++) assert_int_equal(time_of(texts[i], HK_DATES_UNKNOWN, false), noon);
+    for (size_t i = 0; i < HK_COUNT(of_programs); i++)
+        assert_int_equal(time_of(of_programs[i], HK_DATES_UNKNOWN, false), noon);
     assert_int_equal(time_of("4/7/2013 12:30", HK_DATES_DMY, false), noon);
     assert_int_equal(time_of("7/4/2013 12:30 AM", HK_DATES_MDY, false), noon - 12 * hour);
     assert_int_equal(time_of("2013-07-04T12:30", HK_DATES_UNKNOWN, true), noon);
@@ -271,6 +285,9 @@ static void bad_times_say_why(void **unused) {
         {"1.2.24", HK_TIME_NONE},
         {"2013-07-04-a", HK_TIME_NONE},
         {"10.0.0.1", HK_TIME_NONE},
+        {"2013-07-04 12.30", HK_TIME_NONE},
+        {"2013-07-04:12", HK_TIME_NONE},
+        {"Thu Jul  4 12:30:00 EDT 2013", HK_TIME_ZONE_NAME},
         {"4/7/2013", HK_TIME_NO_ORDER},
         {"4/7/13", HK_TIME_SHORT_YEAR},
         {"1900-02-29", HK_TIME_IMPOSSIBLE},
