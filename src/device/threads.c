@@ -124,7 +124,7 @@ void hk_parallel(size_t count, hk_task *task, void *context) {
 }
 
 /* Threads that fault on one huge page together each clear one, and all but one are thrown away. */
-enum { COPY_PIECE = 128 << 10, PAGE = 4 << 10, HUGE_PIECE = 4 << 20, HUGE_JOB = 8 * HUGE_PIECE };
+enum { COPY_PIECE = 128 << 10, PAGE = 4 << 10, HUGE_PAGE = 2 << 20, HUGE_PIECE = 4 << 20, HUGE_JOB = 8 * HUGE_PIECE };
 
 typedef struct {
     char *to;
@@ -146,12 +146,14 @@ void hk_parallel_copy(void *to, const void *from, size_t bytes) {
         memcpy(to, from, bytes);
 }
 
-static void touch_piece(void *context, size_t i) {
+static void touch_huge_page(void *context, size_t i) {
     const copy_job *job = context;
-    for (size_t at = i * job->piece; at < hk_min((i + 1) * job->piece, job->bytes); at += PAGE) job->to[at] = 0;
+    size_t lead = (uintptr_t)job->to % HUGE_PAGE, end = hk_min((i + 1) * HUGE_PAGE - lead, job->bytes);
+    for (size_t at = i ? i * HUGE_PAGE - lead : 0; at < end; at += PAGE) job->to[at] = 0;
 }
 
 void hk_parallel_touch(void *memory, size_t bytes) {
     if (bytes >= HUGE_PIECE && hk_thread_count() > 1)
-        hk_parallel(hk_ceil_div(bytes, HUGE_PIECE), touch_piece, &(copy_job){memory, NULL, bytes, HUGE_PIECE});
+        hk_parallel(hk_ceil_div((uintptr_t)memory % HUGE_PAGE + bytes, HUGE_PAGE), touch_huge_page,
+                    &(copy_job){.to = memory, .bytes = bytes});
 }
