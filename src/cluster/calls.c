@@ -156,14 +156,9 @@ static hk_status reserve(hk_split *split, const hk_table_request *request) {
 static hk_status pool(hk_split *split, const hk_table_request *request) {
     const hk_shape *shape = &split->table->shape;
     size_t n = request->n, row_bytes = hk_size_mul(n, shape->row_bytes);
-    hk_pool_job job = {.shape = *shape,
-                       .batch.n = n,
-                       .op = (hk_op)request->choice,
-                       .bags = request->count,
-                       .offsets = request->offsets,
-                       .weights = n ? request->weights : NULL,
-                       .int32_offsets = request->int32_offsets,
-                       .pooled = request->out_rows};
+    hk_pool_options options = hk_request_bags(request);
+    options.padding = NULL; /* The get leaves those keys out. */
+    hk_pool_job job = hk_pool_job_of(shape, (hk_batch){.n = n}, &options, request->out_rows);
     if (job.offsets) HK_TRY(hk_check_host_offsets(job.offsets, job.int32_offsets, job.bags, n));
     if (!job.bags) return HK_OK;
     if (!job.pooled) return hk_fail(HK_EINVAL, "pooled is NULL");

@@ -102,18 +102,18 @@ static hk_status write_with(hk_table *table, const hk_table_request *r) {
                                                                                HK_HOST);
 }
 
-static hk_pool_options bags_of(const hk_table_request *r) {
-    return (hk_pool_options){sizeof(hk_pool_options), (hk_op)r->choice, r->count,  r->offsets,
-                             r->int32_offsets,        r->weights,       r->padding};
+hk_pool_options hk_request_bags(const hk_table_request *request) {
+    return (hk_pool_options){sizeof(hk_pool_options), (hk_op)request->choice, request->count,  request->offsets,
+                             request->int32_offsets,  request->weights,       request->padding};
 }
 
 static hk_status pool(hk_table *table, const hk_table_request *r) {
-    hk_pool_options bags = bags_of(r);
+    hk_pool_options bags = hk_request_bags(r);
     return hk_table_pool(table, r->keys, r->n, r->out_rows, r->mask, &bags, HK_HOST);
 }
 
 static hk_status check_pool(const hk_table_options *options, const hk_table_request *r) {
-    hk_pool_options bags = bags_of(r);
+    hk_pool_options bags = hk_request_bags(r);
     return hk_pool_check(options, r->n, &bags);
 }
 

@@ -73,6 +73,19 @@ hk_status hk_pool_check(const hk_table_options *shape, size_t n, const hk_pool_o
     return HK_OK;
 }
 
+hk_pool_job hk_pool_job_of(const hk_shape *shape, hk_batch batch, const hk_pool_options *options, void *pooled) {
+    return (hk_pool_job){.shape = *shape,
+                         .batch = batch,
+                         .op = options->op,
+                         .bags = options->bags,
+                         .offsets = options->offsets,
+                         .weights = batch.n ? options->weights : NULL,
+                         .int32_offsets = options->int32_offsets,
+                         .has_padding = options->padding,
+                         .padding = options->padding ? (uint64_t)*options->padding : 0,
+                         .pooled = pooled};
+}
+
 hk_status hk_table_pool(hk_table *table, const void *keys, size_t n, void *pooled, uint8_t *found,
                         const hk_pool_options *given, hk_stream stream) {
     hk_pool_options options;
@@ -88,17 +101,8 @@ hk_status hk_table_pool(hk_table *table, const void *keys, size_t n, void *poole
     HK_TRY(hk_call_parse(&call, table, keys, NULL, n ? found : NULL, n, HK_KEYS, stream));
     HK_TRY(hk_pool_check(&table->options, n, &options));
     if (!pooled && options.bags) return hk_fail(HK_EINVAL, "pooled is NULL");
-    hk_pool_job job = {.shape = table->shape,
-                       .batch = call.batch,
-                       .op = options.op,
-                       .bags = options.bags,
-                       .offsets = options.offsets,
-                       .weights = n ? options.weights : NULL,
-                       .int32_offsets = options.int32_offsets,
-                       .has_padding = options.padding,
-                       .padding = options.padding ? (uint64_t)*options.padding : 0,
-                       .pooled = pooled,
-                       .fault = table->read_fault};
+    hk_pool_job job = hk_pool_job_of(&table->shape, call.batch, &options, pooled);
+    job.fault = table->read_fault;
     pool_arrays arrays;
     HK_TRY(hk_call_add(&call, &arrays.offsets, "offsets", job.offsets, offset_bytes(&job)));
     HK_TRY(hk_call_add(&call, &arrays.weights, "weights", job.weights, weight_bytes(&job)));

@@ -20,6 +20,10 @@ typedef struct {
     uint32_t *fault;
 } hk_pool_job;
 
+/* With no index, and nowhere to report a fault. */
+HK_EXTERN hk_pool_job hk_pool_job_of(const hk_shape *shape, hk_batch batch, const hk_pool_options *options,
+                                     void *pooled);
+
 /* Where a bag starts, or with the number of bags, where the last ends. A negative offset is huge. */
 HK_HD size_t hk_bag_start(const hk_pool_job *job, size_t bag) {
     if (!job->offsets) return bag * (job->batch.n / hk_max(job->bags, 1));

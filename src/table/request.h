@@ -178,4 +178,7 @@ static inline bool hk_request_suits_ring(const hk_table_request *request) {
 }
 HK_EXTERN hk_batch hk_request_batch(const hk_table_options *options, const hk_table_request *request);
 
+/* The bags of a request to pool. */
+HK_EXTERN hk_pool_options hk_request_bags(const hk_table_request *request);
+
 #endif
