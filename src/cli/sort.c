@@ -35,7 +35,7 @@ hk_status hk_sort_rows(const hk_sheet *sheet, hk_key_type key, hk_key_lister *li
     hk_arena unsorted = {0};
     HK_TRY(take_array(&unsorted, n, sheet->key_count * sizeof *job.keys, &job.keys));
     hk_parallel(hk_piece_count(sheet), list_piece, &job);
-    hk_status status = hk_tree_cpu_sort((hk_queue){.device = HK_CPU, .stream = HK_HOST}, key, job.keys, n, sorted);
+    hk_status status = hk_tree_cpu.sort((hk_queue){.device = HK_CPU, .stream = HK_HOST}, key, job.keys, n, sorted);
     hk_arena_free(&unsorted);
     return status;
 }

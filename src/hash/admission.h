@@ -109,17 +109,19 @@ HK_HD void hk_admission_classify(const hk_admission *job, bool mine, size_t i, h
         job->next[i] = hk_atomic_exchange(&job->leads[elected], i + 1);
 }
 
+/* Of a used slot. Ties fall at random. If they went to the lower slot, the keys would crowd into the higher ones. */
+HK_HD uint32_t hk_slot_rank(const hk_admission *job, size_t slot, uint32_t now) {
+    uint64_t payload = hk_atomic_load(&job->table.layout.slots[slot].payload);
+    uint32_t lot = (uint32_t)hk_mul_high(hk_mix(job->salt ^ slot), 255) + 1;
+    return hk_staleness(&job->table.shape, payload, now) << 8 | lot;
+}
+
 HK_HD void hk_admission_rank(const hk_admission *job, size_t sample) {
     const hk_hash_layout *layout = &job->table.layout;
     size_t slot = hk_sampled_slot(job, sample);
-    uint32_t rank = 0;
-    if (hk_excess_keys(job) && slot < hk_slot_count(layout) && hk_word_is_used(layout, layout->slots[slot].word)) {
-        uint64_t payload = hk_atomic_load(&layout->slots[slot].payload);
-        /* Ties fall at random. If they went to the lower slot, the keys would crowd into the higher ones. */
-        uint32_t lot = (uint32_t)hk_mul_high(hk_mix(job->salt ^ slot), 255) + 1;
-        rank = hk_staleness(&job->table.shape, payload, (uint32_t)job->tally->now) << 8 | lot;
-    }
-    job->ranks[sample] = rank;
+    bool used =
+        hk_excess_keys(job) && slot < hk_slot_count(layout) && hk_word_is_used(layout, layout->slots[slot].word);
+    job->ranks[sample] = used ? hk_slot_rank(job, slot, (uint32_t)job->tally->now) : 0;
 }
 
 HK_HD void hk_admission_shield(const hk_admission *job, size_t i) {

@@ -10,6 +10,8 @@ typedef hk_status hk_hash_write_call(hk_hash_index *index, hk_queue queue, hk_wr
                                      bool checked, const hk_admission *admission);
 typedef hk_status hk_hash_count_call(const hk_hash_index *index, hk_queue queue, const hk_batch *batch,
                                      const hk_election *election, size_t *absent);
+typedef hk_status hk_hash_copy_call(const hk_hash_index *index, hk_queue queue, size_t first, size_t slots,
+                                    hk_batch *out);
 
 /* Inside the gate, for pooling: points to the rows of `count` keys of a batch from `first` on, or to NULL. They count
  * as used. A one-word key equal to *padding, if that is given, is not looked up. */
@@ -21,6 +23,7 @@ typedef void hk_hash_locate_call(hk_hash_state *state, const hk_batch *batch, si
 HK_ISA_DECLARE(hk_hash_locate_call, hk_hash_cpu_locate);
 HK_ISA_DECLARE(hk_hash_read_call, hk_hash_cpu_read);
 HK_ISA_DECLARE(hk_hash_count_call, hk_hash_cpu_count_absent);
+HK_ISA_DECLARE(hk_hash_copy_call, hk_hash_cpu_copy_out);
 HK_ISA_DECLARE(hk_hash_write_call, hk_hash_cpu_write);
 #endif
 

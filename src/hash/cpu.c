@@ -1,6 +1,5 @@
 /* The CPU back end's passes over all slots, and its table of functions. */
 #include "rows/cpu.h"
-#include "device/turns.h"
 #include "hash/backends.h"
 #include "hash/slots.h"
 
@@ -89,95 +88,8 @@ static hk_status rebuild(const hk_hash_index *index, hk_queue queue, const hk_ha
     return HK_OK;
 }
 
-/* How far a copy has got. */
-typedef struct {
-    size_t n, key_bytes, row_bytes;
-} extent;
-
-/* Each task measures its slots, then takes its turn to claim room for them, so that the order is that of the slots.
- * It passes `claimed` on by releasing `turn`. */
-typedef struct {
-    const hk_hash *table;
-    size_t first, end;
-    const hk_batch *out;
-    uint64_t turn;
-    extent claimed;
-} copy_job;
-
-static extent claim_in_turn(copy_job *work, size_t task, extent own) {
-    hk_turn_await(&work->turn, task);
-    extent start = work->claimed;
-    work->claimed = (extent){start.n + own.n, start.key_bytes + own.key_bytes, start.row_bytes + own.row_bytes};
-    hk_turn_pass(&work->turn);
-    return start;
-}
-
-/* Makes `item` number n of a column. A string starts at *used, and is only measured if it does not fit. */
-HK_HD void append(hk_bytes column, size_t n, size_t *used, hk_span item) {
-    size_t start = column.offsets ? *used : n * item.length;
-    if (column.offsets) column.offsets[n + 1] = (int64_t)(*used += item.length);
-    if (column.data && *used <= column.size) hk_copy_short((uint8_t *)column.data + start, item.data, item.length);
-}
-
-HK_HD void copy_slots(copy_job *work, size_t task, hk_storage storage) {
-    hk_hash table = *work->table;
-    table.shape.storage = storage;
-    const hk_bytes keys = work->out->keys, rows = work->out->rows;
-    size_t first = work->first + task * TASK_SLOTS, slots = hk_min(TASK_SLOTS, work->end - first);
-    /* Which slots are used is a coin toss, so they are listed without a branch. */
-    uint16_t used[TASK_SLOTS];
-    extent own = {0};
-    for (size_t i = 0; i < slots; i++) {
-        used[own.n] = (uint16_t)i;
-        own.n += hk_word_is_used(&table.layout, table.layout.slots[first + i].word);
-    }
-    for (size_t k = 0; storage == HK_HEAP && k < own.n; k++) {
-        if (k + AHEAD_SLOTS < own.n) prefetch_entry(&table, first + used[k + AHEAD_SLOTS], work->end);
-        hk_entry entry = hk_store_entry(&table.shape, &table.layout.store, hk_slot_at(&table, first + used[k]).payload);
-        own.key_bytes += keys.offsets ? entry.key.length : 0;
-        own.row_bytes += rows.offsets ? entry.row.length : 0;
-    }
-    extent at = claim_in_turn(work, task, own);
-    for (size_t k = 0, count = at.n + own.n <= work->out->n ? own.n : 0; k < count; k++, at.n++) {
-        if (storage != HK_INLINE && k + AHEAD_SLOTS < count)
-            prefetch_entry(&table, first + used[k + AHEAD_SLOTS], work->end);
-        hk_slot slot = hk_slot_at(&table, first + used[k]);
-        hk_spot spot = {.slot = table.layout.slots + first + used[k], .payload = slot.payload};
-        uint64_t word;
-        hk_span key = hk_slot_key(&table, first + used[k], slot, &word);
-        if (hk_store_keeps_key(&table.shape))
-            append(keys, at.n, &at.key_bytes, key);
-        else if (keys.data)
-            ((uint64_t *)keys.data)[at.n] = word;
-        append(rows, at.n, &at.row_bytes, hk_spot_row(&table, &spot));
-    }
-}
-
-static void copy_task(void *context, size_t task) {
-    copy_job *work = context;
-    if (work->table->shape.storage == HK_INLINE)
-        copy_slots(work, task, HK_INLINE);
-    else
-        copy_slots(work, task, work->table->shape.storage == HK_HEAP ? HK_HEAP : HK_RECORDS);
-}
-
 static hk_status copy_out(const hk_hash_index *index, hk_queue queue, size_t first, size_t slots, hk_batch *out) {
-    (void)queue;
-    const hk_shape *shape = &index->table.shape;
-    copy_job work = {&index->table, first, first + slots, out, 0, {0}};
-    if (out->keys.offsets) out->keys.offsets[0] = 0;
-    if (out->rows.offsets) out->rows.offsets[0] = 0;
-    if (slots == hk_slot_count(&index->table.layout) && index->state->counts.keys <= out->n) {
-        if (out->keys.data) hk_parallel_touch(out->keys.data, index->state->counts.keys * shape->key_bytes);
-        if (out->rows.data) hk_parallel_touch(out->rows.data, index->state->counts.keys * shape->row_bytes);
-    }
-    hk_parallel(hk_ceil_div(slots, TASK_SLOTS), copy_task, &work);
-    extent all = work.claimed;
-    bool fits = all.n <= out->n && all.key_bytes <= out->keys.size && all.row_bytes <= out->rows.size;
-    out->n = all.n;
-    out->keys.size = all.key_bytes;
-    out->rows.size = all.row_bytes;
-    return fits ? HK_OK : HK_ESPACE;
+    return HK_ISA_PICK(hk_hash_cpu_copy_out)(index, queue, first, slots, out);
 }
 
 static hk_status read_keys(const hk_hash_index *index, hk_queue queue, hk_batch *batch) {

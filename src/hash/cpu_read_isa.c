@@ -126,14 +126,10 @@ void HK_ISA_NAME(hk_hash_cpu_locate)(hk_hash_state *state, const hk_batch *batch
     if (table->shape.evict) note_uses(state, &keys, wanted);
 }
 
-static void give_inline_rows(const tile *keys, uint8_t *to, size_t bytes) {
+static void give_inline_rows(const tile *keys, uint8_t *restrict to, size_t row_bytes) {
     size_t count = keys->count;
-    if (bytes == 8)
-        memcpy(to, keys->payloads, count * 8);
-    else if (bytes == 4)
-        for (size_t i = 0; i < count; i++) hk_store_word(to + i * 4, 4, keys->payloads[i]);
-    else
-        for (size_t i = 0; i < count; i++) hk_store_word(to + i * bytes, bytes, keys->payloads[i]);
+    HK_WITH_WORD_BYTES(row_bytes, bytes,
+                       for (size_t i = 0; i < count; i++) hk_give_word(to + i * bytes, bytes, keys->payloads[i]));
 }
 
 static void give_stored_rows(const hk_hash *table, const hk_batch *batch, const tile *keys) {
@@ -226,7 +222,15 @@ static void count_task(void *context, size_t task) {
     keys.wants_slots = table->shape.evict;
     for (keys.first = task * COUNT_TASK_KEYS; keys.first < end; keys.first += TILE) {
         keys.count = hk_min(TILE, end - keys.first);
-        find_tile(table, batch, &keys);
+        if (work->state->counts.keys) {
+            find_tile(table, batch, &keys);
+        } else if (set_is_full) {
+            absent += keys.count;
+            continue;
+        } else {
+            hk_hash_keys(table, batch, keys.first, keys.count, keys.hashes);
+            memset(keys.found, 0, keys.count);
+        }
         for (size_t i = 0, item = keys.first; i < keys.count; i++, item++) {
             size_t winner = item;
             if (!set_is_full && i + AHEAD < keys.count && !keys.found[i + AHEAD])

@@ -10,7 +10,7 @@
 #include <emmintrin.h>
 #endif
 
-enum { TILE = 1024, AHEAD = 48, KEYS_A_THREAD = 4096, MOST_THREADS = 64, SUM_NUMBERS = 128 };
+enum { TILE = 1024, AHEAD = 48, KEYS_A_THREAD = 4096, MOST_THREADS = 64 };
 enum { RUN = 64, NAMED_KEYS_A_TASK = 64 * RUN, NOBODY = UINT8_MAX };
 
 typedef struct {
@@ -85,6 +85,30 @@ static size_t take_tile(const job *work, const hk_hash *table, size_t part, size
     return next;
 }
 
+/* Of a run of one key, a put needs only the last item. A one-word key's hash stands for it. */
+static void drop_overwritten(tile *keys) {
+    size_t repeats = 0, kept = 0, count = keys->count;
+    for (size_t k = 1; k < count; k++) repeats += keys->hashes[k - 1] == keys->hashes[k];
+    if (!repeats) return;
+    for (size_t k = 0; k < count; k++) {
+        keys->items[kept] = keys->items[k];
+        keys->hashes[kept] = keys->hashes[k];
+        kept += k + 1 == count || keys->hashes[k] != keys->hashes[k + 1];
+    }
+    keys->count = kept;
+}
+
+/* An add's followers go with their first item. */
+static void drop_followers(const uint64_t *links, tile *keys) {
+    size_t kept = 0;
+    for (size_t k = 0, count = keys->count; k < count; k++) {
+        size_t item = keys->items[kept] = keys->items[k];
+        keys->hashes[kept] = keys->hashes[k];
+        kept += !(links[item] & FOLLOWER);
+    }
+    keys->count = kept;
+}
+
 static void find_own_slots(const hk_hash_layout *layout, size_t part, size_t parts, tile *keys) {
     enum { MARGIN = 4 }; /* for rounding, and for the bucket beside a home */
     size_t first = layout->buckets * part / parts, end = layout->buckets * (part + 1) / parts;
@@ -112,40 +136,37 @@ HK_HD hk_key key_in(const job *work, const hk_hash *table, const tile *keys, siz
 }
 
 static void link_duplicates(const job *work, const hk_hash *table, const tile *keys) {
-    for (size_t k = 0; k < keys->count; k++) __builtin_prefetch(hk_election_cell(&work->election, keys->hashes[k]));
-    for (size_t k = 0; k < keys->count; k++) {
+    const hk_election election = work->election;
+    uint64_t *links = work->links;
+    bool by_hash = !hk_store_keeps_key(&table->shape);
+    for (size_t k = 0; k < hk_min(AHEAD, keys->count); k++)
+        __builtin_prefetch(hk_election_cell(&election, keys->hashes[k]));
+    for (size_t k = 0, first = 0, count = keys->count; k < count; k++) {
         size_t item = keys->items[k];
-        size_t first = hk_elect(&work->election, table, work->batch, key_in(work, table, keys, k), item);
+        if (k + AHEAD < count) __builtin_prefetch(hk_election_cell(&election, keys->hashes[k + AHEAD]));
+        if (!(by_hash && k && keys->hashes[k] == keys->hashes[k - 1]))
+            first = hk_elect(&election, table, work->batch, key_in(work, table, keys, k), item);
         if (first == item) continue;
-        work->links[item] = work->links[first] | FOLLOWER;
-        work->links[first] = item + 1;
+        links[item] = links[first] | FOLLOWER;
+        links[first] = item + 1;
     }
 }
 
-HK_HD void add_duplicates(const job *work, hk_dtype dtype, size_t numbers, void *row, size_t item) {
-    double sums[SUM_NUMBERS];
-    float room[SUM_NUMBERS];
-    size_t each = dtype == HK_FLOAT32 ? sizeof(float) : sizeof(uint16_t);
-    for (size_t first = 0; first < numbers; first += SUM_NUMBERS) {
-        size_t count = hk_min(SUM_NUMBERS, numbers - first);
-        const float *term = hk_widen_floats(dtype, (uint8_t *)row + first * each, count, room);
-        for (size_t c = 0; c < count; c++) sums[c] = term[c];
-        for (size_t after = item + 1; after; after = work->links[after - 1] & ~FOLLOWER) {
-            term = hk_widen_floats(dtype, (uint8_t *)work->batch->rows.data + ((after - 1) * numbers + first) * each,
-                                   count, room);
-            for (size_t c = 0; c < count; c++) sums[c] += term[c];
-        }
-        for (size_t c = 0; c < count; c++) hk_store_wide(dtype, row, first + c, hk_double_bits(sums[c]));
-    }
+/* A place is an item plus one. */
+static inline size_t next_duplicate(const void *links, size_t *place) {
+    size_t item = *place - 1;
+    *place = links ? ((const uint64_t *)links)[item] & ~FOLLOWER : 0;
+    return item;
 }
 
-static void add_row(const job *work, const hk_shape *shape, void *row, size_t item) {
-    if (!work->links || !work->links[item])
-        hk_add_row(shape->dtype, shape->numbers, row, (uint8_t *)work->batch->rows.data + item * shape->row_bytes);
-    else if (shape->dtype == HK_FLOAT32) /* a constant dtype lets the commonest case vectorise */
-        add_duplicates(work, HK_FLOAT32, shape->numbers, row, item);
-    else
-        add_duplicates(work, shape->dtype, shape->numbers, row, item);
+static void add_row(const job *work, void *row, size_t item) {
+    hk_add_rows(&work->index->table.shape, row, work->batch->rows.data,
+                (hk_duplicates){next_duplicate, work->links, item + 1, 0});
+}
+
+static uint64_t add_to_word(const job *work, uint64_t word, size_t item) {
+    return hk_add_rows_to_word(&work->index->table.shape, word, work->batch->rows.data,
+                               (hk_duplicates){next_duplicate, work->links, item + 1, 0});
 }
 
 /* A key's turn, from the search to the row. */
@@ -163,12 +184,12 @@ HK_HD void write_row(const job *work, const hk_hash *table, const tile *keys, co
     uint8_t *to = hk_spot_prepare(table, &mine->spot, key, row.length, mine->room, start, change);
     if (table->shape.storage == HK_INLINE) {
         /* Other threads read the payloads of this bucket as they search it. A vacant spot's is 0. */
-        uint64_t payload = work->op == HK_PUT ? hk_load_word(row.data, row.length) : mine->spot.payload;
-        if (work->op == HK_ADD) add_row(work, &work->index->table.shape, &payload, item);
+        uint64_t payload =
+            work->op == HK_PUT ? hk_load_word(row.data, row.length) : add_to_word(work, mine->spot.payload, item);
         hk_atomic_store(&mine->spot.slot->payload, payload);
     } else if (work->op == HK_ADD) {
         if (mine->spot.outcome == HK_VACANT) memset(to, 0, row.length);
-        add_row(work, &work->index->table.shape, to, item);
+        add_row(work, to, item);
     } else {
         hk_copy_short(to, row.data, row.length);
     }
@@ -263,7 +284,6 @@ HK_HD void write_tile(const job *work, const hk_hash *table, const tile *keys, h
             if (k + AHEAD < count) prefetch_bucket(table, keys->hashes[k + AHEAD], 0);
             if (k + AHEAD < count && rows)
                 __builtin_prefetch(rows + keys->items[k + AHEAD] * table->shape.row_bytes, 0, 2);
-            if (purpose == HK_TO_INSERT && work->links && work->links[keys->items[k]] & FOLLOWER) continue;
             hk_search search = hk_search_for(true, key_in(work, table, keys, k));
             if (prefetch_string(table, keys->hashes[k])) {
                 late[lates++] = k;
@@ -304,6 +324,8 @@ HK_HD void write_part_stored_as(const job *work, size_t part, hk_storage storage
     }
     for (size_t next = 0; next < work->batch->n;) {
         next = take_tile(work, &work->index->table, part, next, &keys);
+        if (work->op == HK_PUT && !hk_store_keeps_key(&table.shape)) drop_overwritten(&keys);
+        if (work->links) drop_followers(work->links, &keys);
         uint64_t pass = hk_gate_enter(&state->gate, HK_WRITER);
         if (work->op == HK_DELETE)
             write_tile(work, &table, &keys, HK_TO_DELETE, &change);
@@ -339,6 +361,9 @@ hk_status HK_ISA_NAME(hk_hash_cpu_write)(hk_hash_index *index, hk_queue queue, h
     if (work.parts > 1 || batch->masked) status = hk_malloc(hk_round_up(batch->n, RUN), 1, &work.owners);
     if (status == HK_OK) status = hk_admission_evict(admission, queue);
     if (status == HK_OK && work.owners) hk_parallel(hk_ceil_div(batch->n, NAMED_KEYS_A_TASK), name_owners, &work);
+    size_t keys = index->state->counts.keys;
+    if (status == HK_OK && op != HK_DELETE && work.parts > 1)
+        hk_touch_fresh_records(shape, &index->table.layout.store, keys, hk_min(batch->n, index->capacity - keys));
     if (status == HK_OK) hk_parallel(work.parts, write_part, &work);
     free(work.owners);
     if (rounds) hk_runtime_cpu.free(work.election.set, scratch_bytes);

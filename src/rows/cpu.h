@@ -2,6 +2,7 @@
 #ifndef HK_ROWS_CPU_H
 #define HK_ROWS_CPU_H
 
+#include "device/threads.h"
 #include "rows/store.h"
 
 #ifdef __F16C__
@@ -37,6 +38,29 @@ HK_HD void hk_copy_short(uint8_t *to, const uint8_t *from, size_t bytes) {
         hk_copy_ends(to, from, bytes, 1);
     }
 }
+
+/* hk_store_word, with no loop for an odd length. */
+HK_HD void hk_give_word(uint8_t *to, size_t bytes, uint64_t word) {
+    uint32_t low = (uint32_t)word, high = (uint32_t)(word >> 8 * (hk_max(bytes, 4) - 4));
+    if (bytes < 4 || bytes == 8) return hk_store_word(to, bytes, word);
+    memcpy(to + bytes - 4, &high, 4);
+    memcpy(to, &low, 4);
+}
+
+/* Runs a statement with the length of an inline row in `name`, which for the usual lengths is a constant. */
+#define HK_WITH_WORD_BYTES(length, name, statement) \
+    do {                                            \
+        if ((length) == 8) {                        \
+            const size_t name = 8;                  \
+            statement;                              \
+        } else if ((length) == 4) {                 \
+            const size_t name = 4;                  \
+            statement;                              \
+        } else {                                    \
+            const size_t name = (length);           \
+            statement;                              \
+        }                                           \
+    } while (0)
 
 /* Prefetches an entry, or as much of a wide one as the hardware's own prefetcher is slow to. The second cache keeps
  * more misses in flight than the first. */
@@ -118,6 +142,74 @@ HK_HD void hk_add_row(hk_dtype dtype, size_t n, void *restrict row, const void *
     default: HK_ADD_AS(uint64_t);
     }
 #undef HK_ADD_AS
+}
+
+/* The items of a batch that have one key, as its index lists them. `next` gives the item at a place and moves that on,
+ * until it is `end`. */
+typedef struct {
+    size_t (*next)(const void *list, size_t *place);
+    const void *list;
+    size_t first, end;
+} hk_duplicates;
+
+HK_HD void hk_add_rounding_once(hk_dtype dtype, size_t numbers, void *row, const uint8_t *rows, hk_duplicates items) {
+    enum { STEP = 128 };
+    double sums[STEP];
+    float room[STEP];
+    size_t each = dtype == HK_FLOAT32 ? sizeof(float) : sizeof(uint16_t);
+    for (size_t first = 0; first < numbers; first += STEP) {
+        size_t count = hk_min(STEP, numbers - first);
+        const float *term = hk_widen_floats(dtype, (uint8_t *)row + first * each, count, room);
+        for (size_t c = 0; c < count; c++) sums[c] = term[c];
+        for (size_t place = items.first; place != items.end;) {
+            term =
+                hk_widen_floats(dtype, rows + (items.next(items.list, &place) * numbers + first) * each, count, room);
+            for (size_t c = 0; c < count; c++) sums[c] += term[c];
+        }
+        for (size_t c = 0; c < count; c++) hk_store_wide(dtype, row, first + c, hk_double_bits(sums[c]));
+    }
+}
+
+/* Adds the `rows` of those items to `row`. A constant dtype lets the commonest case vectorise. */
+HK_HD void hk_add_rows(const hk_shape *shape, void *row, const uint8_t *rows, hk_duplicates items) {
+    size_t second = items.first;
+    items.next(items.list, &second);
+    if (second == items.end || !hk_add_rounds(shape->dtype))
+        for (size_t place = items.first; place != items.end;)
+            hk_add_row(shape->dtype, shape->numbers, row, rows + items.next(items.list, &place) * shape->row_bytes);
+    else if (shape->dtype == HK_FLOAT32)
+        hk_add_rounding_once(HK_FLOAT32, shape->numbers, row, rows, items);
+    else
+        hk_add_rounding_once(shape->dtype, shape->numbers, row, rows, items);
+}
+
+HK_HD uint64_t hk_add_numbers_to_word(hk_dtype dtype, size_t numbers, uint64_t word, const void *rows,
+                                      hk_duplicates items) {
+    for (size_t c = 0; c < numbers; c++) {
+        uint64_t sum = hk_load_wide(dtype, &word, c);
+        for (size_t place = items.first; place != items.end;)
+            sum = hk_add_wide(dtype, sum, hk_load_wide(dtype, rows, items.next(items.list, &place) * numbers + c));
+        hk_store_wide(dtype, &word, c, sum);
+    }
+    return word;
+}
+
+/* The same for a row that is a payload. Constants keep the commonest cases in a register. */
+HK_HD uint64_t hk_add_rows_to_word(const hk_shape *shape, uint64_t word, const void *rows, hk_duplicates items) {
+    if (shape->dtype == HK_FLOAT32 && shape->numbers == 1)
+        return hk_add_numbers_to_word(HK_FLOAT32, 1, word, rows, items);
+    if (shape->dtype == HK_INT64) return hk_add_numbers_to_word(HK_INT64, 1, word, rows, items);
+    return hk_add_numbers_to_word(shape->dtype, shape->numbers, word, rows, items);
+}
+
+/* Takes the page faults of the records that `more` new keys will get, in a table of `keys`. Those that have never been
+ * used lie in order at the end of the stack. */
+static inline void hk_touch_fresh_records(const hk_shape *shape, const hk_store *store, size_t keys, size_t more) {
+    enum { WORTH_BYTES = 4 << 20 };
+    if (more * shape->record_bytes < WORTH_BYTES) return;
+    size_t end = keys + more, first = end;
+    while (first > keys && !store->spare[first - 1]) first--;
+    hk_parallel_touch(store->entries + first * shape->record_bytes, (end - first) * shape->record_bytes);
 }
 
 #endif

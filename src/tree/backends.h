@@ -14,11 +14,18 @@ typedef hk_status hk_tree_find_call(hk_queue queue, const hk_ranges *ranges);
 typedef hk_status hk_tree_copy_call(hk_queue queue, const hk_ranges *ranges, hk_batch *out);
 
 #ifndef __CUDACC__
+/* What a write needs of a hk_tree_spot in a leaf. */
+typedef struct {
+    uint32_t node, parent;
+    uint8_t pos, child;
+    bool equal;
+} hk_finding;
+
 HK_ISA_DECLARE(hk_tree_read_call, hk_tree_cpu_read);
 HK_ISA_DECLARE(hk_tree_find_call, hk_tree_cpu_find_ranges);
+HK_ISA_DECLARE(hk_tree_sort_call, hk_tree_cpu_sort);
 HK_ISA_DECLARE(hk_tree_write_call, hk_tree_cpu_write);
 #endif
-HK_EXTERN hk_tree_sort_call hk_tree_cpu_sort;
 
 HK_EXTERN hk_tree_read_call hk_tree_cuda_read;
 HK_EXTERN hk_tree_sort_call hk_tree_cuda_sort;

@@ -72,16 +72,36 @@ typedef struct {
     size_t task_entries;
 } copy_job;
 
-HK_HD void copy_keys(unsigned words, hk_tree tree, hk_key_type type, void *keys, hk_cursor from, size_t count,
-                     size_t at) {
-    tree.words = words;
-    for (unsigned k = 0; k < count; k++)
-        hk_tree_key_store(words, type, keys, at + k, hk_node_key(&tree, from.leaf, from.pos + k));
+/* Runs a statement for `count` entries of a leaf, with `entry` at the first word of number k. Whole lines get a loop of
+ * constant length, which vectorises. */
+#define EACH_ENTRY(tree, from, count, k, entry, statement)                                          \
+    for (size_t done_ = 0, pos_ = (from).pos, run_; done_ < (count); done_ += run_, pos_ += run_) { \
+        const uint64_t *entry = hk_node_entry(tree, (from).leaf, (unsigned)pos_);                   \
+        run_ = hk_min((count)-done_, HK_LINE_KEYS - pos_ % HK_LINE_KEYS);                           \
+        if (run_ == HK_LINE_KEYS)                                                                   \
+            for (size_t j_ = 0, k = done_; j_ < HK_LINE_KEYS; j_++, k++, entry++) statement;        \
+        else                                                                                        \
+            for (size_t j_ = 0, k = done_; j_ < run_; j_++, k++, entry++) statement;                \
+    }
+
+HK_HD void copy_keys(hk_key_type type, hk_tree tree, uint64_t *restrict keys, hk_cursor from, size_t count, size_t at) {
+    tree.words = type == HK_KEY_PAIR ? 2 : 1;
+    EACH_ENTRY(&tree, from, count, k, entry,
+               hk_tree_key_store(tree.words, type, keys, at + k, hk_line_key(&tree, entry, 0)))
 }
 
-HK_HD void copy_payloads(size_t bytes, hk_tree tree, uint8_t *rows, hk_cursor from, size_t count, size_t at) {
-    for (unsigned k = 0; k < count; k++)
-        hk_store_word(rows + (at + k) * bytes, bytes, *hk_node_payload(&tree, from.leaf, from.pos + k));
+HK_HD void copy_payloads(size_t bytes, hk_tree tree, uint8_t *restrict rows, hk_cursor from, size_t count, size_t at){
+    EACH_ENTRY(&tree, from, count, k, entry,
+               hk_give_word(rows + (at + k) * bytes, bytes, entry[hk_guide_words(&tree)]))}
+
+/* Leaves that writes have split lie in no order. */
+HK_HD void prefetch_later_leaf(const hk_tree *tree, hk_cursor from) {
+    enum { LEAVES_AHEAD = 2 };
+    if ((unsigned)from.child + LEAVES_AHEAD >= hk_node_size(tree, from.parent)) return;
+    const uint64_t *leaf =
+        hk_line(tree, hk_link_child(*hk_node_payload(tree, from.parent, from.child + LEAVES_AHEAD)), 0);
+    for (size_t at = 0; at < hk_node_words(tree) - hk_line_words(tree); at += HK_LINE_KEYS)
+        __builtin_prefetch(leaf + at, 0, 2);
 }
 
 /* Copies `count` entries of one leaf. */
@@ -89,12 +109,16 @@ static void copy_entries(const hk_tree *tree, const copy_job *job, hk_cursor fro
     const hk_shape *rows = &job->ranges->rows;
     const hk_bytes out = job->out->rows;
     void *keys = job->out->keys.data;
-    if (keys && tree->words == 2) copy_keys(2, *tree, HK_KEY_PAIR, keys, from, count, at);
-    if (keys && tree->words == 1) copy_keys(1, *tree, job->ranges->key, keys, from, count, at);
+    hk_key_type type = job->ranges->key;
+    if (keys && type == HK_KEY_INT64) copy_keys(HK_KEY_INT64, *tree, keys, from, count, at);
+    if (keys && type == HK_KEY_UINT64) copy_keys(HK_KEY_UINT64, *tree, keys, from, count, at);
+    if (keys && type == HK_KEY_FLOAT64) copy_keys(HK_KEY_FLOAT64, *tree, keys, from, count, at);
+    if (keys && type == HK_KEY_PAIR) copy_keys(HK_KEY_PAIR, *tree, keys, from, count, at);
     if (!hk_column_is_used(&out)) return;
-    if (rows->storage == HK_INLINE && rows->row_bytes == 8) return copy_payloads(8, *tree, out.data, from, count, at);
-    if (rows->storage == HK_INLINE && rows->row_bytes == 4) return copy_payloads(4, *tree, out.data, from, count, at);
-    if (rows->storage == HK_INLINE) return copy_payloads(rows->row_bytes, *tree, out.data, from, count, at);
+    if (rows->storage == HK_INLINE) {
+        HK_WITH_WORD_BYTES(rows->row_bytes, bytes, copy_payloads(bytes, *tree, out.data, from, count, at));
+        return;
+    }
     for (unsigned k = 0; k < count; k++)
         hk_prefetch_entry(rows, &tree->store, *hk_node_payload(tree, from.leaf, from.pos + k));
     for (unsigned k = 0; k < count; k++)
@@ -114,6 +138,7 @@ static void copy_task(void *context, size_t task) {
         for (size_t count = at - (size_t)ranges->offsets[range]; at < stop; at += count) {
             cursor = hk_cursor_skip(&tree, cursor, count);
             count = hk_min(cursor.size - cursor.pos, stop - at);
+            if (stop - at > (size_t)2 * HK_NODE_KEYS) prefetch_later_leaf(&tree, cursor);
             copy_entries(&tree, job, cursor, count, at);
         }
     }
@@ -121,7 +146,10 @@ static void copy_task(void *context, size_t task) {
 
 static hk_status copy_ranges(hk_queue queue, const hk_ranges *ranges, hk_batch *out) {
     (void)queue;
-    copy_job job = {ranges, out, out->rows.offsets ? hk_max(ranges->total, 1) : TASK_ENTRIES};
+    copy_job job = {ranges, out,
+                    out->rows.offsets ? hk_max(ranges->total, 1) : hk_keys_a_task(&ranges->rows, out, TASK_ENTRIES)};
+    if (out->keys.data) hk_parallel_touch(out->keys.data, ranges->total * ranges->state->shapes.table.key_bytes);
+    if (out->rows.data) hk_parallel_touch(out->rows.data, ranges->total * ranges->rows.row_bytes);
     if (out->rows.offsets) out->rows.offsets[0] = 0;
     hk_parallel(hk_ceil_div(ranges->total, job.task_entries), copy_task, &job);
     if (!out->rows.offsets) return HK_OK;
@@ -156,6 +184,10 @@ static hk_status read_keys(const hk_tree_index *index, hk_queue queue, hk_batch 
     return HK_ISA_PICK(hk_tree_cpu_read)(index, queue, batch, worthwhile);
 }
 
+static hk_status sort(hk_queue queue, hk_key_type key, const void *keys, size_t n, const hk_sorted *sorted) {
+    return HK_ISA_PICK(hk_tree_cpu_sort)(queue, key, keys, n, sorted);
+}
+
 static hk_status write_keys(const hk_tree_index *index, hk_queue queue, hk_tree_write *job, hk_write_tally *tally) {
     return HK_ISA_PICK(hk_tree_cpu_write)(index, queue, job, tally);
 }
@@ -167,9 +199,10 @@ static hk_status find_ranges(hk_queue queue, const hk_ranges *ranges) {
 const hk_tree_backend hk_tree_cpu = {
     .fewest_nodes = 32,
     .piece_entries = 4096,
+    .finding_bytes = sizeof(hk_finding),
     .costs = costs,
     .read = read_keys,
-    .sort = hk_tree_cpu_sort,
+    .sort = sort,
     .write = write_keys,
     .pack_heap = pack_heap,
     .find_ranges = find_ranges,

@@ -53,7 +53,7 @@ HK_HD void read_inline(const hk_tree *tree, const hk_tree_index *index, hk_batch
         for (; i < end; i++) {
             size_t item = item_of(&run, i);
             hk_tree_answer answer = answer_query(tree, type, &batch, &seeker, i, item);
-            if (rows) hk_store_word(rows + item * bytes, bytes, answer.found ? answer.payload : batch.fill);
+            if (rows) hk_give_word(rows + item * bytes, bytes, answer.found ? answer.payload : batch.fill);
         }
     }
 }

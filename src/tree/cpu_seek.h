@@ -5,7 +5,9 @@
 
 #include "tree/seek.h"
 
-enum { HK_SEEK_RUN = 1024, HK_SEEK_BLOCK = 32 };
+/* A block's prefetches must fit in the queue of misses, or the thread stalls on them with arithmetic still to do. Each
+ * stage runs HK_SEEK_LAG searches behind the one before, for them to arrive. */
+enum { HK_SEEK_RUN = 1024, HK_SEEK_BLOCK = 16, HK_SEEK_LAG = 32 };
 
 /* What is wanted of a search besides its place. A constant, so that the rest costs nothing. */
 enum { HK_WANT_PAYLOAD = 1, HK_WANT_NEIGHBOUR = 2, HK_WANT_RANK = 4, HK_WANT_PARENT = 8 };
@@ -59,9 +61,13 @@ HK_HD void hk_seeker_fetch_line(const hk_tree *tree, const hk_seeker *seeker, si
                       with_payloads ? hk_line_words(tree) : hk_guide_words(tree));
 }
 
+HK_HD size_t hk_seeker_lag(const hk_seeker *seeker) {
+    return hk_min(hk_round_up(seeker->count, HK_SEEK_BLOCK), HK_SEEK_LAG);
+}
+
 /* The searches of the block that started so many stages ago. Before the first, `i` wraps to past the count. */
 #define HK_EACH_IN_STAGE(i, seeker, stage)                             \
-    for (size_t i = (seeker)->started - (size_t)(stage)*HK_SEEK_BLOCK, \
+    for (size_t i = (seeker)->started - (stage)*hk_seeker_lag(seeker), \
                 end_ = hk_min(i + HK_SEEK_BLOCK, (seeker)->count);     \
          i < end_; i++)
 
@@ -69,7 +75,7 @@ HK_HD void hk_seeker_fetch_line(const hk_tree *tree, const hk_seeker *seeker, si
 HK_HD void hk_seeker_advance(const hk_tree *tree, hk_seeker *seeker, size_t end) {
     hk_spots *spots = seeker->spots;
     size_t stages = seeker->wants & HK_WANT_NEIGHBOUR ? 5 : 4;
-    for (; seeker->started < end + stages * HK_SEEK_BLOCK; seeker->started += HK_SEEK_BLOCK) {
+    for (; seeker->started < end + stages * hk_seeker_lag(seeker); seeker->started += HK_SEEK_BLOCK) {
         HK_EACH_IN_STAGE(i, seeker, 0) {
             spots->node[i] = tree->root;
             if (seeker->wants & HK_WANT_RANK) spots->rank[i] = 0;

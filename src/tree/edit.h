@@ -83,6 +83,7 @@ typedef struct {
     hk_edits edits[2];    /* of even and odd levels */
     size_t most_edits;    /* in a level */
     hk_write_tally *tally;
+    void *findings; /* Or NULL. On the CPU, a trial leaves here where the keys are, and the write does not search. */
 } hk_tree_write;
 
 HK_HD hk_tree_key hk_sorted_key(const hk_tree *tree, const hk_sorted *sorted, size_t i) {
@@ -266,10 +267,14 @@ HK_HD uint32_t hk_edits_alike(const hk_edit *edits, uint32_t i, int direction, u
     return alike + 1;
 }
 
+HK_HD uint32_t hk_pieces_for(uint32_t entries) {
+    return entries <= HK_NODE_KEYS ? entries != 0 : (entries - 1) / HK_SPLIT_KEYS + 1;
+}
+
 HK_HD hk_group hk_group_between(const hk_edit *edits, uint32_t first, uint32_t end) {
     const hk_edit *last = &edits[end - 1];
     hk_group group = {first, end - first, last->size + last->shift - edits[first].shift + hk_edit_shift(last), 0};
-    group.pieces = group.total <= HK_NODE_KEYS ? group.total != 0 : (group.total - 1) / HK_SPLIT_KEYS + 1;
+    group.pieces = hk_pieces_for(group.total);
     return group;
 }
 

@@ -16,7 +16,8 @@ typedef struct {
 
 struct hk_tree_backend {
     size_t fewest_nodes, piece_entries;
-    size_t cargo_from; /* The fewest keys whose sort is worth giving an hk_cargo; 0 if none is. */
+    size_t cargo_from;    /* The fewest keys whose sort is worth giving an hk_cargo; 0 if none is. */
+    size_t finding_bytes; /* for each key of a write that has a trial; or 0 */
     /* Or NULL. Loads the kernels of calls that must not wait, since loading one waits for the whole GPU. */
     hk_status (*load)(hk_queue queue);
     hk_tree_costs (*costs)(int device);

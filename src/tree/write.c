@@ -24,6 +24,8 @@ static hk_status run(const hk_tree_index *index, hk_queue queue, hk_tree_write *
 /* Finds out what the write needs, by a trial. */
 static hk_status make_room(hk_tree_index *index, hk_queue queue, hk_tree_write *job) {
     hk_write_tally tally;
+    size_t bytes = job->batch.n * index->backend->finding_bytes;
+    if (bytes) HK_TRY(hk_runtime_of(queue.device)->alloc_scratch(queue, bytes, &job->findings));
     job->trial = true;
     HK_TRY(run(index, queue, job, &tally));
     job->trial = false;
@@ -61,7 +63,8 @@ static hk_status write_sorted(hk_tree_index *index, hk_queue queue, hk_tree_writ
 hk_status hk_tree_write_batch(hk_tree_index *index, hk_queue queue, hk_write_op op, const hk_batch *batch,
                               bool checked) {
     const hk_runtime *runtime = hk_runtime_of(queue.device);
-    size_t n = batch->n, sums = op == HK_ADD ? n / HK_SUM_CHUNK * index->rows.numbers : 0;
+    /* A CPU thread adds up a key's duplicates faster than it could have sorted them. */
+    size_t n = batch->n, sums = op == HK_ADD && queue.device != HK_CPU ? n / HK_SUM_CHUNK * index->rows.numbers : 0;
     if (n > HK_MAX_ORDERED_WRITE)
         return hk_fail(HK_ELIMIT, "%zu keys are more than an ordered write's limit of %zu", n, HK_MAX_ORDERED_WRITE);
     hk_tree_write job = {.state = index->state,
@@ -81,6 +84,7 @@ hk_status hk_tree_write_batch(hk_tree_index *index, hk_queue queue, hk_write_op 
     job.sorted.cargo = has_cargo ? &cargo : NULL;
     job.sorted.items = (uint32_t *)(job.sorted.highs + words);
     hk_status status = write_sorted(index, queue, &job, sums, checked);
+    if (job.findings) runtime->free_scratch(queue, job.findings);
     runtime->free_scratch(queue, job.sorted.highs);
     return status;
 }

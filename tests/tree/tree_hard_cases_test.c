@@ -88,6 +88,22 @@ static void fill_one_gap(model *m) {
 
 static void a_batch_lands_in_one_leaf(void **state) { for_each_kind(scaled(200000, 10000), fill_one_gap); }
 
+/* Long batches of few keys, of which some just fit the leaf and some just split it, at each place in that leaf. */
+static void repeat_keys_in_one_gap(model *m) {
+    enum { GAP = 500, EDGE = 12, BATCH = 3000 };
+    for (size_t keys = 1, turn = 0; keys < GAP; keys += keys / 3 + 1, turn++) {
+        size_t before = turn % (EDGE + 1);
+        write_stretch(m, model_put, before, 0);
+        write_stretch(m, model_put, EDGE - before, EDGE + GAP);
+        model_draw(m, BATCH, EDGE, keys);
+        (turn % 2 ? model_put : model_add)(m, either_place(m));
+        model_compare(m, 0);
+        write_stretch(m, model_delete, m->config.universe, 0);
+    }
+}
+
+static void duplicates_land_in_one_leaf(void **state) { for_each_kind(1200, repeat_keys_in_one_gap); }
+
 static void flood(model *m) {
     size_t universe = m->config.universe;
     for (size_t stored = 1; stored < universe; stored *= 40) {
@@ -284,6 +300,7 @@ int main(void) {
         cmocka_unit_test(an_empty_table),
         cmocka_unit_test(ascending_and_descending),
         cmocka_unit_test(a_batch_lands_in_one_leaf),
+        cmocka_unit_test(duplicates_land_in_one_leaf),
         cmocka_unit_test(a_batch_is_far_larger_than_the_table),
         cmocka_unit_test(queries_cross_emptied_leaves),
         cmocka_unit_test(every_other_key_goes_until_one_is_left),

@@ -38,7 +38,7 @@ HK_HD void insertion_sort(bool pairs, hk_sorted from, hk_sorted to, size_t first
     }
 }
 
-/* For a run that is short, or in order. */
+/* For a run whose keys are near their places. */
 static void finish_run(const sorter *s, unsigned side, size_t first, size_t n) {
     if (s->pairs)
         insertion_sort(true, s->arrays[side], s->arrays[0], first, first + n);
@@ -130,8 +130,15 @@ static void sort_run(const sorter *s, unsigned side, size_t first, size_t n, siz
     if (!deal(&run, s->arrays[side].highs) && !(s->pairs && deal(&run, s->arrays[side].lows)))
         return finish_run(s, side, first, n);
     if (part_count == 1) {
-        for (size_t bucket = 0; bucket < run.buckets; bucket++) sort_bucket(&run, bucket);
-        return;
+        /* Short buckets are finished together, since a loop for each would end at a place that nothing predicts. */
+        size_t done = 0;
+        for (size_t bucket = 0, start = 0; bucket < run.buckets; start = own.next[bucket++]) {
+            if (own.next[bucket] - start <= SHORT_RUN) continue;
+            finish_run(s, !side, first + done, start - done);
+            sort_bucket(&run, bucket);
+            done = own.next[bucket];
+        }
+        return finish_run(s, !side, first + done, n - done);
     }
     memcpy(own.next, s->parts[part_count - 1].next, run.buckets * sizeof *own.next);
     hk_parallel(run.buckets, sort_bucket, &run);
@@ -150,23 +157,31 @@ typedef struct {
     uint64_t disordered;
 } intake;
 
-static void take_part(void *context, size_t nth) {
-    intake *job = context;
-    const intake own = {job->type, job->keys, job->n, job->part_count, job->sorted, 0};
-    const hk_sorted to = *own.sorted;
-    bool pairs = own.type == HK_KEY_PAIR, in_order = true;
-    size_t first = own.n * nth / own.part_count, end = own.n * (nth + 1) / own.part_count;
-    hk_tree_key last = first ? hk_tree_key_at(1 + pairs, own.type, own.keys, first - 1) : (hk_tree_key){0};
+/* Gives how many keys are below the one before. */
+HK_HD uint64_t take_keys(hk_key_type type, const void *restrict keys, hk_sorted to, size_t first, size_t end) {
+    const bool pairs = type == HK_KEY_PAIR;
+    uint64_t descents = 0;
+    if (!first && end) set(pairs, &to, first++, hk_tree_key_at(1 + pairs, type, keys, 0), 0);
     for (size_t i = first; i < end; i++) {
-        hk_tree_key key = hk_tree_key_at(1 + pairs, own.type, own.keys, i);
+        hk_tree_key key = hk_tree_key_at(1 + pairs, type, keys, i);
         set(pairs, &to, i, key, (uint32_t)i);
-        in_order &= !hk_key_below(key, last);
-        last = key;
+        descents += hk_key_below(key, hk_tree_key_at(1 + pairs, type, keys, i - 1));
     }
-    if (!in_order) hk_atomic_store(&job->disordered, 1);
+    return descents;
 }
 
-hk_status hk_tree_cpu_sort(hk_queue queue, hk_key_type key, const void *keys, size_t n, const hk_sorted *sorted) {
+static void take_part(void *context, size_t nth) {
+    intake *job = context;
+    size_t first = job->n * nth / job->part_count, end = job->n * (nth + 1) / job->part_count;
+    uint64_t descents = job->type == HK_KEY_PAIR      ? take_keys(HK_KEY_PAIR, job->keys, *job->sorted, first, end)
+                        : job->type == HK_KEY_FLOAT64 ? take_keys(HK_KEY_FLOAT64, job->keys, *job->sorted, first, end)
+                        : job->type == HK_KEY_UINT64  ? take_keys(HK_KEY_UINT64, job->keys, *job->sorted, first, end)
+                                                      : take_keys(HK_KEY_INT64, job->keys, *job->sorted, first, end);
+    if (descents) hk_atomic_store(&job->disordered, 1);
+}
+
+hk_status HK_ISA_NAME(hk_tree_cpu_sort)(hk_queue queue, hk_key_type key, const void *keys, size_t n,
+                                        const hk_sorted *sorted) {
     sorter s = {.pairs = key == HK_KEY_PAIR};
     s.arrays[0] = *sorted;
     intake job = {key, keys, n, parts_of(n), sorted, 0};
