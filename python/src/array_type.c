@@ -2,6 +2,8 @@
 #include "array.h"
 #include "device/device.h"
 
+#include <stdlib.h>
+
 PyTypeObject *hkpy_array_type;
 
 static void dealloc(PyObject *self) {
@@ -18,7 +20,7 @@ static void dealloc(PyObject *self) {
     Py_XDECREF(array->kind);
     Py_XDECREF(array->like);
     Py_XDECREF(array->target);
-    PyMem_Free(array->strings.data);
+    free(array->strings.data);
     PyMem_Free(array->strings.offsets);
     PyObject_Free(self);
     Py_DECREF((PyObject *)hkpy_array_type);

@@ -113,6 +113,7 @@ typedef struct {
     size_t dim;
     int device;
     double rows_per_range; /* In the latest result of ranges, to guess the size of the next; 0 before the first. */
+    size_t bytes_per_row;  /* The same for the bytes rows of a lookup. */
     bool elsewhere;        /* In another process, so it takes arrays on any device. */
 } hkpy_table;
 

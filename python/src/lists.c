@@ -1,5 +1,6 @@
 /* Nested lists of numbers or strings, to and from Arrays. */
 #include "array.h"
+#include "base/buffer.h"
 
 typedef struct {
     hkpy_array *array;
@@ -8,31 +9,40 @@ typedef struct {
     size_t filled;
 } reader;
 
+/* In the stable ABI a check for subclasses is a call, and one for the exact type is not. */
+static bool is_list(PyObject *value) { return PyList_CheckExact(value) || PyList_Check(value); }
+static bool is_bytes(PyObject *value) { return PyBytes_CheckExact(value) || PyBytes_Check(value); }
+
 /* The length of a list or tuple; -1 for anything else. */
 static Py_ssize_t length_of(PyObject *value) {
-    return PyList_Check(value) ? PyList_Size(value) : PyTuple_Check(value) ? PyTuple_Size(value) : -1;
+    return is_list(value) ? PyList_Size(value) : PyTuple_Check(value) ? PyTuple_Size(value) : -1;
 }
 
 static PyObject *item_of(PyObject *list, Py_ssize_t i) {
-    return PyList_Check(list) ? PyList_GetItem(list, i) : PyTuple_GetItem(list, i);
+    return is_list(list) ? PyList_GetItem(list, i) : PyTuple_GetItem(list, i);
 }
 
 static bool is_leaf(PyObject *value, hk_dtype dtype) {
-    return dtype == HK_BYTES ? PyBytes_Check(value) || PyUnicode_Check(value)
+    return dtype == HK_BYTES ? PyUnicode_CheckExact(value) || is_bytes(value) || PyUnicode_Check(value)
                              : PyLong_Check(value) || PyFloat_Check(value);
 }
 
 bool hkpy_reserve_strings(hkpy_array *array, size_t size) {
-    void *data = PyMem_Realloc(array->strings.data, size);
+    void *data = realloc(array->strings.data, hk_max(size, 1));
     if (!data) return PyErr_NoMemory() != NULL;
     array->strings.data = data;
     array->strings.size = size;
+    hk_buffer_advise(&(hk_buffer){data, size, size});
     return true;
 }
 
 static bool append_string(reader *r, PyObject *string) {
-    Py_ssize_t length = PyBytes_Check(string) ? PyBytes_Size(string) : 0;
-    const char *text = PyBytes_Check(string) ? PyBytes_AsString(string) : PyUnicode_AsUTF8AndSize(string, &length);
+    Py_ssize_t length = 0;
+    const char *text = NULL;
+    if (PyUnicode_CheckExact(string) || !is_bytes(string))
+        text = PyUnicode_AsUTF8AndSize(string, &length);
+    else
+        PyBytes_AsStringAndSize(string, (char **)&text, &length);
     if (!text) return false;
     hk_bytes *strings = &r->array->strings;
     size_t start = (size_t)strings->offsets[r->filled], end = start + (size_t)length;
@@ -49,6 +59,13 @@ static bool append(reader *r, PyObject *leaf) {
     return hkpy_store_number(leaf, r->name, dtype, r->rule, element);
 }
 
+/* The objects of a long list lie anywhere in memory. */
+enum { LONG_LIST = 4096, AHEAD = 8 };
+static void prefetch_string(const PyObject *string) {
+    __builtin_prefetch(string);
+    __builtin_prefetch((const char *)string + 64);
+}
+
 static bool read_items(reader *r, PyObject *value, int axis) {
     const hkpy_shape *shape = &r->array->shape;
     bool leaf = is_leaf(value, r->array->dtype);
@@ -58,6 +75,8 @@ static bool read_items(reader *r, PyObject *value, int axis) {
     if (axis == shape->axes || length != shape->length[axis])
         return PyErr_Format(PyExc_ValueError, "%s is ragged; expected lists of equal length and depth", r->name);
     for (Py_ssize_t i = 0; i < length; i++) {
+        if (length > LONG_LIST && r->array->dtype == HK_BYTES && i + AHEAD < length_of(value))
+            prefetch_string(item_of(value, i + AHEAD));
         PyObject *item = Py_XNewRef(item_of(value, i));
         bool read = item && read_items(r, item, axis + 1);
         Py_XDECREF(item);

@@ -57,15 +57,29 @@ bool hkpy_grow_strings(hkpy_array *array) {
     return array->dtype != HK_BYTES || hkpy_reserve_strings(array, hkpy_with_margin(array->strings.size));
 }
 
+static bool reserve_at_least(hkpy_array *array, size_t bytes) {
+    return array->dtype != HK_BYTES || bytes <= array->strings.size || hkpy_reserve_strings(array, bytes);
+}
+
+/* A lookup whose bytes rows do not fit is made again. So it gets room for rows like the last one's, within reason. */
+static void expect_rows(const hkpy_table *table, hkpy_array *rows) {
+    enum { MOST_GUESSED = 256 << 20 };
+    size_t guess = hk_size_mul(rows->count, table->bytes_per_row);
+    if (guess && guess <= MOST_GUESSED && !reserve_at_least(rows, guess + guess / 4)) PyErr_Clear();
+}
+
 static bool look_up(hkpy_table *table, hkpy_array *keys, hkpy_array *rows, hkpy_array *found, const void *fill) {
-    for (;;) {
+    for (expect_rows(table, rows);;) {
         hkpy_call call;
         if (!HKPY_BEGIN(&call, table, rows, keys, found)) return false;
         hk_status status =
             hk_table_get(table->table, keys->data, found->count, rows->data, found->data, fill, call.stream);
-        if (status != HK_ESPACE) return hkpy_end(&call, status);
-        if (!hkpy_end(&call, HK_OK) || !hkpy_grow_strings(rows)) return false;
+        if (!hkpy_end(&call, status == HK_ESPACE ? HK_OK : status)) return false;
+        if (status == HK_OK) break;
+        if (!hkpy_grow_strings(rows)) return false;
     }
+    if (rows->dtype == HK_BYTES && rows->count) table->bytes_per_row = hk_ceil_div(rows->strings.size, rows->count);
+    return true;
 }
 
 bool hkpy_take_lookup(const hkpy_table *table, PyObject *const *args, hkpy_lookup *lookup) {
@@ -135,10 +149,6 @@ hk_status hkpy_name_entities(hk_table *table, const hkpy_array *texts) {
     hk_status status = hk_table_name_entities(table, &texts->strings, texts->count, ids);
     free(ids);
     return status;
-}
-
-static bool reserve_at_least(hkpy_array *array, size_t bytes) {
-    return array->dtype != HK_BYTES || bytes <= array->strings.size || hkpy_reserve_strings(array, bytes);
 }
 
 typedef hk_status write_call(hk_table *table, const void *keys, size_t n, const void *rows,

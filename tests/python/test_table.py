@@ -89,6 +89,19 @@ def test_empty_batches(key, dim, dtype):
     assert [len(column) for column in table.items()] == [0, 0]
 
 
+def test_a_get_of_bytes_is_right_whatever_the_last_one_gave():
+    class Blob(bytes):
+        pass
+
+    table = hk.Table(dtype="bytes")
+    rows = [b"", b"x", Blob(b"y" * 700), b"z" * 1_000_000]
+    table.put(range(4), rows)
+    for keys in ([3], [1] * 5000, [2] * 5000, [3, 0], [0] * 300, [], [2, 3, 1]):
+        assert table.get(keys)[0] == [rows[key] for key in keys]
+    table.put(range(5000), [b"%d" % key for key in range(5000)])
+    assert table.get([0, 4999])[0] == [b"0", b"4999"]
+
+
 def test_bytes_keys_and_rows():
     table = hk.Table(key="bytes", dtype="bytes")
     long = bytes(range(256)) * 4000
