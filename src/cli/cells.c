@@ -2,7 +2,7 @@
 
 #include "base/dtype.h"
 #include "cli/plain.h"
-#include "cli/sort.h"
+#include "cli/runs.h"
 #include <math.h>
 
 /* A cell's shape, and its word until the column is settled:
@@ -338,10 +338,6 @@ void hk_survey(const hk_column *column, hk_cell_classifier *classify, size_t *fi
     hk_parallel(hk_piece_count(column->sheet), survey_piece, &(survey){column, classify, first_rows});
 }
 
-static void list_floats(const void *context, const hk_piece *piece, uint64_t *keys) {
-    make_floats(context, piece, (hk_words){keys, 1});
-}
-
 static unsigned shape_at(const hk_column *column, size_t row, uint64_t *word) {
     const hk_piece *piece = hk_piece_of(column->sheet, &row);
     hk_words words = hk_words_of(column->sheet, piece, column->index);
@@ -349,25 +345,50 @@ static unsigned shape_at(const hk_column *column, size_t row, uint64_t *word) {
     return piece->columns[column->index].shapes[row];
 }
 
-static hk_status meet_repeats(const hk_column *column, const hk_sorted *sorted, hk_repeat_visitor *meet,
-                              void *context) {
-    for (size_t i = 1; i < column->sheet->rows; i++) {
-        if (sorted->highs[i - 1] != sorted->highs[i]) continue;
-        size_t earlier = sorted->items[i - 1], later = sorted->items[i];
+typedef struct {
+    const hk_column *column;
+    hk_repeat_visitor *meet;
+    void *context;
+    uint64_t *keys;
+} repeat_search;
+
+static void list_floats(void *context, size_t i) {
+    const repeat_search *job = context;
+    const hk_piece *piece = hk_piece_at(job->column->sheet, i);
+    make_floats(job->column, piece, (hk_words){job->keys + piece->first_row, 1});
+}
+
+static hk_status pass_run(void *context, const hk_sorted *run, size_t n, size_t worker, hk_items *batch) {
+    (void)context, (void)worker;
+    *batch = (hk_items){run->highs, run->items, n};
+    return HK_OK;
+}
+
+static hk_status meet_repeats(void *context, const void *sorted_keys, const void *sorted_rows, size_t n) {
+    const repeat_search *job = context;
+    const hk_column *column = job->column;
+    const uint64_t *keys = sorted_keys;
+    const uint32_t *rows = sorted_rows;
+    for (size_t i = 1; i < n; i++) {
+        if (keys[i - 1] != keys[i]) continue;
+        size_t earlier = rows[i - 1], later = rows[i];
         uint64_t words[2];
         unsigned shape = shape_at(column, earlier, &words[0]);
         if (shape == shape_at(column, later, &words[1]) && shape != IRREGULAR && words[0] == words[1]) continue;
         speller s[2];
-        HK_TRY(meet(context, spell_cell(column, earlier, &s[0]), spell_cell(column, later, &s[1])));
+        HK_TRY(job->meet(job->context, spell_cell(column, earlier, &s[0]), spell_cell(column, later, &s[1])));
     }
     return HK_OK;
 }
 
 hk_status hk_visit_repeats(const hk_column *column, hk_repeat_visitor *meet, void *context) {
+    enum { RUN_ROWS = 16384 };
     hk_arena arena = {0};
-    hk_sorted sorted;
-    hk_status status = hk_sort_rows(column->sheet, HK_KEY_FLOAT64, list_floats, column, &arena, &sorted);
-    if (status == HK_OK) status = meet_repeats(column, &sorted, meet, context);
+    repeat_search job = {column, meet, context, NULL};
+    HK_TRY(hk_arena_take(&arena, column->sheet->rows, sizeof *job.keys, &job.keys));
+    hk_parallel(hk_piece_count(column->sheet), list_floats, &job);
+    hk_status status = hk_sort_runs(&(hk_sorting){column->sheet, HK_KEY_FLOAT64, job.keys, RUN_ROWS, pass_run, NULL},
+                                    &(hk_outlet){.visit = meet_repeats, .context = &job});
     hk_arena_free(&arena);
     return status;
 }

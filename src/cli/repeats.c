@@ -3,23 +3,23 @@
 #include "cli/repeats.h"
 
 #include "base/mix.h"
+#include "cli/deal.h"
 #include <stdatomic.h>
 #include <xxhash.h>
 
 /* An entry is the low bits of a key's hash, above its row's number plus 1. The hash's high bits choose the group. */
-enum { ROW_BITS = 38, GROUP_ROWS = 16384, MAX_GROUPS = 2048, HANDS_A_THREAD = 4 };
+enum { ROW_BITS = 38, GROUP_ROWS = 16384, MAX_GROUPS = 2048 };
 
 typedef struct {
     hk_sheet *sheet;
     bool text_keys, text_values;
     uint64_t seed;
-    size_t groups, hands; /* A hand is a run of pieces. */
-    size_t *next;         /* For each hand and group: its count, then its next entry. */
-    uint64_t *entries;    /* By group, and within that by row. */
+    hk_deal deal;
+    uint64_t *entries; /* By group, and within that by row. */
     bool *drop;
     atomic_bool has_drops;
     hk_buffer slots[HK_MAX_THREADS];
-} deal;
+} search;
 
 /* A text key's word is its hash. */
 static inline uint64_t hash_key(const uint64_t *keys, size_t words, uint64_t seed, size_t row) {
@@ -27,14 +27,12 @@ static inline uint64_t hash_key(const uint64_t *keys, size_t words, uint64_t see
     return words == 1 ? hash : hk_mix(hash ^ keys[row * words + 1]);
 }
 
-static size_t first_piece(const deal *d, size_t hand) { return hk_piece_count(d->sheet) * hand / d->hands; }
-
 static void count_hand(void *context, size_t hand) {
-    const deal *d = context;
-    const size_t words = d->sheet->key_count, groups = d->groups;
+    const search *d = context;
+    const size_t words = d->sheet->key_count, groups = d->deal.groups;
     const uint64_t seed = d->seed;
-    size_t *counts = d->next + hand * groups;
-    for (size_t i = first_piece(d, hand); i < first_piece(d, hand + 1); i++) {
+    size_t *counts = hk_hand_places(&d->deal, hand);
+    for (size_t i = hk_hand_start(&d->deal, hand); i < hk_hand_start(&d->deal, hand + 1); i++) {
         const hk_piece *piece = hk_piece_at(d->sheet, i), own = *piece;
         for (size_t row = 0; d->text_keys && row < own.rows; row++) {
             hk_text text = hk_text_at(&piece->columns->texts, row);
@@ -45,12 +43,12 @@ static void count_hand(void *context, size_t hand) {
 }
 
 static void deal_hand(void *context, size_t hand) {
-    const deal *d = context;
-    const size_t words = d->sheet->key_count, groups = d->groups;
+    const search *d = context;
+    const size_t words = d->sheet->key_count, groups = d->deal.groups;
     const uint64_t seed = d->seed;
-    size_t *next = d->next + hand * groups;
+    size_t *next = hk_hand_places(&d->deal, hand);
     uint64_t *entries = d->entries;
-    for (size_t i = first_piece(d, hand); i < first_piece(d, hand + 1); i++) {
+    for (size_t i = hk_hand_start(&d->deal, hand); i < hk_hand_start(&d->deal, hand + 1); i++) {
         const hk_piece own = *hk_piece_at(d->sheet, i);
         for (size_t row = 0; row < own.rows; row++) {
             uint64_t hash = hash_key(own.keys, words, seed, row);
@@ -63,7 +61,7 @@ static void deal_hand(void *context, size_t hand) {
 
 static inline size_t row_of(uint64_t entry) { return (entry & ((1ull << ROW_BITS) - 1)) - 1; }
 
-static bool same_key(const deal *d, size_t a_row, size_t b_row) {
+static bool same_key(const search *d, size_t a_row, size_t b_row) {
     const hk_piece *a = hk_piece_of(d->sheet, &a_row), *b = hk_piece_of(d->sheet, &b_row);
     if (d->text_keys)
         return hk_text_equal(hk_text_at(&a->columns->texts, a_row), hk_text_at(&b->columns->texts, b_row));
@@ -71,7 +69,7 @@ static bool same_key(const deal *d, size_t a_row, size_t b_row) {
     return memcmp(a->keys + a_row * words, b->keys + b_row * words, words * sizeof *a->keys) == 0;
 }
 
-static inline void prefetch_key(const deal *d, size_t row) {
+static inline void prefetch_key(const search *d, size_t row) {
     const hk_piece *piece = hk_piece_of(d->sheet, &row);
     __builtin_prefetch(d->text_keys ? (const void *)(piece->columns->texts.offsets + row)
                                     : piece->keys + row * d->sheet->key_count);
@@ -80,12 +78,12 @@ static inline void prefetch_key(const deal *d, size_t row) {
 /* Goes from the end of the file to its start, so the first row met of a key is the one that stays. */
 static hk_status search_group(void *context, size_t group, size_t worker) {
     enum { SLOTS_AN_ENTRY = 4, AHEAD = 16, MANY_DROPS = 64 };
-    deal *d = context;
-    const size_t *ends = d->next + (d->hands - 1) * d->groups;
-    const uint64_t *first = d->entries + (group ? ends[group - 1] : 0), *entry = d->entries + ends[group];
+    search *d = context;
+    const uint64_t *first = d->entries + hk_group_start(&d->deal, group);
+    const uint64_t *entry = d->entries + hk_group_start(&d->deal, group + 1);
     /* A group far above the mean has one key many times over, and needs no more free slots for that. */
     size_t count = (size_t)(entry - first);
-    size_t size = hk_max(SLOTS_AN_ENTRY * hk_min(count, 2 * d->sheet->rows / d->groups), count) + 1;
+    size_t size = hk_max(SLOTS_AN_ENTRY * hk_min(count, 2 * d->sheet->rows / d->deal.groups), count) + 1;
     HK_TRY(hk_buffer_resize(&d->slots[worker], size * sizeof *entry));
     uint64_t *slots = memset(d->slots[worker].data, 0, size * sizeof *entry);
     size_t drops = 0;
@@ -123,7 +121,7 @@ static void drop_words(uint64_t *words, size_t each, const bool *drop, size_t ro
 }
 
 static void drop_rows(void *context, size_t i) {
-    const deal *d = context;
+    const search *d = context;
     const hk_sheet *sheet = d->sheet;
     hk_piece *piece = hk_piece_at(sheet, i);
     const bool *drop = d->drop + piece->first_row;
@@ -136,29 +134,20 @@ static void drop_rows(void *context, size_t i) {
     piece->rows -= dropped;
 }
 
-static hk_status find_repeats(deal *d, hk_arena *arena) {
-    HK_TRY(hk_arena_take(arena, d->hands * d->groups, sizeof *d->next, &d->next));
+static hk_status find_repeats(search *d, hk_arena *arena) {
     HK_TRY(hk_arena_take(arena, d->sheet->rows, sizeof *d->entries, &d->entries));
     HK_TRY(hk_arena_take(arena, d->sheet->rows, sizeof *d->drop, &d->drop));
     hk_parallel_touch(d->entries, d->sheet->rows * sizeof *d->entries);
-    hk_parallel(d->hands, count_hand, d);
-    for (size_t group = 0, start = 0; group < d->groups; group++)
-        for (size_t hand = 0; hand < d->hands; hand++) {
-            size_t *next = &d->next[hand * d->groups + group], count = *next;
-            *next = start;
-            start += count;
-        }
-    hk_parallel(d->hands, deal_hand, d);
-    return hk_in_parallel(d->groups, search_group, d);
+    HK_TRY(hk_deal_rows(&d->deal, count_hand, deal_hand, d, arena));
+    return hk_in_parallel(d->deal.groups, search_group, d);
 }
 
 hk_status hk_drop_repeats(hk_sheet *sheet, const hk_table_options *options) {
-    deal d = {.sheet = sheet,
-              .text_keys = options->key == HK_KEY_BYTES,
-              .text_values = options->dtype == HK_BYTES,
-              .seed = hk_mix(hk_now_ns()), /* Unknown to whoever wrote the file. */
-              .groups = hk_min(hk_ceil_div(sheet->rows, GROUP_ROWS), MAX_GROUPS),
-              .hands = hk_min(hk_piece_count(sheet), HANDS_A_THREAD * hk_thread_count())};
+    search d = {.sheet = sheet,
+                .text_keys = options->key == HK_KEY_BYTES,
+                .text_values = options->dtype == HK_BYTES,
+                .seed = hk_mix(hk_now_ns()), /* Unknown to whoever wrote the file. */
+                .deal = {sheet, .groups = hk_min(hk_ceil_div(sheet->rows, GROUP_ROWS), MAX_GROUPS)}};
     hk_arena arena = {0};
     hk_status status = find_repeats(&d, &arena);
     if (status == HK_OK && d.has_drops) hk_parallel(hk_piece_count(sheet), drop_rows, &d);

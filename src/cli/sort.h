@@ -4,14 +4,6 @@
 
 #include "cli/outlet.h"
 #include "cli/sheet.h"
-#include "tree/backends.h"
-
-/* Writes the key of each row of a piece. */
-typedef void hk_key_lister(const void *context, const hk_piece *piece, uint64_t *keys);
-
-/* Sorts the numbers of the rows. Those with equal keys keep their order. */
-hk_status hk_sort_rows(const hk_sheet *sheet, hk_key_type key, hk_key_lister *list, const void *context,
-                       hk_arena *arena, hk_sorted *sorted);
 
 /* Whether each key of a settled sheet is above the one before it. */
 bool hk_keys_ascend(const hk_sheet *sheet, hk_key_type key);
