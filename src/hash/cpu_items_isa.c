@@ -78,9 +78,9 @@ static void give_word_keys(const hk_hash *table, const listing *slots, uint64_t 
     const hk_hash_layout layout = table->layout;
     const size_t first = slots->first, count = slots->count;
     const uint64_t seed = table->seed;
+    for (size_t k = 0; k < count; k++) keys[k] = layout.slots[first + slots->used[k]].word;
     for (size_t k = 0; k < count; k++)
-        keys[k] = hk_slot_hash(&layout, first + slots->used[k], layout.slots[first + slots->used[k]].word);
-    for (size_t k = 0; k < count; k++) keys[k] = hk_word_key_of_hash(seed, keys[k]);
+        keys[k] = hk_word_key_of_hash(seed, hk_slot_hash(&layout, first + slots->used[k], keys[k]));
 }
 
 HK_HD void give_payloads(const hk_slot *first, const listing *slots, size_t bytes, uint8_t *restrict rows) {

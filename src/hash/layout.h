@@ -60,6 +60,11 @@ HK_HD uint32_t hk_word_probe(const hk_hash_layout *layout, uint64_t word) {
     return ((uint32_t)word >> hk_probe_shift(layout) & HK_MAX_PROBES) - 1;
 }
 
+/* hk_home from products of 32 bits, which vectorise. */
+HK_HD uint64_t hk_home_by_halves(const hk_hash_layout *layout, uint64_t hash) {
+    return ((hash >> 32) * layout->buckets + ((hash & UINT32_MAX) * layout->buckets >> 32)) >> 32;
+}
+
 HK_HD uint32_t hk_home(const hk_hash_layout *layout, uint64_t hash) {
     return (uint32_t)hk_mul_high(hash, layout->buckets);
 }
@@ -93,7 +98,7 @@ HK_HD uint64_t hk_slot_hash(const hk_hash_layout *layout, size_t slot, uint64_t 
     }
     /* `start` falls short of the home's first hash by less than the low bits span. */
     uint64_t start = home * layout->bucket_width, hash = start + ((low - start) & low_mask);
-    return hk_home(layout, hash) == home ? hash : hash + low_mask + 1;
+    return hk_home_by_halves(layout, hash) == home ? hash : hash + low_mask + 1;
 }
 
 #endif
