@@ -8,7 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { ALIGNMENT = 256, HUGE_PAGE = 2 << 20, FRESHLY_MAPPED = 32 << 20 };
+enum { ALIGNMENT = 256, HUGE_PAGE = 2 << 20, FRESHLY_MAPPED = 4 << 20 };
 
 static hk_status describe(int device, hk_device_info *info) {
     (void)device;
@@ -78,7 +78,7 @@ static bool is_mapped(const void *array, size_t bytes) {
 static hk_status alloc_scratch(hk_queue queue, size_t bytes, void *out) {
     (void)queue;
     char *memory = aligned(bytes);
-    /* malloc maps so large a block anew each time, and its page faults would cost more than the work done in it. */
+    /* malloc often maps so large a block anew, and its page faults would cost more than the work done in it. */
     if (memory && bytes >= FRESHLY_MAPPED) {
         size_t lead = -(uintptr_t)memory % HUGE_PAGE;
         madvise(memory + lead, (bytes - lead) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);

@@ -135,6 +135,12 @@ HK_HD hk_key key_in(const job *work, const hk_hash *table, const tile *keys, siz
     return (hk_key){keys->hashes[k], hk_key_string_at(&table->shape, work->batch, keys->items[k])};
 }
 
+static void clear_election(void *context, size_t part) {
+    const job *work = context;
+    size_t words = work->election.cells + work->batch->n, first = words * part / work->parts;
+    memset(work->election.set + first, 0, (words * (part + 1) / work->parts - first) * sizeof(uint64_t));
+}
+
 static void link_duplicates(const job *work, const hk_hash *table, const tile *keys) {
     const hk_election election = work->election;
     uint64_t *links = work->links;
@@ -354,9 +360,12 @@ hk_status HK_ISA_NAME(hk_hash_cpu_write)(hk_hash_index *index, hk_queue queue, h
     work.parts = hk_max(hk_min(hk_min(hk_thread_count(), MOST_THREADS), weight / KEYS_A_THREAD), 1);
 
     bool rounds = op == HK_ADD && batch->n > 1 && hk_add_rounds(shape->dtype);
-    size_t scratch_bytes = (work.election.cells + batch->n) * sizeof(uint64_t);
-    if (rounds) HK_TRY(hk_runtime_cpu.alloc(scratch_bytes, &work.election.set));
-    if (rounds) work.links = work.election.set + work.election.cells;
+    if (rounds) {
+        HK_TRY(hk_runtime_cpu.alloc_scratch(queue, (work.election.cells + batch->n) * sizeof(uint64_t),
+                                            &work.election.set));
+        work.links = work.election.set + work.election.cells;
+        hk_parallel(work.parts, clear_election, &work);
+    }
     hk_status status = HK_OK;
     if (work.parts > 1 || batch->masked) status = hk_malloc(hk_round_up(batch->n, RUN), 1, &work.owners);
     if (status == HK_OK) status = hk_admission_evict(admission, queue);
@@ -366,7 +375,7 @@ hk_status HK_ISA_NAME(hk_hash_cpu_write)(hk_hash_index *index, hk_queue queue, h
         hk_touch_fresh_records(shape, &index->table.layout.store, keys, hk_min(batch->n, index->capacity - keys));
     if (status == HK_OK) hk_parallel(work.parts, write_part, &work);
     free(work.owners);
-    if (rounds) hk_runtime_cpu.free(work.election.set, scratch_bytes);
+    hk_runtime_cpu.free_scratch(queue, work.election.set);
     hk_hash_publish(index->report, index->demand, &index->state->counts);
     return status;
 }

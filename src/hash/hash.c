@@ -18,6 +18,9 @@ enum {
     /* Growth needs the old memory beside the new. So past this share of a bound that it is meant to reach, a table goes
      * the whole way at once. */
     LAST_STEP = 8,
+    /* Up to this, a first batch gets room for all its items: counting the distinct ones would cost more than it saves.
+     */
+    UNCOUNTED_BYTES = 256 << 10,
     SAME_HEAP = 1, /* In place of a heap's size, on the CPU: the heap stays as it is. */
 };
 
@@ -241,7 +244,9 @@ static size_t grown_size(const hk_hash_index *index, size_t keys) {
 static hk_status fit_batch(hk_hash_index *index, hk_queue queue, const hk_batch *batch, bool frugal) {
     size_t absent = batch->n, incoming = heap_demand(index, batch), most = most_keys(index, batch->n);
     bool exact = frugal || (most > index->limit && !index->table.shape.evict);
-    if (batch->n && after_eviction(index, most) > index->capacity)
+    bool small_start =
+        most == batch->n && most <= UNCOUNTED_BYTES / (INDEX_BYTES_A_KEY + index->table.shape.record_bytes);
+    if (batch->n && after_eviction(index, most) > index->capacity && (exact || !small_start))
         HK_TRY(count_absent(index, queue, batch, exact ? hk_full_election(batch->n) : hk_quick_election(batch->n),
                             &absent));
     if (surely_fits(index, absent, incoming)) return HK_OK;
