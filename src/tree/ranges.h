@@ -108,6 +108,15 @@ HK_HD hk_fold_state hk_fold_resume(const hk_fold_job *job, size_t cell) {
     return state;
 }
 
+/* Several threads may. */
+HK_HD void hk_report_overflow(hk_tree_report *report) {
+#ifdef __CUDA_ARCH__
+    report->overflow = 1;
+#else
+    __atomic_store_n(&report->overflow, 1, __ATOMIC_RELAXED);
+#endif
+}
+
 /* `entries`: how many the state stands for. */
 HK_HD void hk_fold_give(const hk_fold_job *job, hk_fold_kind kind, hk_fold_state state, size_t entries, size_t cell) {
     if (kind == HK_FOLD_EXTREME) return hk_store_wide(job->out_dtype, job->values, cell, state.value);
@@ -115,7 +124,7 @@ HK_HD void hk_fold_give(const hk_fold_job *job, hk_fold_kind kind, hk_fold_state
     uint64_t count = integers ? entries : state.count, value = integers ? (uint64_t)state.sum : state.value;
     if (job->op == HK_OP_SUM) {
         if (integers && state.sum != (job->out_dtype == HK_UINT64 ? (__int128)value : (__int128)(int64_t)value))
-            job->ranges.report->overflow = 1;
+            hk_report_overflow(job->ranges.report);
     } else if (job->op == HK_OP_MEAN) {
         double sum = integers ? (double)state.sum : hk_bits_double(value);
         value = count ? hk_double_bits(sum / (double)count) : (uint64_t)0x7ff8 << 48;
