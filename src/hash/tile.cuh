@@ -6,7 +6,7 @@
 #define HK_HASH_TILE_CUH
 
 #include "hash/hash.h"
-#include "rows/copy.cuh"
+#include "rows/add.cuh"
 
 enum { HK_TILE = 1024 };
 
@@ -98,68 +98,33 @@ HK_DEVICE void hk_tile_list_duplicates(hk_tile *tile, hk_tile_range range) {
     __syncthreads();
 }
 
-/* hk_tile_add for numbers of one type. The loads of several are in flight before the first is looked at. */
-template <typename Number>
-HK_DEVICE void hk_tile_add_numbers(const hk_tile *tile, const hk_write_job *job, hk_dtype dtype, hk_tile_range range,
-                                   unsigned round) {
-    enum { IN_FLIGHT = sizeof(Number) > 4 ? 2 : 4 };
-    const hk_moves *moves = &tile->moves;
-    unsigned numbers = job->table.shape.numbers, count = min(range.count - round, HK_BLOCK);
-    const Number *terms = (const Number *)job->batch.rows.data + range.first * numbers;
-    hk_cell step = hk_cell_at(HK_BLOCK, numbers);
-    for (hk_cell at = hk_cell_at(threadIdx.x, numbers); at.row < count;) {
-        Number olds[IN_FLIGHT], firsts[IN_FLIGHT];
-        hk_cell ahead = at;
-#pragma unroll
-        for (int k = 0; k < IN_FLIGHT; k++, ahead = hk_cell_after(ahead, step, numbers)) {
-            const Number *to = ahead.row < count ? (const Number *)moves->to[ahead.row] : NULL;
-            bool acts = to || (ahead.row < count && moves->from[ahead.row]);
-            olds[k] = to && !moves->length[ahead.row] ? to[ahead.column] : 0;
-            firsts[k] = acts ? terms[(size_t)(round + ahead.row) * numbers + ahead.column] : 0;
-        }
-#pragma unroll 1
-        for (int k = 0; k < IN_FLIGHT && at.row < count; k++, at = hk_cell_after(at, step, numbers)) {
-            Number old = olds[0], term = firsts[0];
-#pragma unroll
-            for (int j = 1; j < IN_FLIGHT; j++) olds[j - 1] = olds[j], firsts[j - 1] = firsts[j];
+/* Thread t names chosen item `round` + t, whose rows the block sums and adds to `row`, if that is not NULL, with
+ * `rivals`; or else into `rivals`, if that is not NULL. A barrier must come before the tile's moves are used again. */
+HK_DEVICE void hk_tile_add(hk_tile *tile, const hk_write_job *job, hk_tile_range range, unsigned round, uint8_t *row,
+                           bool is_new, uint64_t *rivals) {
+    hk_moves *moves = &tile->moves;
+    moves->to[threadIdx.x] = row;
+    moves->from[threadIdx.x] = (const uint8_t *)rivals;
+    moves->length[threadIdx.x] = is_new ? HK_NEW_ROW : 0;
+    __syncthreads();
+    const hk_shape *shape = &job->table.shape;
+    const uint8_t *rows = (const uint8_t *)job->batch.rows.data + range.first * shape->row_bytes;
+    auto row_of = [&](unsigned i) { return rows + (size_t)i * shape->row_bytes; };
+    hk_block_add_rows(
+        moves, min(range.count - round, HK_BLOCK), shape, [&](unsigned t) { return row_of(round + t); },
+        [&](hk_cell at, hk_dtype dtype, uint64_t sum) {
             uint8_t *to = moves->to[at.row];
             uint64_t *shared = (uint64_t *)moves->from[at.row];
-            if (!to && !shared) continue;
-            uint64_t sum = hk_load_wide(dtype, &old, 0);
             if (to && shared) sum = hk_add_wide(dtype, sum, shared[at.column]);
-            for (unsigned after = tile->lists.heads[round + at.row];; after = tile->lists.next[after - 1]) {
-                sum = hk_add_wide(dtype, sum, hk_load_wide(dtype, &term, 0));
-                if (!after) break;
-                term = terms[(size_t)(after - 1) * numbers + at.column];
-            }
+            for (unsigned after = tile->lists.heads[round + at.row]; after; after = tile->lists.next[after - 1])
+                sum = hk_add_wide(dtype, sum, hk_load_wide(dtype, row_of(after - 1), at.column));
             if (to)
                 hk_store_wide(dtype, to, at.column, sum);
             else if (hk_dtype_is_float(dtype))
                 atomicAdd((double *)shared + at.column, hk_bits_double(sum));
             else
                 hk_atomic_add(shared + at.column, sum);
-        }
-    }
-}
-
-/* Thread t names chosen item `round` + t, whose rows the block sums and adds to `row`, if that is not NULL, with
- * `rivals`; or else into `rivals`, if that is not NULL. A barrier must come before the tile's moves are used again. */
-HK_DEVICE void hk_tile_add(hk_tile *tile, const hk_write_job *job, hk_tile_range range, unsigned round, uint8_t *row,
-                           bool is_new, uint64_t *rivals) {
-    tile->moves.to[threadIdx.x] = row;
-    tile->moves.from[threadIdx.x] = (const uint8_t *)rivals;
-    tile->moves.length[threadIdx.x] = is_new;
-    __syncthreads();
-    switch (job->table.shape.dtype) {
-    case HK_UINT8: return hk_tile_add_numbers<uint8_t>(tile, job, HK_UINT8, range, round);
-    case HK_FLOAT16: return hk_tile_add_numbers<uint16_t>(tile, job, HK_FLOAT16, range, round);
-    case HK_BFLOAT16: return hk_tile_add_numbers<uint16_t>(tile, job, HK_BFLOAT16, range, round);
-    case HK_FLOAT32: return hk_tile_add_numbers<float>(tile, job, HK_FLOAT32, range, round);
-    case HK_FLOAT64: return hk_tile_add_numbers<uint64_t>(tile, job, HK_FLOAT64, range, round);
-    case HK_INT32:
-    case HK_UINT32: return hk_tile_add_numbers<uint32_t>(tile, job, HK_UINT32, range, round);
-    default: return hk_tile_add_numbers<uint64_t>(tile, job, HK_UINT64, range, round);
-    }
+        });
 }
 
 HK_DEVICE uint64_t *hk_sums_of(const hk_write_job *job, uint64_t winners_link) {

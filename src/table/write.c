@@ -154,6 +154,13 @@ hk_status hk_add_check(const hk_table_options *shape) {
     return shape->dtype == HK_BYTES ? hk_fail(HK_EINVAL, "bytes rows cannot be added") : HK_OK;
 }
 
+static hk_status parse_write(hk_call *call, hk_table *table, const void *keys, const void *rows, uint8_t *mask,
+                             size_t n, unsigned inputs, hk_stream stream) {
+    if (table && table->options.index == HK_INDEX_ORDERED && n > HK_MAX_ORDERED_WRITE)
+        return hk_fail(HK_ELIMIT, "%zu keys are more than an ordered write's limit of %zu", n, HK_MAX_ORDERED_WRITE);
+    return hk_call_parse(call, table, keys, rows, mask, n, inputs, stream);
+}
+
 static hk_status write_rows(hk_table *table, hk_write_op op, const void *keys, size_t n, const void *rows,
                             const hk_write_options *given, hk_stream stream) {
     hk_write_options options;
@@ -168,7 +175,7 @@ static hk_status write_rows(hk_table *table, hk_write_op op, const void *keys, s
     if (hk_table_is_elsewhere(table)) return delegate_write(table, op, keys, n, rows, &options, stream);
     if (options.keep_existing) op = HK_INSERT;
     if (op == HK_ADD && table->shape.evict && !options.insert) op = HK_UPDATE;
-    HK_TRY(hk_call_parse(&call, table, keys, rows, options.stored, n, HK_KEYS | HK_ROWS, stream));
+    HK_TRY(parse_write(&call, table, keys, rows, options.stored, n, HK_KEYS | HK_ROWS, stream));
     return options.evicted ? write_and_give_evicted(&call, op, &options) : write_call(&call, op, NULL);
 }
 
@@ -194,6 +201,6 @@ hk_status hk_table_delete(hk_table *table, const void *keys, size_t n, uint8_t *
     if (hk_table_is_elsewhere(table))
         return hk_table_delegate(table, (hk_table_request){HK_DO_DELETE, n, keys, .mask = removed}, stream);
     hk_call call;
-    HK_TRY(hk_call_parse(&call, table, keys, NULL, removed, n, HK_KEYS, stream));
+    HK_TRY(parse_write(&call, table, keys, NULL, removed, n, HK_KEYS, stream));
     return write_call(&call, HK_DELETE, NULL);
 }

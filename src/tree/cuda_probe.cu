@@ -2,7 +2,7 @@
  * corrects the counts above the leaves, and edits the leaves while what its searches read is in the cache. It leaves to
  * the next kernel only a leaf that it shares with another tile. */
 #include "device/relay.cuh"
-#include "rows/copy.cuh"
+#include "rows/add.cuh"
 #include "tree/backends.h"
 #include "tree/edit.cuh"
 #include "tree/seek.cuh"
@@ -20,16 +20,19 @@ struct probe_plan {
 /* The threads of a block add the rows of its winners, a number each. */
 HK_DEVICE void add_rows(const hk_tree *tree, const hk_tree_write *job, hk_moves *moves, size_t first, unsigned count,
                         uint8_t *row, bool stored) {
+    size_t i = first + threadIdx.x;
     moves->to[threadIdx.x] = row;
-    moves->length[threadIdx.x] = stored;
+    moves->from[threadIdx.x] = row ? hk_batch_row(&job->rows, &job->batch, job->sorted.items[i]).data : NULL;
+    moves->length[threadIdx.x] =
+        row ? (uint32_t)(hk_duplicates_end(tree, job, i) - i) << 1 | (stored ? 0 : HK_NEW_ROW) : 0;
     __syncthreads();
-    for (size_t cell = threadIdx.x; cell < (size_t)count * job->rows.numbers; cell += HK_BLOCK) {
-        unsigned nth = (uint32_t)cell / job->rows.numbers, column = (uint32_t)cell % job->rows.numbers;
-        uint64_t sum;
-        if (moves->to[nth])
-            hk_add_duplicates(tree, job, job->rows.dtype, first + nth, column, 1, &sum, moves->to[nth],
-                              moves->length[nth]);
-    }
+    hk_block_add_rows(
+        moves, count, &job->rows, [&](unsigned t) { return moves->from[t]; },
+        [&](hk_cell at, hk_dtype dtype, uint64_t sum) {
+            size_t winner = first + at.row;
+            hk_sum_duplicates(job, dtype, winner + 1, winner + (moves->length[at.row] >> 1), at.column, 1, &sum);
+            hk_store_wide(dtype, moves->to[at.row], at.column, sum);
+        });
 }
 
 /* Stores the rows of the winners among `count` threads, whose sorted keys start at `first`. Returns the payload. */
@@ -100,6 +103,21 @@ HK_DEVICE void recount(const hk_tree *tree, const hk_tree_write *job, const hk_p
     }
 }
 
+/* In a trial, adds up the leaves that a tile's edits take, in entries, of which each piece stands for HK_SPLIT_KEYS.
+ * A shared leaf is taken to split: its edits count one each, and it brings `begun` in the tile where it begins. */
+HK_DEVICE void bound_leaves(const hk_tree_write *job, const hk_edit *list, uint32_t edits, uint32_t begun) {
+    hk_group group = {};
+    if (threadIdx.x - hk_lane() < edits) group = hk_warp_group_of(list, edits, threadIdx.x);
+    uint32_t entries = begun, total;
+    if (threadIdx.x < edits && list[threadIdx.x].waits)
+        entries++;
+    else if (threadIdx.x < edits && threadIdx.x == group.first && !hk_group_stays(&group, list[threadIdx.x].node))
+        entries += group.pieces * HK_SPLIT_KEYS;
+    hk_block_sum_before(entries, &total);
+    if (threadIdx.x == 0 && edits) hk_atomic_add(&job->tally->keys, edits);
+    if (threadIdx.x == 0 && total) hk_atomic_add(&job->tally->taken, total);
+}
+
 /* An inline row changes by one store, which needs no gate. */
 template <unsigned WORDS, bool STORE>
 static __global__ void __launch_bounds__(HK_BLOCK, WORDS == 1 ? 4 : 3)
@@ -131,6 +149,8 @@ static __global__ void __launch_bounds__(HK_BLOCK, WORDS == 1 ? 4 : 3)
         spot = hk_warp_seek(&tree, key, HK_LEAF_PAYLOAD, &shared.paths);
         leaf_size = hk_node_size(&tree, spot.node);
         if (mine && job.batch.mask && !job.trial) job.batch.mask[item] = wins && hk_write_edits_leaf(&job, spot.equal);
+        if (mine && job.trial && spot.equal)
+            ((uint64_t *)job.findings)[i] = (uint64_t)spot.node * HK_NODE_KEYS + spot.pos;
         if (!mine && threadIdx.x < searches) shared_leaves[threadIdx.x != 0] = i == near ? spot.node : UINT32_MAX;
     }
     uint64_t payload = 0;
@@ -153,6 +173,7 @@ static __global__ void __launch_bounds__(HK_BLOCK, WORDS == 1 ? 4 : 3)
                                .links = plan.links,
                                .number = blockIdx.x,
                                .listed = blockIdx.x == gridDim.x - 1 ? &job.tally->edits[0] : NULL};
+    if (!edits && !job.trial && hk_tile_may_only_offer(&tile)) return hk_chain_offer(tile.links, tile.number, 0);
     if (threadIdx.x == 0) edits_before[0] = 0;
     edits_before[threadIdx.x + 1] = (uint16_t)(nth + edits_leaf);
     if (edits_leaf) {
@@ -161,17 +182,45 @@ static __global__ void __launch_bounds__(HK_BLOCK, WORDS == 1 ? 4 : 3)
         hk_edit_store(&tree, &tile.from, nth, edit, key.low, hk_leaf_shift(&job, nth));
     }
     __syncthreads();
-    if (job.trial && threadIdx.x == 0) hk_atomic_add(&job.tally->keys, edits);
-    if (!job.trial && edits) recount(&tree, &job, &shared.paths, edits_before, searches);
+    if (job.trial) {
+        bool begins = threadIdx.x == count && spot.node == shared_leaves[1] && spot.node != shared_leaves[0];
+        return bound_leaves(&job, list, edits, begins ? leaf_size + HK_SPLIT_KEYS - 1 : 0);
+    }
+    if (edits) recount(&tree, &job, &shared.paths, edits_before, searches);
     hk_make_edits(&tree, &job, &tile, &shared.shop);
 }
 
-static void (*const kernels[2][2])(hk_tree_write, probe_plan) = {{probe_kernel<1, false>, probe_kernel<1, true>},
-                                                                 {probe_kernel<2, false>, probe_kernel<2, true>}};
+/* In place of the probe, where a trial found every key. */
+template <unsigned WORDS, bool STORE>
+static __global__ void __launch_bounds__(HK_BLOCK, 4)
+    overwrite_kernel(const __grid_constant__ hk_tree_write job, const probe_plan plan) {
+    hk_take_baton();
+    const hk_tree tree = hk_tree_of(job.state, WORDS);
+    const size_t first = (size_t)blockIdx.x * plan.tile, i = first + threadIdx.x;
+    const unsigned count = (unsigned)hk_min(plan.tile, job.batch.n - first);
+    const bool mine = threadIdx.x < count;
+    const uint64_t place = mine ? ((const uint64_t *)job.findings)[i] : 0;
+    const bool wins = mine && job.state->rejected != job.serial && hk_write_is_winner(&tree, &job, i);
+    hk_tree_spot spot = {(uint32_t)(place / HK_NODE_KEYS), (uint32_t)(place % HK_NODE_KEYS)};
+    spot.equal = true;
+    if (mine && job.batch.mask) job.batch.mask[i] = 0;
+    uint64_t payload;
+    if (STORE)
+        apply_with_store(&tree, &job, first, count, wins, &spot);
+    else if (wins)
+        hk_write_apply(&tree, &job, i, &spot, 0, 0, &payload);
+}
+
+/* By the words in a key, and whether rows are copied to the store. */
+static void (*const kernels[][2][2])(hk_tree_write, probe_plan) = {
+    {{probe_kernel<1, false>, probe_kernel<1, true>}, {probe_kernel<2, false>, probe_kernel<2, true>}},
+    {{overwrite_kernel<1, false>, overwrite_kernel<1, true>}, {overwrite_kernel<2, false>, overwrite_kernel<2, true>}},
+};
 
 hk_status hk_tree_cuda_load_probes(void) {
-    for (const auto &by_storage : kernels)
-        for (auto kernel : by_storage) HK_TRY(hk_cuda_load(kernel));
+    for (const auto &by_words : kernels)
+        for (const auto &by_storage : by_words)
+            for (auto kernel : by_storage) HK_TRY(hk_cuda_load(kernel));
     return HK_OK;
 }
 
@@ -192,6 +241,6 @@ hk_status hk_tree_cuda_probe(const hk_tree_index *index, hk_queue queue, const h
     bool rows_are_few = n < index->backend->cargo_from;
     probe_plan plan = {hk_tree_cuda_probe_tile(queue, job), job->batch.rows.data && !job->trial && rows_are_few,
                        n <= MOST_PREFETCHED, links};
-    return hk_relay(kernels[index->words - 1][copies_rows(job)], hk_ceil_div(n, plan.tile), HK_BLOCK, 0, queue, *job,
-                    plan);
+    return hk_relay(kernels[job->only_overwrites][index->words - 1][copies_rows(job)], hk_ceil_div(n, plan.tile),
+                    HK_BLOCK, 0, queue, *job, plan);
 }

@@ -104,7 +104,7 @@ static unsigned wide_levels(const hk_tree_index *index, const hk_tree_write *job
     size_t n = job->batch.n, nodes = (hk_tree_usage_bound(index).keys + n) / HK_SPLIT_KEYS;
     unsigned levels = 0;
     for (; likely_nodes(n, levels) > FEW_NODES && nodes > FEW_NODES; nodes /= HK_SPLIT_KEYS) levels++;
-    return job->trial ? 1 : levels;
+    return job->trial || job->only_overwrites ? 0 : levels;
 }
 
 hk_status hk_tree_cuda_write(const hk_tree_index *index, hk_queue queue, hk_tree_write *job, hk_write_tally *tally) {
@@ -129,5 +129,8 @@ hk_status hk_tree_cuda_write(const hk_tree_index *index, hk_queue queue, hk_tree
     if (status == HK_OK && !job->trial) status = hk_relay(kernels.finish, 1, HK_BLOCK, 0, queue, *job, levels);
     if (status == HK_OK && job->trial) status = runtime->copy(queue, tally, job->tally, sizeof *tally);
     runtime->free_scratch(queue, job->tally);
-    return status == HK_OK && job->trial ? runtime->stream_wait(queue.stream) : status;
+    if (status != HK_OK || !job->trial) return status;
+    HK_TRY(runtime->stream_wait(queue.stream));
+    tally->taken = hk_min(tally->taken / HK_SPLIT_KEYS, 2 * tally->keys); /* See bound_leaves. */
+    return HK_OK;
 }

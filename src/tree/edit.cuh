@@ -118,6 +118,12 @@ HK_DEVICE uint64_t hk_tile_link(const hk_edit_tile *tile, hk_needs all) {
     return (tile->probing ? 0 : (uint64_t)all.shift << HK_RESULT_BITS) + all.results;
 }
 
+/* Whether a tile with no results has nothing to learn from those before it. Some look back all the same, so that the
+ * others' way back is short. */
+HK_DEVICE bool hk_tile_may_only_offer(const hk_edit_tile *tile) {
+    return tile->chained && !tile->listed && tile->number % HK_WARP;
+}
+
 /* Claims the tile's nodes and lists its orders, and enters the gate if there are any. */
 HK_DEVICE void hk_order_pieces(const hk_tree *tree, const hk_tree_write *job, const hk_edit_tile *tile,
                                hk_piece *pieces, hk_tile_notes *notes) {
@@ -132,7 +138,6 @@ HK_DEVICE void hk_order_pieces(const hk_tree *tree, const hk_tree_write *job, co
     const bool stays = hk_group_stays(&group, own.node), waits = own.waits;
     hk_needs needs = {}, before, all;
     needs.taken = group.pieces && !stays ? to - from : 0;
-    if (job->trial) to = from;
     const bool leads = from == 0 && to > 0;
     needs.given = leads && !stays && own.node != HK_EMPTY_NODE;
     needs.orders = group.pieces ? to - from : 0;
@@ -173,6 +178,7 @@ HK_DEVICE void hk_make_edits(const hk_tree *tree, const hk_tree_write *job, cons
     hk_build_pieces(tree, job, tile, shop, notes->all.orders);
     __syncthreads();
     if (threadIdx.x == 0 && notes->all.orders) hk_gate_leave(&job->state->gate, HK_WRITER, notes->pass);
+    if (!notes->all.results && hk_tile_may_only_offer(tile)) return;
 
     const uint64_t link = hk_tile_link(tile, notes->all);
     const uint64_t base = tile->chained ? hk_chain_sum_before(tile->links, tile->number, link) : *tile->links;

@@ -77,13 +77,15 @@ typedef struct {
     hk_shape rows;
     hk_write_op op;
     hk_batch batch;
-    bool trial; /* Change nothing; only count the new keys, and the leaves that they take. */
+    bool trial;           /* Change nothing; only count the new keys, and bound the leaves that they take. */
+    bool only_overwrites; /* A trial has found every key. */
     hk_sorted sorted;
     uint64_t *chunk_sums; /* for an add: the wide sum of each chunk of sorted rows that all have one key */
     hk_edits edits[2];    /* of even and odd levels */
     size_t most_edits;    /* in a level */
     hk_write_tally *tally;
-    void *findings; /* Or NULL. On the CPU, a trial leaves here where the keys are, and the write does not search. */
+    void *findings; /* Or NULL. Where a trial found the keys. It spares the CPU any search, and a GPU those of
+                       overwrites. */
 } hk_tree_write;
 
 HK_HD hk_tree_key hk_sorted_key(const hk_tree *tree, const hk_sorted *sorted, size_t i) {
@@ -167,13 +169,12 @@ HK_HD void hk_sum_chunk(const hk_tree_write *job, size_t i) {
     job->chunk_sums[i] = sum;
 }
 
-/* Adds `count` columns of the rows of sorted key i and its duplicates to `row`, by way of so many `sums`. `dtype` is
- * the rows', so that it can be a constant. */
-HK_HD void hk_add_duplicates(const hk_tree *tree, const hk_tree_write *job, hk_dtype dtype, size_t i, size_t column,
-                             size_t count, uint64_t *sums, void *row, bool stored) {
-    const size_t numbers = job->rows.numbers, end = hk_duplicates_end(tree, job, i);
+/* Adds to `sums` so many columns of the rows of the sorted keys from i to `end`, which are all one key. `dtype` is the
+ * rows', so that it can be a constant. */
+HK_HD void hk_sum_duplicates(const hk_tree_write *job, hk_dtype dtype, size_t i, size_t end, size_t column,
+                             size_t count, uint64_t *sums) {
+    const size_t numbers = job->rows.numbers;
     const void *given = job->batch.rows.data;
-    for (size_t c = 0; c < count; c++) sums[c] = stored ? hk_load_wide(dtype, row, column + c) : 0;
     while (i < end) {
         if (i % HK_SUM_CHUNK == 0 && i + HK_SUM_CHUNK <= end) {
             for (size_t chunk = i / HK_SUM_CHUNK; chunk < end / HK_SUM_CHUNK; chunk++)
@@ -185,6 +186,13 @@ HK_HD void hk_add_duplicates(const hk_tree *tree, const hk_tree_write *job, hk_d
         size_t first = job->sorted.items[i++] * numbers + column;
         for (size_t c = 0; c < count; c++) sums[c] = hk_add_wide(dtype, sums[c], hk_load_wide(dtype, given, first + c));
     }
+}
+
+/* Adds those columns of sorted key i and its duplicates to `row`, by way of `sums`. */
+HK_HD void hk_add_duplicates(const hk_tree *tree, const hk_tree_write *job, hk_dtype dtype, size_t i, size_t column,
+                             size_t count, uint64_t *sums, void *row, bool stored) {
+    for (size_t c = 0; c < count; c++) sums[c] = stored ? hk_load_wide(dtype, row, column + c) : 0;
+    hk_sum_duplicates(job, dtype, i, hk_duplicates_end(tree, job, i), column, count, sums);
     for (size_t c = 0; c < count; c++) hk_store_wide(dtype, row, column + c, sums[c]);
 }
 

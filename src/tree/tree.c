@@ -87,14 +87,18 @@ size_t hk_tree_inner_need(size_t nodes, size_t leaves) {
     return hk_min(leaves * HK_MAX_HEIGHT, (nodes + leaves) / (HK_NODE_KEYS / 2 - 1) + HK_MAX_HEIGHT);
 }
 
-bool hk_tree_has_room(const hk_tree_index *index, hk_write_op op, const hk_batch *batch) {
-    if (op == HK_DELETE) return true;
+bool hk_tree_surely_fits(const hk_tree_index *index, size_t n, size_t heap_bytes) {
     hk_tree_usage used = hk_tree_usage_bound(index);
-    size_t n = batch->n, nodes = hk_min(used.nodes + 2 * n + hk_tree_inner_need(used.nodes, 2 * n),
-                                        (used.weight + n) / WEIGHT_A_NODE + SPARE_NODES);
+    size_t nodes = hk_min(used.nodes + 2 * n + hk_tree_inner_need(used.nodes, 2 * n),
+                          (used.weight + n) / WEIGHT_A_NODE + SPARE_NODES);
     return nodes <= index->room.nodes && used.keys + n <= index->limit &&
            (index->rows.storage != HK_RECORDS || used.keys + n <= index->room.records) &&
-           hk_size_add(used.heap_bytes, hk_heap_bound(&index->rows, n, batch->rows.size)) <= index->room.heap_bytes;
+           hk_size_add(used.heap_bytes, heap_bytes) <= index->room.heap_bytes;
+}
+
+bool hk_tree_has_room(const hk_tree_index *index, hk_write_op op, const hk_batch *batch) {
+    return op == HK_DELETE ||
+           hk_tree_surely_fits(index, batch->n, hk_heap_bound(&index->rows, batch->n, batch->rows.size));
 }
 
 size_t hk_tree_capacity(const hk_tree_index *index, const hk_tree_state *state, size_t keys) {

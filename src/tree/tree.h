@@ -16,8 +16,9 @@ typedef struct {
 
 struct hk_tree_backend {
     size_t fewest_nodes, piece_entries;
-    size_t cargo_from;    /* The fewest keys whose sort is worth giving an hk_cargo; 0 if none is. */
-    size_t finding_bytes; /* for each key of a write that has a trial; or 0 */
+    size_t cargo_from;        /* The fewest keys whose sort is worth giving an hk_cargo; 0 if none is. */
+    size_t finding_bytes;     /* for each key of a write that has a trial; or 0 */
+    bool tries_without_edits; /* A trial needs no lists of them. */
     /* Or NULL. Loads the kernels of calls that must not wait, since loading one waits for the whole GPU. */
     hk_status (*load)(hk_queue queue);
     hk_tree_costs (*costs)(int device);
@@ -51,7 +52,8 @@ HK_EXTERN void hk_tree_destroy(hk_tree_index *index);
 HK_EXTERN hk_tree_usage hk_tree_usage_bound(const hk_tree_index *index);
 /* The most nodes above the leaves that a write takes, when it takes so many leaves of a tree of `nodes`. */
 HK_EXTERN size_t hk_tree_inner_need(size_t nodes, size_t leaves);
-/* Whether a write surely fits. Never waits. */
+/* Whether n new keys surely fit, with so much of the heap; and whether a write does. They never wait. */
+HK_EXTERN bool hk_tree_surely_fits(const hk_tree_index *index, size_t n, size_t heap_bytes);
 HK_EXTERN bool hk_tree_has_room(const hk_tree_index *index, hk_write_op op, const hk_batch *batch);
 /* The keys up to which that always holds. */
 HK_EXTERN size_t hk_tree_capacity(const hk_tree_index *index, const hk_tree_state *state, size_t keys);
@@ -71,7 +73,8 @@ HK_EXTERN hk_status hk_tree_trim(hk_tree_index *index, hk_queue queue);
 /* Any hk_lookup. HK_RANK's ranks are its rows, and are right only between writes. */
 HK_EXTERN hk_status hk_tree_read(const hk_tree_index *index, hk_queue queue, hk_batch *batch);
 
-/* Queues a write. If it may not fit, every earlier write must have finished, and it waits to see what it needs. */
+/* Queues a write of at most HK_MAX_ORDERED_WRITE keys. If it may not fit, every earlier write must have finished, and
+ * it waits to see what it needs. */
 HK_EXTERN hk_status hk_tree_write_batch(hk_tree_index *index, hk_queue queue, hk_write_op op, const hk_batch *batch,
                                         bool checked);
 

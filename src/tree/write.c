@@ -9,6 +9,8 @@ static hk_status alloc_edits(hk_queue queue, unsigned words, size_t count, hk_ed
 }
 
 static hk_status run(const hk_tree_index *index, hk_queue queue, hk_tree_write *job, hk_write_tally *tally) {
+    if (job->only_overwrites || (job->trial && index->backend->tries_without_edits))
+        return index->backend->write(index, queue, job, tally);
     /* A key can split a leaf in two, and a GPU lists such pieces among the edits of the leaves. */
     size_t n = job->batch.n, upper = job->trial ? 0 : hk_min(2 * n, index->room.nodes);
     size_t even = job->most_edits = n + hk_min(n, upper);
@@ -29,9 +31,11 @@ static hk_status make_room(hk_tree_index *index, hk_queue queue, hk_tree_write *
     job->trial = true;
     HK_TRY(run(index, queue, job, &tally));
     job->trial = false;
-    hk_tree_room more = {tally.taken + hk_tree_inner_need(hk_tree_usage_bound(index).nodes, tally.taken), tally.keys,
-                         hk_heap_bound(&index->rows, job->batch.n, job->batch.rows.size)};
-    return hk_tree_make_room(index, queue, more);
+    job->only_overwrites = !tally.keys;
+    size_t heap_bytes = hk_heap_bound(&index->rows, job->batch.n, job->batch.rows.size);
+    if (hk_tree_surely_fits(index, tally.keys, heap_bytes)) return HK_OK;
+    size_t nodes = tally.taken + hk_tree_inner_need(hk_tree_usage_bound(index).nodes, tally.taken);
+    return hk_tree_make_room(index, queue, (hk_tree_room){nodes, tally.keys, heap_bytes});
 }
 
 static hk_tree_usage with_write(const hk_tree_index *index, hk_write_op op, const hk_batch *batch) {
@@ -65,8 +69,6 @@ hk_status hk_tree_write_batch(hk_tree_index *index, hk_queue queue, hk_write_op 
     const hk_runtime *runtime = hk_runtime_of(queue.device);
     /* A CPU thread adds up a key's duplicates faster than it could have sorted them. */
     size_t n = batch->n, sums = op == HK_ADD && queue.device != HK_CPU ? n / HK_SUM_CHUNK * index->rows.numbers : 0;
-    if (n > HK_MAX_ORDERED_WRITE)
-        return hk_fail(HK_ELIMIT, "%zu keys are more than an ordered write's limit of %zu", n, HK_MAX_ORDERED_WRITE);
     hk_tree_write job = {.state = index->state,
                          .report = index->report,
                          .serial = ++index->writes,

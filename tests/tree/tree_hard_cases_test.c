@@ -118,6 +118,21 @@ static void flood(model *m) {
 
 static void a_batch_is_far_larger_than_the_table(void **state) { for_each_kind(scaled(100000, 10000), flood); }
 
+/* No batch would fit if its keys were new. In the last round one is. */
+static void overwrite(model *m) {
+    size_t universe = m->config.universe;
+    write_stretch(m, model_put, universe - 1, 1);
+    uint64_t rebuilds = table_stats(m->table).rebuilds;
+    for (size_t round = 0; round < 6; round++) {
+        model_draw(m, round % 3 ? universe : 3 * universe, 1, round == 3 ? 9 : universe - 1);
+        if (round == 5) m->ids[m->n / 2] = 0;
+        (round % 2 ? model_add : model_put)(m, either_place(m));
+    }
+    if (m->config.dtype == HK_INT64) assert_int_equal(table_stats(m->table).rebuilds, rebuilds);
+}
+
+static void overwrites_need_no_room(void **state) { for_each_kind(scaled(150000, 20000), overwrite); }
+
 /* Holes of a few keys, of a leaf, and of whole subtrees. */
 static void cut_holes(model *m) {
     size_t universe = m->config.universe, first = 100;
@@ -181,6 +196,20 @@ static void no_order_of_writes_outgrows_the_reserve(void **state) {
         }
         model_close(m);
     }
+}
+
+/* Each leaf gets many more items than it has room for, but few new keys. */
+static void duplicates_do_not_outgrow_the_reserve(void **state) {
+    size_t reserve = scaled(40000, 20000);
+    model *m = model_open((model_config){HK_KEY_INT64, HK_INT64, .universe = reserve, .ordered = true});
+    assert_ok(hk_table_reserve(m->table, reserve));
+    uint64_t rebuilds = table_stats(m->table).rebuilds;
+    for (size_t n = 2 * reserve; n <= 8 * reserve; n *= 4) {
+        model_draw(m, n, 0, reserve);
+        model_put(m, ALL_DEVICE);
+    }
+    assert_int_equal(table_stats(m->table).rebuilds, rebuilds);
+    model_close(m);
 }
 
 static void query_nearly_everything(model *m) {
@@ -302,10 +331,12 @@ int main(void) {
         cmocka_unit_test(a_batch_lands_in_one_leaf),
         cmocka_unit_test(duplicates_land_in_one_leaf),
         cmocka_unit_test(a_batch_is_far_larger_than_the_table),
+        cmocka_unit_test(overwrites_need_no_room),
         cmocka_unit_test(queries_cross_emptied_leaves),
         cmocka_unit_test(every_other_key_goes_until_one_is_left),
         cmocka_unit_test(deletes_give_space_back),
         cmocka_unit_test(no_order_of_writes_outgrows_the_reserve),
+        cmocka_unit_test(duplicates_do_not_outgrow_the_reserve),
         cmocka_unit_test(one_range_holds_nearly_all_rows),
         cmocka_unit_test(a_table_takes_few_bytes_a_key),
         cmocka_unit_test(as_of_stays_inside_the_entity),
