@@ -7,6 +7,7 @@
 #include "hash/slots.h"
 #include "rows/key_order.h"
 #include "topk/order.h"
+#include "tree/cursor.h"
 
 /* A row's score is the top-k key of its number in the column. The head is the start of its key, as a number of the same
  * order, which settles most ties. */
@@ -24,7 +25,9 @@ typedef struct {
 
 typedef enum {
     HK_SIEVE_SCORE,   /* the chunk's rows, into `scores` */
+    HK_SIEVE_TIES,    /* the same with their tie scores */
     HK_SIEVE_SIFT,    /* the chunk's rows, onto the end of `list`, in no order */
+    HK_SIEVE_COUNT,   /* each run of `list`, in no order, into its best k in `next` */
     HK_SIEVE_MERGE,   /* each two sorted runs of `list`, into their best k in `next` */
     HK_SIEVE_MEASURE, /* the keys of `list`, into the offsets after the first */
     HK_SIEVE_PACK,    /* `list` into `next`, with its keys end to end */
@@ -33,15 +36,15 @@ typedef enum {
 /* What a call keeps on the device. */
 typedef struct {
     uint64_t count, key_bytes; /* claimed in the list. What passes its room is not written. */
-    uint64_t least_score;
+    uint64_t least_score, least_tie_score;
 } hk_sieve_tally;
 
 typedef struct {
-    /* A chunk of a hash index is its slots from `first` on. A tree lends only a shape and a store, and has its chunk's
-     * keys and payloads copied out. */
+    /* A chunk is the places from `first` on: a hash index's slots, or a tree's ranks. Of a tree, `source` has only a
+     * shape and a store, and the chunk's payloads are copied out. */
     hk_hash source;
+    const hk_tree *tree;
     size_t first;
-    uint8_t *keys;
     uint64_t *payloads;
 
     hk_key_type key;
@@ -50,7 +53,8 @@ typedef struct {
     size_t width, column, k;
     uint64_t *scores;
     hk_sieve_tally *tally;
-    bool has_bar; /* The first k of `list` are in order, and a row must beat the last of them. */
+    bool breaks_ties; /* A row must also have the least tie score. */
+    bool has_bar;     /* The first k of `list` are in order, and a row must beat the last of them. */
     hk_contenders list, next;
     size_t room, key_room; /* of the list */
     size_t run;            /* a power of two */
@@ -133,10 +137,37 @@ HK_HD uint64_t hk_sieve_least_score(const hk_sieve *sieve) {
     return hk_max(sieve->tally->least_score, sieve->order.infinity != 0);
 }
 
-/* `word` is room for the key. */
-HK_HD hk_span hk_sieve_key(const hk_sieve *sieve, size_t i, hk_slot slot, uint64_t *word) {
-    if (!sieve->payloads) return hk_slot_key(&sieve->source, sieve->first + i, slot, word);
-    hk_span key = {sieve->keys + i * sieve->key_bytes, sieve->key_bytes};
+/* Orders the rows that have the least score by their keys, or in a hash index by their heads; others come before or
+ * after them all. */
+HK_HD uint64_t hk_sieve_tie_score(const hk_sieve *sieve, size_t i) {
+    hk_slot slot = hk_sieve_slot(sieve, i);
+    uint64_t score = hk_sieve_score(sieve, slot), least = hk_sieve_least_score(sieve), word;
+    if (score != least || !hk_sieve_has(sieve, slot)) return score > least ? UINT64_MAX : 0;
+    size_t place = sieve->first + i;
+    return ~(sieve->tree ? place : hk_key_head(sieve->key, hk_slot_key(&sieve->source, place, slot, &word)));
+}
+
+/* For an item with at least the least score: the bytes of its key if it passes, else SIZE_MAX. */
+HK_HD size_t hk_sieve_judge(const hk_sieve *sieve, size_t i) {
+    hk_slot slot = hk_sieve_slot(sieve, i);
+    if (!hk_sieve_has(sieve, slot)) return SIZE_MAX;
+    if (sieve->breaks_ties && hk_sieve_tie_score(sieve, i) < sieve->tally->least_tie_score) return SIZE_MAX;
+    if (sieve->tree) return sieve->key_bytes;
+    uint64_t word;
+    hk_span key = hk_slot_key(&sieve->source, sieve->first + i, slot, &word);
+    const hk_contender *bar = sieve->has_bar ? &sieve->list.rows[sieve->k - 1] : NULL;
+    bool ties = bar && hk_sieve_score(sieve, slot) == bar->score;
+    return ties && !hk_key_is_lower(sieve->key, key, hk_contender_key(sieve, bar)) ? SIZE_MAX : key.length;
+}
+
+/* Item i's key. `words` is room for it. In a tree `cursor` starts as zero, and the items must rise. */
+HK_HD hk_span hk_sieve_key(const hk_sieve *sieve, size_t i, hk_slot slot, hk_cursor *cursor, uint64_t *words) {
+    const hk_tree *tree = sieve->tree;
+    size_t place = sieve->first + i;
+    if (!tree) return hk_slot_key(&sieve->source, place, slot, words);
+    *cursor = cursor->leaf ? hk_cursor_skip(tree, *cursor, place - cursor->rank) : hk_tree_select(tree, place);
+    hk_tree_key_store(tree->words, sieve->key, words, 0, hk_node_key(tree, cursor->leaf, (unsigned)cursor->pos));
+    hk_span key = {(uint8_t *)words, sieve->key_bytes};
     return key;
 }
 
@@ -148,26 +179,22 @@ HK_HD void hk_copy_key(uint8_t *to, hk_span key) {
 /* Puts on the list those of some items that beat the bar. They are `first` plus each of `near`, which it spoils, and
  * none scores less than the least. They claim their room at once. */
 HK_HD void hk_sieve_admit(const hk_sieve *sieve, size_t first, uint16_t *near, size_t n) {
-    if (hk_atomic_load(&sieve->tally->count) > sieve->room) return;
-    const hk_contender *bar = sieve->has_bar ? &sieve->list.rows[sieve->k - 1] : NULL;
     size_t count = 0, bytes = 0;
-    uint64_t word;
     for (size_t j = 0; j < n; j++) {
-        hk_slot slot = hk_sieve_slot(sieve, first + near[j]);
-        if (!hk_sieve_has(sieve, slot)) continue;
-        hk_span key = hk_sieve_key(sieve, first + near[j], slot, &word);
-        bool ties = bar && hk_sieve_score(sieve, slot) == bar->score;
-        if (ties && !hk_key_is_lower(sieve->key, key, hk_contender_key(sieve, bar))) continue;
+        size_t length = hk_sieve_judge(sieve, first + near[j]);
+        if (length == SIZE_MAX) continue;
         near[count++] = near[j];
-        bytes += key.length;
+        bytes += length;
     }
-    if (!count) return;
+    if (!count || hk_atomic_load(&sieve->tally->count) > sieve->room) return;
     size_t at = hk_atomic_fetch_add(&sieve->tally->count, count);
     size_t start = sieve->key_bytes ? at * sieve->key_bytes : hk_atomic_fetch_add(&sieve->tally->key_bytes, bytes);
     if (at + count > sieve->room || start + bytes > sieve->key_room) return;
+    hk_cursor cursor = {0};
+    uint64_t words[2];
     for (size_t j = 0; j < count; j++) {
         hk_slot slot = hk_sieve_slot(sieve, first + near[j]);
-        hk_span key = hk_sieve_key(sieve, first + near[j], slot, &word);
+        hk_span key = hk_sieve_key(sieve, first + near[j], slot, &cursor, words);
         hk_contender row = {hk_sieve_score(sieve, slot), hk_key_head(sieve->key, key), start, key.length};
         sieve->list.rows[at++] = row;
         hk_copy_key(sieve->list.keys + start, key);
@@ -197,6 +224,19 @@ HK_HD void hk_sieve_sift(const hk_sieve *sieve, size_t first, size_t end) {
         }
     }
     if (n) hk_sieve_admit(sieve, first, near, n);
+}
+
+/* Row i's place in its run is the number of rows there that beat it. */
+HK_HD void hk_sieve_count(const hk_sieve *sieve, size_t i) {
+    const hk_contender *rows = sieve->list.rows, own = rows[i];
+    size_t start = i & ~(sieve->run - 1), end = hk_min(start + sieve->run, sieve->list.count), place = 0, alike = 0;
+    for (size_t j = start; j < end; j++) {
+        place += (rows[j].score > own.score) | ((rows[j].score == own.score) & (rows[j].head < own.head));
+        alike += (rows[j].score == own.score) & (rows[j].head == own.head);
+    }
+    if (alike > 1) place = 0; /* Whole keys must then be compared, which the loop above is quicker without. */
+    for (size_t j = start; alike > 1 && j < end; j++) place += hk_contender_beats(sieve, &rows[j], &own);
+    if (place < sieve->k) sieve->next.rows[start + place] = own;
 }
 
 /* Makes places `first` to `end` of the result of the two runs that start at `start`. */
@@ -237,7 +277,13 @@ HK_HD void hk_sieve_work(const hk_sieve *sieve, hk_sieve_step step, size_t first
     case HK_SIEVE_SCORE:
         for (size_t i = first; i < end; i++) sieve->scores[i] = hk_sieve_next_score(sieve, i, end);
         break;
+    case HK_SIEVE_TIES:
+        for (size_t i = first; i < end; i++) sieve->scores[i] = hk_sieve_tie_score(sieve, i);
+        break;
     case HK_SIEVE_SIFT: hk_sieve_sift(sieve, first, end); break;
+    case HK_SIEVE_COUNT:
+        for (size_t i = first; i < end; i++) hk_sieve_count(sieve, i);
+        break;
     case HK_SIEVE_MERGE:
         for (size_t start = first & ~(2 * sieve->run - 1); start < end; start += 2 * sieve->run)
             hk_sieve_merge_runs(sieve, start, first - hk_min(first, start), end - start);
@@ -258,6 +304,7 @@ HK_ISA_DECLARE(hk_sieve_call, hk_sieve_on_cpu);
 
 typedef struct {
     size_t chunk_bytes;
+    size_t counted_run; /* A power of two. Runs of this length are sorted by counting, and longer ones by merging. */
     hk_sieve_call *work;
 } hk_sieve_backend;
 HK_EXTERN const hk_sieve_backend hk_sieve_cpu, hk_sieve_cuda;

@@ -1,6 +1,6 @@
-/* A table's best rows, all on its device. The kth best score of a sample is a bar that few rows beat, so one pass sifts
- * them out, and they are ranked. If too many pass, as with ties, the table is sifted again in growing chunks, against
- * the kth best row so far. Holding the write lock keeps the table still. */
+/* A table's best rows, all on its device. The kth best row of a sample is a bar that few rows beat, so one pass sifts
+ * them out, and they are ranked. If too many pass all the same, the whole table is the sample, or a hash index is
+ * sifted again in growing chunks, against the kth best row so far. Holding the write lock keeps the table still. */
 #include "base/shape.h"
 #include "table/call.h"
 #include "table/sieve.h"
@@ -9,6 +9,7 @@
 enum {
     FIRST_CHUNK_PLACES = 4096,
     CPU_CHUNK_BYTES = 24 << 20,
+    CPU_COUNTED_RUN = 8,
     /* Ranking a row costs about as much as scoring so many. */
     SCORES_A_CONTENDER = 128,
 };
@@ -17,7 +18,7 @@ static hk_status work_on_cpu(hk_queue queue, const hk_sieve *sieve, hk_sieve_ste
     return HK_ISA_PICK(hk_sieve_on_cpu)(queue, sieve, step, items);
 }
 
-const hk_sieve_backend hk_sieve_cpu = {CPU_CHUNK_BYTES, work_on_cpu};
+const hk_sieve_backend hk_sieve_cpu = {CPU_CHUNK_BYTES, CPU_COUNTED_RUN, work_on_cpu};
 
 typedef struct {
     hk_table *table;
@@ -51,41 +52,44 @@ static hk_status work(const search *s, hk_sieve_step step, size_t items) {
 static bool is_ordered(const search *s) { return s->table->options.index == HK_INDEX_ORDERED; }
 
 /* Makes so many places the sieve's chunk; of a tree, no more than chunk_places. */
-static hk_status read_chunk(search *s, size_t first, size_t places, bool with_keys) {
-    s->sieve.first = first;
+static hk_status read_chunk(search *s, size_t first, size_t places) {
+    s->sieve.first = s->start + first;
     if (!is_ordered(s)) return HK_OK;
     hk_tree_index of_payloads = {.state = s->table->tree.state,
                                  .backend = s->table->tree.backend,
                                  .key = s->sieve.key,
                                  .rows = {.storage = HK_INLINE, .row_bytes = sizeof(uint64_t)}};
-    hk_batch chunk = {.keys.data = with_keys ? s->sieve.keys : NULL, .rows.data = s->sieve.payloads, .n = places};
-    return hk_tree_copy_out(&of_payloads, s->table->queue, s->start + first, places, &chunk);
+    hk_batch chunk = {.rows.data = s->sieve.payloads, .n = places};
+    return hk_tree_copy_out(&of_payloads, s->table->queue, s->sieve.first, places, &chunk);
 }
 
 static hk_status open_source(search *s) {
     hk_sieve *sieve = &s->sieve;
     if (!is_ordered(s)) return sieve->source = s->table->hash.table, HK_OK;
     sieve->source = (hk_hash){s->table->tree.rows, .layout.store = s->table->tree.arrays.store};
-    size_t payloads = hk_round_up(s->chunk_places, 2);
-    HK_TRY(alloc(s, payloads * (sizeof *sieve->payloads + sieve->key_bytes), &sieve->payloads));
-    sieve->keys = (uint8_t *)(sieve->payloads + payloads);
-    return HK_OK;
+    sieve->tree = &s->table->tree.state->tree;
+    return alloc(s, s->chunk_places * sizeof *sieve->payloads, &sieve->payloads);
 }
 
 /* ---- The kth best score of a sample ---- */
 
-/* A tree's sample is its two ends, where the best are if the rows rise or fall with the keys.
- * `scores` has room for 2k and a chunk's, and `best` for k. */
-static hk_status select_kth_score(search *s, size_t sample, uint64_t *scores, uint64_t *best) {
+/* The places of a sample that are the table's first. A tree's sample is its two ends, where the best are if the rows
+ * rise or fall with the keys. */
+static size_t front_of(const search *s, size_t sample) {
+    return is_ordered(s) && sample < s->places ? sample / 2 : sample;
+}
+
+/* `scores` has room for 2k and a chunk's, and `best` for k. */
+static hk_status select_kth_score(search *s, hk_sieve_step step, size_t sample, uint64_t *scores, uint64_t *best) {
     hk_sieve *sieve = &s->sieve;
     hk_stream stream = s->table->queue.stream;
     const hk_topk_options any_order = {sizeof any_order, .unsorted = true}, least = {sizeof least, .smallest = true};
-    size_t front = is_ordered(s) && sample < s->places ? sample / 2 : sample;
+    size_t front = front_of(s, sample);
     for (size_t done = 0, count = 0; done < sample;) {
         size_t places = hk_min(s->chunk_places, (done < front ? front : sample) - done);
-        HK_TRY(read_chunk(s, done < front ? done : s->places - sample + done, places, false));
+        HK_TRY(read_chunk(s, done < front ? done : s->places - sample + done, places));
         sieve->scores = scores + count;
-        HK_TRY(work(s, HK_SIEVE_SCORE, places));
+        HK_TRY(work(s, step, places));
         count += places;
         done += places;
         if ((count / 2 < sieve->k || count + sample - done <= s->chunk_places) && done < sample) continue;
@@ -93,14 +97,18 @@ static hk_status select_kth_score(search *s, size_t sample, uint64_t *scores, ui
         if (done < sample) HK_TRY(copy(s, scores, best, sieve->k * sizeof *best));
         count = sieve->k;
     }
-    return hk_topk(best, HK_UINT64, 1, sieve->k, 1, &sieve->tally->least_score, NULL, &least, stream);
+    uint64_t *kth = step == HK_SIEVE_TIES ? &sieve->tally->least_tie_score : &sieve->tally->least_score;
+    return hk_topk(best, HK_UINT64, 1, sieve->k, 1, kth, NULL, &least, stream);
 }
 
-static hk_status raise_least_score(search *s, size_t sample) {
+/* By HK_SIEVE_SCORE, and then perhaps by HK_SIEVE_TIES. It empties the list. */
+static hk_status set_bar(search *s, hk_sieve_step step, size_t sample) {
+    s->sieve.breaks_ties = step == HK_SIEVE_TIES;
+    s->sieve.list.count = s->sieve.list.key_bytes = 0;
     size_t k = s->sieve.k;
     uint64_t *best;
     HK_TRY(alloc(s, (k + 1 + hk_min(2 * k + s->chunk_places, sample)) * sizeof *best, &best));
-    hk_status status = select_kth_score(s, sample, best + hk_round_up(k, 2), best);
+    hk_status status = select_kth_score(s, step, sample, best + hk_round_up(k, 2), best);
     release(s, best);
     return status;
 }
@@ -152,7 +160,10 @@ static hk_status measure_keys(search *s) {
 static hk_status sort_and_pack(search *s) {
     hk_sieve *sieve = &s->sieve;
     hk_contenders *list = &sieve->list;
-    for (sieve->run = 1; sieve->run < list->count; sieve->run *= 2) {
+    sieve->run = s->backend->counted_run;
+    HK_TRY(work(s, HK_SIEVE_COUNT, list->count));
+    swap_rows(sieve);
+    for (; sieve->run < list->count; sieve->run *= 2) {
         HK_TRY(work(s, HK_SIEVE_MERGE, list->count));
         swap_rows(sieve);
     }
@@ -183,10 +194,10 @@ static hk_status rank_contenders(search *s) {
 static hk_status sift_chunk(search *s, size_t first, size_t places, hk_sieve_tally *claimed) {
     hk_sieve *sieve = &s->sieve;
     hk_contenders *list = &sieve->list;
-    *claimed = (hk_sieve_tally){list->count, list->key_bytes, 0};
+    *claimed = (hk_sieve_tally){.count = list->count, .key_bytes = list->key_bytes};
     HK_TRY(copy(s, sieve->tally, claimed, offsetof(hk_sieve_tally, least_score)));
     for (size_t done = 0, step = is_ordered(s) ? s->chunk_places : places; done < places; done += step) {
-        HK_TRY(read_chunk(s, first + done, hk_min(step, places - done), true));
+        HK_TRY(read_chunk(s, first + done, hk_min(step, places - done)));
         HK_TRY(work(s, HK_SIEVE_SIFT, hk_min(step, places - done)));
     }
     HK_TRY(fetch(s, claimed, sieve->tally, sizeof *claimed));
@@ -200,6 +211,7 @@ static hk_status sift_chunk(search *s, size_t first, size_t places, hk_sieve_tal
 /* If the scores come in no order, a chunk so many times all those before it lets only so many times k through. */
 static hk_status sift_in_growing_chunks(search *s) {
     hk_contenders *list = &s->sieve.list;
+    list->count = list->key_bytes = s->sieve.breaks_ties = 0;
     size_t growth = hk_min(2 + FIRST_CHUNK_PLACES / s->sieve.k, 64);
     for (size_t first = 0, long_keys = 0; first < s->places;) {
         size_t places = hk_min(hk_min(FIRST_CHUNK_PLACES + growth * first, s->chunk_places), s->places - first);
@@ -213,20 +225,34 @@ static hk_status sift_in_growing_chunks(search *s) {
     return HK_OK;
 }
 
-static hk_status sift_table(search *s, size_t keys) {
+/* With a sample of one place in `share`. The sample's front is sifted first, which shows whether its ties are many. */
+static hk_status sift_against_sample(search *s, size_t keys, size_t share, bool *fits) {
     enum { UNLUCKY = 16, HARMLESS_ROOM = 1024 };
-    size_t k = s->sieve.k, share = 1;
-    /* A sample of one place in `share` lets about k * share rows through. This evens the two costs out. */
-    while (2 * share * share * SCORES_A_CONTENDER <= keys / k) share *= 2;
-    if (k < keys) HK_TRY(raise_least_score(s, s->places / share));
+    size_t k = s->sieve.k, sample = s->places / share, sifted = front_of(s, sample);
     size_t room = hk_min((k + k / 2 + UNLUCKY) * share + HARMLESS_ROOM, keys);
     hk_sieve_tally claimed;
+    if (k < keys) HK_TRY(set_bar(s, HK_SIEVE_SCORE, sample));
     HK_TRY(make_room(s, room, room * s->key_bytes));
-    HK_TRY(sift_chunk(s, 0, s->places, &claimed));
-    if (claimed.count == s->sieve.list.count) return HK_OK;
-    /* Only a hash index surely has its scores in no order. */
-    if (is_ordered(s) && share > 1) HK_TRY(raise_least_score(s, s->places));
-    return sift_in_growing_chunks(s);
+    HK_TRY(sift_chunk(s, 0, sifted, &claimed));
+    if (claimed.count * (s->places / sifted) > room) {
+        HK_TRY(set_bar(s, HK_SIEVE_TIES, sample));
+        sifted = 0;
+    }
+    if (sifted < s->places && (!sifted || claimed.count == s->sieve.list.count))
+        HK_TRY(sift_chunk(s, sifted, s->places - sifted, &claimed));
+    *fits = claimed.count == s->sieve.list.count;
+    return HK_OK;
+}
+
+static hk_status sift_table(search *s, size_t keys) {
+    size_t share = 1;
+    bool fits;
+    /* A sample of one place in `share` lets about k * share rows through. This evens the two costs out. */
+    while (2 * share * share * SCORES_A_CONTENDER <= keys / s->sieve.k) share *= 2;
+    HK_TRY(sift_against_sample(s, keys, share, &fits));
+    if (fits) return HK_OK;
+    /* Only a hash index surely has its scores in no order, and only in a tree do no tie scores tie. */
+    return is_ordered(s) ? sift_against_sample(s, keys, 1, &fits) : sift_in_growing_chunks(s);
 }
 
 static hk_status find_best(search *s) {
@@ -239,7 +265,7 @@ static hk_status find_best(search *s) {
     sieve->k = hk_min(sieve->k, keys);
     if (!sieve->k) return HK_OK;
     s->key_bytes = sieve->key_bytes + hk_ceil_div(counts.key_bytes, keys);
-    size_t place_bytes = 2 * s->key_bytes + sizeof *sieve->payloads + sizeof(hk_contender);
+    size_t place_bytes = s->key_bytes + sizeof *sieve->payloads + sizeof(hk_contender);
     s->chunk_places = hk_min(hk_ceil_div(s->backend->chunk_bytes, place_bytes), s->places);
     HK_TRY(open_source(s));
     HK_TRY(alloc(s, sizeof *sieve->tally, &sieve->tally));

@@ -128,6 +128,25 @@ static void rows_that_rise_with_their_keys(void **unused) {
     free(rows);
 }
 
+/* Far more rows tie for the kth place than the list of contenders has room for, and a few are better. */
+static void many_ties_go_to_the_lowest_keys(void **unused) {
+    const size_t n = test_is_light() ? 9000 : 70000, ks[] = {1, 30, 2000};
+    uint8_t *rows = malloc(n);
+    item *expected = malloc(n * sizeof *expected);
+    for (size_t i = 0; i < n; i++) expected[i] = (item){rows[i] = i % 3001 == 2999 ? 2 : i % 3 == 1, i};
+    qsort(expected, n, sizeof *expected, best_first);
+    for (hk_key_type key = 0; key < 5; key++)
+        for (hk_index_kind index = HK_INDEX_HASH; index <= (key != HK_KEY_BYTES); index++) {
+            hk_table *table =
+                make_table((hk_table_options){sizeof(hk_table_options), key, HK_UINT8, 1, .index = index}, n, rows);
+            for (size_t i = 0; i < HK_COUNT(ks); i++)
+                expect_items(table, n, (const char *)rows, ks[i], NULL, expected, ks[i], true);
+            hk_table_close(table);
+        }
+    free(expected);
+    free(rows);
+}
+
 /* The list of contenders has room for keys of the average length. */
 static void the_best_have_far_longer_keys(void **unused) {
     enum { KEYS = 20000, BEST = 20, LONG_BYTES = 50000 };
@@ -204,9 +223,9 @@ static void a_batch_is_seen_whole_or_not_at_all(void **unused) {
 int main(void) {
     test_start();
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(the_best_rows_then_the_lowest_keys),  cmocka_unit_test(rows_that_rise_with_their_keys),
-        cmocka_unit_test(the_best_have_far_longer_keys),       cmocka_unit_test(small_outputs_learn_their_size),
-        cmocka_unit_test(a_batch_is_seen_whole_or_not_at_all),
+        cmocka_unit_test(the_best_rows_then_the_lowest_keys), cmocka_unit_test(rows_that_rise_with_their_keys),
+        cmocka_unit_test(the_best_have_far_longer_keys),      cmocka_unit_test(small_outputs_learn_their_size),
+        cmocka_unit_test(many_ties_go_to_the_lowest_keys),    cmocka_unit_test(a_batch_is_seen_whole_or_not_at_all),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
