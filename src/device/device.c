@@ -5,7 +5,10 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+/* Each thread has a fault word on each GPU, which it shares only where there are very many threads. */
+enum { FAULT_WORDS = 1024, OVERHEARD = 1 << 30 };
 static _Atomic(uint32_t *) fault_words[HK_MAX_GPUS];
+static atomic_size_t threads_with_words;
 
 static hk_status check_gpu(int gpu) {
 #ifdef HK_WITH_CUDA
@@ -48,15 +51,18 @@ int hk_locate(const void *array, hk_stream stream) {
 
 uint32_t *hk_device_fault_word(int device) {
     static uint32_t cpu_word;
-    return device == HK_CPU ? &cpu_word : atomic_load_explicit(&fault_words[device], memory_order_acquire);
+    static _Thread_local size_t thread_number;
+    if (device == HK_CPU) return &cpu_word;
+    if (!thread_number) thread_number = ++threads_with_words;
+    return fault_words[device] + (thread_number - 1) % FAULT_WORDS;
 }
 
-static hk_status make_fault_word(int gpu) {
+static hk_status make_fault_words(int gpu) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     pthread_mutex_lock(&lock);
-    uint32_t *word = fault_words[gpu];
-    hk_status status = word ? HK_OK : hk_runtime_of(gpu)->alloc_mapped(sizeof *word, &word);
-    fault_words[gpu] = word;
+    uint32_t *words = fault_words[gpu];
+    hk_status status = words ? HK_OK : hk_runtime_of(gpu)->alloc_mapped(FAULT_WORDS * sizeof *words, &words);
+    fault_words[gpu] = words;
     pthread_mutex_unlock(&lock);
     return status;
 }
@@ -64,10 +70,10 @@ static hk_status make_fault_word(int gpu) {
 hk_status hk_device_enter(int device, hk_scope *scope) {
     scope->device = device;
     if (device == HK_CPU) return HK_OK;
-    bool known = device >= 0 && device < HK_MAX_GPUS && hk_device_fault_word(device);
+    bool known = device >= 0 && device < HK_MAX_GPUS && fault_words[device];
     if (!known) HK_TRY(check_gpu(device));
     HK_TRY(hk_runtime_of(device)->enter(scope));
-    hk_status status = known ? HK_OK : make_fault_word(device);
+    hk_status status = known ? HK_OK : make_fault_words(device);
     if (status != HK_OK) hk_device_leave(scope);
     return status;
 }
@@ -95,10 +101,25 @@ hk_status hk_fault_status(hk_fault fault) {
     return fault == HK_FAULT_NONE ? HK_OK : hk_fail(faults[fault].status, "%s", faults[fault].text);
 }
 
-hk_status hk_fault_take(uint32_t *word) {
-    if (!__atomic_load_n(word, __ATOMIC_RELAXED)) return HK_OK;
-    hk_status status = hk_fault_status((hk_fault)__atomic_exchange_n(word, 0, __ATOMIC_RELAXED));
+static hk_status report(uint32_t word) {
+    hk_status status = hk_fault_status((hk_fault)(word & ~OVERHEARD));
     return status == HK_OK ? HK_OK : hk_fail(status, "in a call on GPU arrays: %s", hk_last_error());
+}
+
+hk_status hk_fault_take(uint32_t *word) {
+    return __atomic_load_n(word, __ATOMIC_RELAXED) ? report(__atomic_exchange_n(word, 0, __ATOMIC_RELAXED)) : HK_OK;
+}
+
+/* One thread may wait for another's calls, so it hears of their faults too; but they stay for the caller to hear. */
+static hk_status overhear_fault(int gpu) {
+    uint32_t *words = fault_words[gpu];
+    for (size_t i = 0, used = hk_min(threads_with_words, FAULT_WORDS); i < used; i++) {
+        uint32_t word = __atomic_load_n(&words[i], __ATOMIC_RELAXED);
+        if (!word || word & OVERHEARD) continue;
+        if (__atomic_compare_exchange_n(&words[i], &word, word | OVERHEARD, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED))
+            return report(word);
+    }
+    return HK_OK;
 }
 
 hk_status hk_sync(int device, hk_stream stream) {
@@ -106,5 +127,6 @@ hk_status hk_sync(int device, hk_stream stream) {
     HK_TRY(hk_device_enter(device, &scope));
     hk_status status = stream == HK_HOST ? HK_OK : hk_runtime_of(device)->stream_wait(stream);
     hk_device_leave(&scope);
-    return status != HK_OK ? status : hk_fault_take(hk_device_fault_word(device));
+    if (status == HK_OK) status = hk_fault_take(hk_device_fault_word(device));
+    return status != HK_OK || device == HK_CPU ? status : overhear_fault(device);
 }

@@ -103,7 +103,7 @@ typedef enum {
 HK_EXTERN hk_status hk_fault_status(hk_fault fault);
 /* Clears a fault word and returns its error. */
 HK_EXTERN hk_status hk_fault_take(uint32_t *word);
-/* The word for faults of array functions on a device, which hk_sync reports. It exists once a thread has entered. */
+/* This thread's word for faults of array functions on an entered device, which hk_sync reports. */
 HK_EXTERN uint32_t *hk_device_fault_word(int device);
 
 #endif

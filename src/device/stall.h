@@ -1,5 +1,4 @@
-/* Array functions share one fault word for each GPU. Wrong offsets there are some caller's, and are left for hk_sync.
- */
+/* A thread's array functions share its fault word. Wrong offsets there are the user's, and are left for hk_sync. */
 #ifndef HK_DEVICE_STALL_H
 #define HK_DEVICE_STALL_H
 

@@ -1,6 +1,8 @@
 /* Wrong arguments and wrong offsets are errors that name their cause, and touch nothing outside `out`. */
 #include "reference.h"
 
+#include <pthread.h>
+
 #define OPTIONS(...) (&(hk_scan_options){.size = sizeof(hk_scan_options), __VA_ARGS__})
 
 static void expect_refusal(hk_status status, const char *cause) {
@@ -111,6 +113,25 @@ static void other_calls_that_wait_leave_the_error(void **unused) {
     test_release(out);
 }
 
+static void *sync_twice(void *statuses) {
+    for (int i = 0; i < 2; i++) ((hk_status *)statuses)[i] = hk_sync(test_queue.device, test_queue.stream);
+    return NULL;
+}
+
+static void the_caller_hears_what_another_thread_has_heard(void **unused) {
+    if (test_queue.device == HK_CPU) skip();
+    int64_t *offsets = test_upload((int64_t[]){0, 4}, 16), *in = test_upload(NULL, 64);
+    hk_status status = hk_scan(in, HK_INT64, 8, in, OPTIONS(.offsets = offsets, .segments = 1), test_queue.stream);
+    hk_status heard[2];
+    pthread_t other;
+    assert_int_equal(pthread_create(&other, NULL, sync_twice, heard), 0);
+    pthread_join(other, NULL);
+    assert_true(heard[0] == HK_EINVAL && heard[1] == HK_OK);
+    expect_fault(status, "offsets");
+    test_release(offsets);
+    test_release(in);
+}
+
 /* A GPU's tiles skip long runs of empty segments, but someone must check them. */
 static void a_wrong_offset_among_empty_segments(void **unused) {
     enum { SEGMENTS = 100000 };
@@ -167,6 +188,7 @@ int main(void) {
         cmocka_unit_test(wrong_offsets),
         cmocka_unit_test(a_wrong_offset_among_empty_segments),
         cmocka_unit_test(other_calls_that_wait_leave_the_error),
+        cmocka_unit_test(the_caller_hears_what_another_thread_has_heard),
         cmocka_unit_test(offsets_that_miss_the_input),
         cmocka_unit_test(host_offsets_name_the_wrong_entry),
         cmocka_unit_test(heads_that_mark_another_count),
