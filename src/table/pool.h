@@ -2,6 +2,7 @@
 #ifndef HK_TABLE_POOL_H
 #define HK_TABLE_POOL_H
 
+#include "device/arguments.h"
 #include "device/isa.h"
 #include "hash/hash.h"
 
@@ -27,7 +28,7 @@ HK_EXTERN hk_pool_job hk_pool_job_of(const hk_shape *shape, hk_batch batch, cons
 /* Where a bag starts, or with the number of bags, where the last ends. A negative offset is huge. */
 HK_HD size_t hk_bag_start(const hk_pool_job *job, size_t bag) {
     if (!job->offsets) return bag * (job->batch.n / hk_max(job->bags, 1));
-    return (size_t)(job->int32_offsets ? ((const int32_t *)job->offsets)[bag] : ((const int64_t *)job->offsets)[bag]);
+    return (size_t)hk_bound_at(job->offsets, job->int32_offsets, bag);
 }
 
 HK_HD bool hk_bag_is_valid(const hk_pool_job *job, size_t bag, size_t start, size_t end) {

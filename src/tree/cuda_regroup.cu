@@ -94,7 +94,7 @@ static __global__ void __launch_bounds__(THREADS, WORDS == 1 ? 3 : 2) group_kern
 /* Brings back one word of each answer. */
 template <typename Word>
 HK_DEVICE void put_back(unsigned mine, const uint16_t *origins, uint64_t *cells, const Word *by_slot, unsigned stride,
-                        uint8_t *out, unsigned out_stride, unsigned bytes) {
+                        uint8_t *out, unsigned bytes) {
     Word words[ITEMS];
 #pragma unroll
     for (unsigned k = 0; k < ITEMS; k++) words[k] = k < mine ? __ldcs(&by_slot[tile_item(k) * stride]) : 0;
@@ -106,7 +106,7 @@ HK_DEVICE void put_back(unsigned mine, const uint16_t *origins, uint64_t *cells,
 #pragma unroll 4
     for (unsigned k = 0; k < ITEMS; k++)
         if (k < mine)
-            hk_store_word(out + tile_item(k) * out_stride * bytes, bytes, ((Word *)cells)[k * THREADS + threadIdx.x]);
+            hk_store_word(out + tile_item(k) * stride * bytes, bytes, ((Word *)cells)[k * THREADS + threadIdx.x]);
 }
 
 static __global__ void __launch_bounds__(THREADS, 3) ungroup_kernel(const __grid_constant__ job job) {
@@ -118,11 +118,10 @@ static __global__ void __launch_bounds__(THREADS, 3) ungroup_kernel(const __grid
 #pragma unroll
     for (unsigned k = 0; k < ITEMS; k++) origins[k] = k < mine ? __ldcs(&grouping->origins[tile_item(k)]) : 0;
     if (grouping->rows)
-        put_back(mine, origins, cells, grouping->rows, 1, (uint8_t *)job.batch.rows.data, 1, job.row_bytes);
-    if (grouping->mask) put_back(mine, origins, cells, grouping->mask, 1, job.batch.mask, 1, 1);
+        put_back(mine, origins, cells, grouping->rows, 1, (uint8_t *)job.batch.rows.data, job.row_bytes);
+    if (grouping->mask) put_back(mine, origins, cells, grouping->mask, 1, job.batch.mask, 1);
     for (unsigned word = 0; grouping->nearest && word < job.words; word++)
-        put_back(mine, origins, cells, grouping->nearest + word, job.words, (uint8_t *)job.batch.nearest + word * 8,
-                 job.words, 8);
+        put_back(mine, origins, cells, grouping->nearest + word, job.words, (uint8_t *)job.batch.nearest + word * 8, 8);
 }
 
 hk_status hk_grouping_load(void) {
