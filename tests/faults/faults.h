@@ -43,6 +43,8 @@ const char *faults_describe(void);
 
 /* Starts to account for memory, of the host and the device together. Past `most_bytes` allocations fail. */
 void ledger_open(size_t most_bytes);
+/* Whether all that was taken since has been given back. */
+bool ledger_is_empty(void);
 /* Fails the test if anything taken since is still held. Gives the most bytes that were held at once. */
 size_t ledger_close(void);
 

@@ -95,6 +95,13 @@ void ledger_open(size_t most_bytes) {
     tdestroy(unclosed.entries, __real_free);
 }
 
+bool ledger_is_empty(void) {
+    pthread_mutex_lock(&lock);
+    bool empty = !held_bytes() && !ledger.entries && count_descriptors() <= ledger.descriptors;
+    pthread_mutex_unlock(&lock);
+    return empty;
+}
+
 size_t ledger_close(void) {
     struct ledger last = replace((struct ledger){0});
     entry leak = last.entries ? **(entry **)last.entries : (entry){0};

@@ -20,6 +20,11 @@ void fuzz_one(const fuzz_target *target, const void *input, size_t bytes) {
     hk_span copy = copy_of(input, bytes);
     ledger_open(MOST_BYTES);
     target->run(copy);
+    if (test_queue.device != HK_CPU && !ledger_is_empty()) { /* A GPU sets things up for good; a leak comes again. */
+        memcpy(copy.data, input, bytes);
+        ledger_open(MOST_BYTES);
+        target->run(copy);
+    }
     ledger_close();
     free(copy.data);
 }

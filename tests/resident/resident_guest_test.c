@@ -163,7 +163,7 @@ static void guests_read_while_the_table_grows(void **state) {
         stock_open(goods);
         lodging_open(&place, &home, goods);
         pid_t guest = visitor_fork(&place, read_for_ever, goods);
-        for (size_t end = goods->universe; end < 400000; end *= 2) {
+        for (size_t end = goods->universe; end < (test_is_light() ? 10000 : 400000); end *= 2) {
             lodging_await_rings(&place, 20);
             assert_ok(stock_put(goods, 0, 2 * end));
             if (test_queue.device != HK_CPU) test_gpu.device_sync(); /* It would hang if leases never let go. */

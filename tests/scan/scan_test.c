@@ -167,7 +167,7 @@ static void integers_at_every_alignment(void **unused) {
     uint64_t state = 7;
     for (size_t i = 0; i < HK_COUNT(widths); i++)
         for (hk_op op = HK_OP_SUM; op <= HK_OP_XOR; op++)
-            for (size_t shift = 0; shift < 16; shift++) {
+            for (size_t shift = 0; shift < 16; shift += test_is_light() ? 7 : 1) {
                 uint64_t r = test_random(&state);
                 scan_case c = {.seed = r, .n = random_size(&state, 8), .dtype = widths[i], .op = op, .shift = shift};
                 c.exclusive = r & 1;

@@ -97,7 +97,7 @@ static void a_gpu_sorts_overfull_buckets_and_huge_batches(void **state) {
     if (test_queue.device == HK_CPU) skip();
     for (pattern kind = 0; kind < PATTERNS; kind++)
         for (size_t words = 1; words <= 2; words++) {
-            sort_and_check(sort_in_little_room, words, kind, 9001);
+            if (kind < scaled(PATTERNS, 1)) sort_and_check(sort_in_little_room, words, kind, 9001);
             sort_and_check(hk_tree_cuda_radix_sort, words, kind, 9001);
         }
 }
