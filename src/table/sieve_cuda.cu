@@ -4,8 +4,10 @@
 /* A merge searches once for each stretch. */
 enum { THREADS = 256, CHUNK_BYTES = 256 << 20, COUNTED_RUN = 256 };
 
+/* A sift needs every thread's load in flight, and few threads go on to the part that wants registers. */
 template <hk_sieve_step STEP, unsigned STRETCH>
-static __global__ void work_kernel(const __grid_constant__ hk_sieve sieve, size_t items) {
+static __global__ void __launch_bounds__(THREADS, STEP == HK_SIEVE_SIFT ? 8 : 1)
+    work_kernel(const __grid_constant__ hk_sieve sieve, size_t items) {
     size_t first = ((size_t)blockIdx.x * THREADS + threadIdx.x) * STRETCH;
     if (first < items) hk_sieve_work(&sieve, STEP, first, STRETCH == 1 ? first + 1 : hk_min(first + STRETCH, items));
 }

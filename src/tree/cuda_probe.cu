@@ -192,7 +192,7 @@ static __global__ void __launch_bounds__(HK_BLOCK, WORDS == 1 ? 4 : 3)
 
 /* In place of the probe, where a trial found every key. */
 template <unsigned WORDS, bool STORE>
-static __global__ void __launch_bounds__(HK_BLOCK, 4)
+static __global__ void __launch_bounds__(HK_BLOCK, STORE ? 4 : 6)
     overwrite_kernel(const __grid_constant__ hk_tree_write job, const probe_plan plan) {
     hk_take_baton();
     const hk_tree tree = hk_tree_of(job.state, WORDS);
