@@ -142,7 +142,7 @@ static __global__ void __launch_bounds__(THREADS, 1) guest_kernel(hk_guest_lease
             over = __syncthreads_or(now_ns() >= deadline);
         }
     }
-    end_lease(&lease.records->blocks_done, lease.leases_ended, lease.number);
+    end_lease(&lease.records->blocks_done, lease.leases_ended, lease.number, true);
 }
 
 hk_status hk_guest_kernel_load(void) { return hk_cuda_load(guest_kernel); }

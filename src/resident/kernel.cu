@@ -127,7 +127,7 @@ static __global__ void __launch_bounds__(HK_BLOCK, 2)
             serve_reads(&self, &shared.readers[warp], ring, packet);
         if (writing ? threadIdx.x == 0 : hk_lane() == 0) memory->served[packet] = self.sequence - 1;
     }
-    end_lease(&memory->blocks_done, &ring->leases_ended, lease);
+    end_lease(&memory->blocks_done, &ring->leases_ended, lease, false); /* The host only starts the next. */
 }
 
 hk_status hk_resident_load(void) { return hk_cuda_load(resident_kernel); }

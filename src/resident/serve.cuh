@@ -75,11 +75,15 @@ HK_DEVICE void send_setback(port *self, uint64_t *reply, uint32_t setback) {
     send(self, reply, HK_LEAD_WORDS, hk_reply_lead(setback, 0), 0);
 }
 
-/* Every thread that has not returned calls. The last block tells the host. */
-HK_DEVICE void end_lease(unsigned *blocks_done, uint64_t *leases_ended, uint64_t lease) {
+/* Every thread that has not returned calls. The last block tells the host; if it `releases`, the host may then reuse
+ * whatever the lease touched. */
+HK_DEVICE void end_lease(unsigned *blocks_done, uint64_t *leases_ended, uint64_t lease, bool releases) {
     __syncthreads();
-    if (threadIdx.x == 0 && atomicInc(blocks_done, gridDim.x - 1) == gridDim.x - 1)
-        *(volatile uint64_t *)leases_ended = lease;
+    if (threadIdx.x != 0) return;
+    if (releases) __threadfence();
+    if (atomicInc(blocks_done, gridDim.x - 1) != gridDim.x - 1) return;
+    if (releases) __threadfence_system();
+    *(volatile uint64_t *)leases_ended = lease;
 }
 
 /* A reading warp's shared memory. */
