@@ -24,6 +24,7 @@ HK_DEVICE bool find_table(guest_reader *own, const hk_guest_record *record, uint
     uint64_t target = __shfl_sync(HK_ALL_LANES, hk_atomic_load(grant), 0);
     if (!target) return false;
     if (target != own->reads.target) copy_table(&own->reads, target);
+    __syncwarp();
     if (hk_lane() == 0) own->grant = (uintptr_t)grant;
     __syncwarp();
     return true;
