@@ -36,7 +36,8 @@ HK_DEVICE void unpack_write(writer *own, const hk_ring *ring, hk_ring_state *mem
     if (threadIdx.x < sizeof(hk_hash) / 8)
         ((uint64_t *)&job->table)[threadIdx.x] = hk_atomic_load((const uint64_t *)&state->table + threadIdx.x);
     __syncthreads();
-    hk_body_layout body = hk_body_layout_of(&job->table.shape, (hk_write_op)order.op, order.n, order.string_bytes);
+    hk_body_layout body =
+        hk_body_layout_of(&job->table.shape, (hk_write_op)order.op, order.n, order.key_bytes, order.row_bytes);
     if (!hk_body_is_inline(body)) {
         enum { IN_FLIGHT = 4 };
         if (threadIdx.x < HK_WARP) asm volatile("fence.acq_rel.sys;" ::: "memory"); /* the polling warp's acquire */
@@ -54,9 +55,10 @@ HK_DEVICE void unpack_write(writer *own, const hk_ring *ring, hk_ring_state *mem
         ((uint64_t *)memory->body)[threadIdx.x] = own->packet[HK_WRITE_LEAD_WORDS + threadIdx.x];
     }
     if (threadIdx.x == 0) {
-        hk_bytes keys = {memory->body + body.keys_at, body.keys_at ? (int64_t *)memory->body : NULL,
-                         order.string_bytes};
-        job->batch = {keys, {memory->body + body.rows_at}, order.n, memory->removed};
+        hk_bytes keys = {memory->body + body.keys_at, body.keys_at ? (int64_t *)memory->body : NULL, order.key_bytes};
+        int64_t *row_offsets =
+            body.rows_at > body.row_offsets_at ? (int64_t *)(memory->body + body.row_offsets_at) : NULL;
+        job->batch = {keys, {memory->body + body.rows_at, row_offsets, order.row_bytes}, order.n, memory->removed};
         job->op = (hk_write_op)order.op;
         job->state = state;
         job->fault = &own->fault;

@@ -49,19 +49,22 @@ typedef struct {
 } hk_ring_state;
 
 typedef struct {
-    uint16_t op, n;
-    uint32_t string_bytes;
+    uint16_t op, n, key_bytes, row_bytes; /* The bytes are those of strings. */
 } hk_write_order;
+static_assert(HK_WRITE_BODY_BYTES <= 1 << 16, "strings, which come with offsets, are shorter than a body");
 
-/* A write's body: offsets for bytes keys, keys, then rows; each aligned to 16 bytes. */
+/* A write's body: offsets for bytes keys, keys, offsets for bytes rows, then rows; each aligned to 16 bytes. */
 typedef struct {
-    size_t keys_at, rows_at, bytes;
+    size_t keys_at, row_offsets_at, rows_at, bytes;
 } hk_body_layout;
 
-HK_HD hk_body_layout hk_body_layout_of(const hk_shape *shape, hk_write_op op, size_t n, size_t string_bytes) {
-    hk_body_layout body = {shape->key_bytes ? 0 : (n + 2) / 2 * 16, 0, 0};
-    body.rows_at = (body.keys_at + n * shape->key_bytes + string_bytes + 15) & ~(size_t)15;
-    body.bytes = body.rows_at + (op == HK_DELETE ? 0 : n * shape->row_bytes);
+HK_HD hk_body_layout hk_body_layout_of(const hk_shape *shape, hk_write_op op, size_t n, size_t key_bytes,
+                                       size_t row_bytes) {
+    size_t offsets_bytes = (n + 2) / 2 * 16;
+    hk_body_layout body = {shape->key_bytes ? 0 : offsets_bytes, 0, 0, 0};
+    body.row_offsets_at = (body.keys_at + n * shape->key_bytes + key_bytes + 15) & ~(size_t)15;
+    body.rows_at = body.row_offsets_at + (op == HK_DELETE || shape->row_bytes ? 0 : offsets_bytes);
+    body.bytes = body.rows_at + (op == HK_DELETE ? 0 : n * shape->row_bytes + row_bytes);
     return body;
 }
 

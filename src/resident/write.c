@@ -10,6 +10,8 @@ static void pack_body(uint8_t *to, hk_body_layout body, const hk_shape *shape, c
     bool in_ring = !hk_body_is_inline(body);
     pack_part(to, batch->keys.offsets, body.keys_at ? (batch->n + 1) * sizeof(int64_t) : 0, in_ring);
     pack_part(to + body.keys_at, batch->keys.data, batch->n * shape->key_bytes + batch->keys.size, in_ring);
+    pack_part(to + body.row_offsets_at, batch->rows.offsets,
+              body.rows_at > body.row_offsets_at ? (batch->n + 1) * sizeof(int64_t) : 0, in_ring);
     pack_part(to + body.rows_at, batch->rows.data, body.bytes - body.rows_at, in_ring);
 }
 
@@ -22,7 +24,7 @@ static hk_status exchange(hk_resident *service, hk_hash_index *index, hk_write_o
                           hk_body_layout body) {
     uint64_t payload[HK_PACKET_ROOM] = {0};
     bool is_inline = hk_body_is_inline(body);
-    hk_write_order order = {(uint16_t)op, (uint16_t)batch->n, (uint32_t)batch->keys.size};
+    hk_write_order order = {(uint16_t)op, (uint16_t)batch->n, (uint16_t)batch->keys.size, (uint16_t)batch->rows.size};
     uint64_t header = hk_header_theme(hk_target(index->state, false), 0, HK_GET, false) +
                       hk_header_sizes(0, HK_WRITE_LEAD_WORDS + (is_inline ? hk_words_for(body.bytes) : 0));
     memcpy(payload, &order, sizeof order);
@@ -43,9 +45,8 @@ static hk_status exchange(hk_resident *service, hk_hash_index *index, hk_write_o
 
 hk_status hk_resident_write(hk_resident *service, hk_hash_index *index, hk_write_op op, const hk_batch *batch,
                             bool *served) {
-    const hk_shape *shape = &index->table.shape;
-    hk_body_layout body = hk_body_layout_of(shape, op, batch->n, batch->keys.size);
-    *served = batch->n <= HK_WRITE_KEYS && body.bytes <= HK_WRITE_BODY_BYTES && (shape->row_bytes || op == HK_DELETE);
+    hk_body_layout body = hk_body_layout_of(&index->table.shape, op, batch->n, batch->keys.size, batch->rows.size);
+    *served = batch->n <= HK_WRITE_KEYS && body.bytes <= HK_WRITE_BODY_BYTES;
     if (!*served) return HK_OK;
     hk_lock_take(&service->write_packet);
     *served = !service->abandoned;

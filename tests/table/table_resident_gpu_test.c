@@ -39,6 +39,19 @@ static void small_host_calls_are_served(void **state) {
     }
 }
 
+static void small_puts_of_strings_are_served(void **state) {
+    for (hk_key_type key = HK_KEY_INT64; index_under_test() == HK_INDEX_HASH && key <= HK_KEY_BYTES;
+         key += HK_KEY_BYTES) {
+        model *m = model_open((model_config){key, HK_BYTES, .universe = 500, .longest = 300});
+        for (size_t round = 0; round < 60; round++) {
+            model_draw(m, 1 + round % 3 * round, 0, m->config.universe);
+            model_put(m, 0);
+        }
+        assert_in_range(table_stats(m->table).resident_calls, 40, SIZE_MAX);
+        model_close(m);
+    }
+}
+
 static void count(hk_table *table, int64_t key, size_t times) {
     assert_ok(hk_table_add(table, &key, 1, &(int64_t){1}, HK_HOST));
     expect_counted(table, key, 1, (int64_t)times - key);
@@ -166,6 +179,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_stalled_caller_is_served),
         cmocka_unit_test(small_host_calls_are_served),
+        cmocka_unit_test(small_puts_of_strings_are_served),
         cmocka_unit_test(requests_apply_once_across_pauses),
         cmocka_unit_test(the_device_can_be_synchronised_under_traffic),
         cmocka_unit_test(another_thread_can_capture_a_graph),
