@@ -15,6 +15,11 @@ HK_DEVICE uint64_t hk_warp_sum(uint64_t value) {
     return value;
 }
 
+HK_DEVICE uint64_t hk_warp_or(uint64_t bits) {
+    return (uint64_t)__reduce_or_sync(HK_ALL_LANES, (uint32_t)(bits >> 32)) << 32 |
+           __reduce_or_sync(HK_ALL_LANES, (uint32_t)bits);
+}
+
 /* The sum over this lane and the lower ones. */
 template <typename T> HK_DEVICE T hk_warp_running_sum(T value) {
     for (unsigned distance = 1; distance < HK_WARP; distance *= 2) {

@@ -13,9 +13,7 @@
 #define HK_CREW 32u
 HK_HD unsigned hk_crew_member(void) { return threadIdx.x % HK_CREW; }
 HK_HD void hk_crew_sync(void) { __syncwarp(); }
-HK_HD uint64_t hk_crew_or(uint64_t bits) {
-    return (uint64_t)__reduce_or_sync(~0u, (uint32_t)(bits >> 32)) << 32 | __reduce_or_sync(~0u, (uint32_t)bits);
-}
+HK_HD uint64_t hk_crew_or(uint64_t bits) { return hk_warp_or(bits); }
 /* Adds the crew's numbers to *sum, and gives what it was before this member's. */
 HK_HD uint64_t hk_crew_add(uint64_t *sum, uint64_t number) {
     uint64_t through = *sum + hk_warp_running_sum(number);

@@ -192,7 +192,7 @@ hk_status HK_ISA_NAME(hk_tree_cpu_sort)(hk_queue queue, hk_key_type key, const v
     size_t spare_bytes = n * (words * sizeof(uint64_t) + sizeof(uint32_t));
     HK_TRY(hk_runtime_cpu.alloc_scratch(queue, job.part_count * sizeof(part) + spare_bytes, &s.parts));
     uint64_t *spare = (uint64_t *)(s.parts + job.part_count);
-    s.arrays[1] = (hk_sorted){spare, spare + n, (uint32_t *)(spare + n * words), NULL};
+    s.arrays[1] = (hk_sorted){spare, spare + n, (uint32_t *)(spare + n * words), NULL, false};
     hk_parallel_touch(spare, spare_bytes);
     sort_run(&s, 0, 0, n, job.part_count);
     hk_runtime_cpu.free_scratch(queue, s.parts);

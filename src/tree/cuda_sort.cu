@@ -4,7 +4,7 @@
  * first, which cuts the keys into buckets. One kernel orders each tile of the batch by bucket. In the next a block
  * collects a bucket from all tiles, spreads it over bins in shared memory, and counts within each bin.
  * A large batch that is in order already, as a time series often is, is only copied. One whose buckets would not fit
- * in shared memory goes to the radix sort, whatever its order. */
+ * in shared memory goes to the radix sort. */
 #include "base/mix.h"
 #include "device/chain.cuh"
 #include "device/relay.cuh"

@@ -48,6 +48,7 @@ typedef struct {
     uint64_t *highs, *lows;
     uint32_t *items;
     hk_cargo *cargo; /* or NULL */
+    bool may_wait;   /* The write will wait for the device in any case. */
 } hk_sorted;
 
 /* Zero when a write begins. */

@@ -51,9 +51,10 @@ static hk_tree_usage with_write(const hk_tree_index *index, hk_write_op op, cons
 static hk_status write_sorted(hk_tree_index *index, hk_queue queue, hk_tree_write *job, size_t sums, bool checked) {
     const hk_batch *batch = &job->batch;
     if (!checked) HK_TRY(index->backend->check(index, queue, job));
+    job->sorted.may_wait = !hk_tree_has_room(index, job->op, batch);
     HK_TRY(index->backend->sort(queue, index->key, batch->keys.data, batch->n, &job->sorted));
     if (job->sorted.cargo) job->batch.rows.data = (void *)job->sorted.cargo->rows;
-    if (!hk_tree_has_room(index, job->op, batch)) HK_TRY(make_room(index, queue, job));
+    if (job->sorted.may_wait) HK_TRY(make_room(index, queue, job));
     if (sums) HK_TRY(index->backend->steps->sum_chunk(queue, job, sums));
     job->demand = with_write(index, job->op, batch);
     HK_TRY(run(index, queue, job, NULL));

@@ -29,7 +29,7 @@ static void sort_and_check(hk_tree_sort_call *sort, size_t words, pattern kind, 
         keys[i] = word_of(i % words ? (kind + 1) % PATTERNS : kind, i / words, &seed);
     void *given = test_upload(keys, key_bytes);
     uint64_t *out = test_upload(NULL, bytes);
-    hk_sorted sorted = {out, out + n, (uint32_t *)(out + n * words), NULL};
+    hk_sorted sorted = {out, out + n, (uint32_t *)(out + n * words), NULL, false};
     assert_ok(sort(test_queue, words == 2 ? HK_KEY_PAIR : HK_KEY_INT64, given, n, &sorted));
     test_download(got, out, bytes);
     const uint32_t *items = (const uint32_t *)(got + n * words);
@@ -67,7 +67,7 @@ static void sort_with_cargo(size_t n, size_t period) {
     for (size_t i = 0; i < n; i++) keys[i] = (int64_t)(i % period), rows[i] = (uint32_t)i;
     void *given = test_upload(keys, n * sizeof *keys), *given_rows = test_upload(rows, bytes);
     hk_cargo cargo = {given_rows, test_upload(NULL, bytes), sizeof *rows};
-    hk_sorted sorted = {test_upload(NULL, n * sizeof *keys), NULL, test_upload(NULL, bytes), &cargo};
+    hk_sorted sorted = {test_upload(NULL, n * sizeof *keys), NULL, test_upload(NULL, bytes), &cargo, false};
     assert_ok(own_sort()(test_queue, HK_KEY_INT64, given, n, &sorted));
     test_download(rows, cargo.rows, bytes);
     test_download(items, sorted.items, bytes);
@@ -92,6 +92,13 @@ static hk_status sort_in_little_room(hk_queue queue, hk_key_type key, const void
     return hk_tree_cuda_sort_within(queue, key, keys, n, sorted, 300);
 }
 
+static hk_status radix_sort_after_a_look(hk_queue queue, hk_key_type key, const void *keys, size_t n,
+                                         const hk_sorted *sorted) {
+    hk_sorted waiting = *sorted;
+    waiting.may_wait = true;
+    return hk_tree_cuda_radix_sort(queue, key, keys, n, &waiting);
+}
+
 /* By chance alone a bucket outgrows its block too seldom for a test. */
 static void a_gpu_sorts_overfull_buckets_and_huge_batches(void **state) {
     if (test_queue.device == HK_CPU) skip();
@@ -99,6 +106,7 @@ static void a_gpu_sorts_overfull_buckets_and_huge_batches(void **state) {
         for (size_t words = 1; words <= 2; words++) {
             if (kind < scaled(PATTERNS, 1)) sort_and_check(sort_in_little_room, words, kind, 9001);
             sort_and_check(hk_tree_cuda_radix_sort, words, kind, 9001);
+            sort_and_check(radix_sort_after_a_look, words, kind, 9001);
         }
 }
 #endif
