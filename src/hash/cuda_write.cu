@@ -48,12 +48,17 @@ static write_kernel_type *const write_kernels[][2] = {
     {write_kernel<HK_HEAP, false>, write_kernel<HK_HEAP, true>},
 };
 
+/* Short rows have a row of sums for each item, zeroed beforehand, so their losers concede at once. Others get one from
+ * `rows_of_sums` when they need it. */
+HK_HD bool concedes_at_once(const hk_write_job *job) { return job->op == HK_ADD && job->table.shape.numbers <= 4; }
+
 static __global__ void __launch_bounds__(HK_BLOCK)
     elect_kernel(const __grid_constant__ hk_write_job job, hk_election election, unsigned long long *rows_of_sums,
                  launch_plan plan) {
     __shared__ hk_tile tile;
     hk_tile_range range = range_of(plan.first_tile + blockIdx.x, plan.tile, job.batch.n);
     hk_tile_choose(&tile, &job.table, &job.batch, range, false);
+    if (concedes_at_once(&job)) hk_tile_list_duplicates(&tile, range);
     for (unsigned i = threadIdx.x; i < range.count; i += HK_BLOCK) {
         size_t item = range.first + i;
         if (job.op == HK_DELETE) job.batch.mask[item] = 0;
@@ -65,6 +70,12 @@ static __global__ void __launch_bounds__(HK_BLOCK)
         uint64_t *link = &job.links[winner];
         if (job.op == HK_DELETE) {
             atomicMax((unsigned long long *)link, job.batch.n - item);
+        } else if (concedes_at_once(&job)) {
+            uint64_t own_link = winner - plan.first_tile * plan.tile + 1;
+            hk_atomic_store(link, own_link);
+            for (unsigned c = 0; c < job.table.shape.numbers; c++)
+                hk_atomic_add_wide(job.table.shape.dtype, hk_sums_of(&job, own_link) + c,
+                                   hk_tile_sum(&tile, &job, range, i, c, 0));
         } else if (!hk_atomic_load(link) && !hk_atomic_cas(link, 0, 1)) {
             uint64_t own_link = atomicAdd(rows_of_sums, 1) + 1;
             hk_atomic_store(link, own_link);
@@ -157,7 +168,8 @@ static hk_status elect(hk_queue queue, const hk_write_job *job, hk_election elec
                        const launch_plan *plan, unsigned tiles) {
     elect_kernel<<<tiles, HK_BLOCK, 0, hk_cuda_stream(queue)>>>(*job, election, (unsigned long long *)rows_of_sums,
                                                                 *plan);
-    if (job->op == HK_ADD) concede_kernel<<<tiles, HK_BLOCK, 0, hk_cuda_stream(queue)>>>(*job, *plan);
+    if (job->op == HK_ADD && !concedes_at_once(job))
+        concede_kernel<<<tiles, HK_BLOCK, 0, hk_cuda_stream(queue)>>>(*job, *plan);
     return hk_cuda_launched();
 }
 
@@ -168,12 +180,15 @@ static hk_status write_after_elections(hk_queue queue, hk_write_job *job, launch
     size_t n = job->batch.n,
            step = job->op == HK_ADD && hk_add_rounds(job->table.shape.dtype) ? n : hk_min(n, SLICE_KEYS);
     hk_election election = hk_full_election(step);
-    size_t zeroed_words = 1 + election.cells + step;
-    size_t sum_words = job->op == HK_ADD ? hk_size_mul(step / 2, job->table.shape.numbers) : 0;
+    size_t sums_at = 1 + election.cells + step, sum_rows = job->op != HK_ADD       ? 0
+                                                           : concedes_at_once(job) ? step
+                                                                                   : step / 2;
+    size_t words = hk_size_add(sums_at, hk_size_mul(sum_rows, job->table.shape.numbers));
+    size_t zeroed_words = concedes_at_once(job) ? words : sums_at;
     uint64_t *scratch;
-    HK_TRY(hk_runtime_cuda.alloc_scratch(queue, hk_size_mul(hk_size_add(zeroed_words, sum_words), 8), &scratch));
+    HK_TRY(hk_runtime_cuda.alloc_scratch(queue, hk_size_mul(words, 8), &scratch));
     election.set = scratch + 1;
-    job->sums = scratch + zeroed_words;
+    job->sums = scratch + sums_at;
     hk_hash_report *report = plan.report;
     hk_status status = hk_admission_evict(admission, queue);
     for (size_t first = 0; first < n && status == HK_OK; first += step) {

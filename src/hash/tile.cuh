@@ -98,6 +98,31 @@ HK_DEVICE void hk_tile_list_duplicates(hk_tile *tile, hk_tile_range range) {
     __syncthreads();
 }
 
+/* Adds to `sum` one column of the rows of chosen item i's duplicates. */
+HK_DEVICE uint64_t hk_tile_sum_duplicates(const hk_tile *tile, const hk_write_job *job, hk_dtype dtype,
+                                          hk_tile_range range, unsigned i, unsigned column, uint64_t sum) {
+    for (unsigned after = tile->lists.heads[i]; after; after = tile->lists.next[after - 1]) {
+        size_t cell = (range.first + after - 1) * job->table.shape.numbers + column;
+        sum = hk_add_wide(dtype, sum, hk_load_wide(dtype, job->batch.rows.data, cell));
+    }
+    return sum;
+}
+
+/* The same, with the item's own row. */
+HK_DEVICE uint64_t hk_tile_sum(const hk_tile *tile, const hk_write_job *job, hk_tile_range range, unsigned i,
+                               unsigned column, uint64_t sum) {
+    const hk_shape *shape = &job->table.shape;
+    uint64_t own = hk_load_wide(shape->dtype, job->batch.rows.data, (range.first + i) * shape->numbers + column);
+    return hk_tile_sum_duplicates(tile, job, shape->dtype, range, i, column, hk_add_wide(shape->dtype, sum, own));
+}
+
+HK_DEVICE void hk_atomic_add_wide(hk_dtype dtype, uint64_t *to, uint64_t sum) {
+    if (hk_dtype_is_float(dtype))
+        atomicAdd((double *)to, hk_bits_double(sum));
+    else
+        hk_atomic_add(to, sum);
+}
+
 /* Thread t names chosen item `round` + t, whose rows the block sums and adds to `row`, if that is not NULL, with
  * `rivals`; or else into `rivals`, if that is not NULL. A barrier must come before the tile's moves are used again. */
 HK_DEVICE void hk_tile_add(hk_tile *tile, const hk_write_job *job, hk_tile_range range, unsigned round, uint8_t *row,
@@ -108,22 +133,19 @@ HK_DEVICE void hk_tile_add(hk_tile *tile, const hk_write_job *job, hk_tile_range
     moves->length[threadIdx.x] = is_new ? HK_NEW_ROW : 0;
     __syncthreads();
     const hk_shape *shape = &job->table.shape;
-    const uint8_t *rows = (const uint8_t *)job->batch.rows.data + range.first * shape->row_bytes;
-    auto row_of = [&](unsigned i) { return rows + (size_t)i * shape->row_bytes; };
+    const uint8_t *rows = (const uint8_t *)job->batch.rows.data + (range.first + round) * shape->row_bytes;
     hk_block_add_rows(
-        moves, min(range.count - round, HK_BLOCK), shape, [&](unsigned t) { return row_of(round + t); },
+        moves, min(range.count - round, HK_BLOCK), shape,
+        [&](unsigned t) { return rows + (size_t)t * shape->row_bytes; },
         [&](hk_cell at, hk_dtype dtype, uint64_t sum) {
             uint8_t *to = moves->to[at.row];
             uint64_t *shared = (uint64_t *)moves->from[at.row];
             if (to && shared) sum = hk_add_wide(dtype, sum, shared[at.column]);
-            for (unsigned after = tile->lists.heads[round + at.row]; after; after = tile->lists.next[after - 1])
-                sum = hk_add_wide(dtype, sum, hk_load_wide(dtype, row_of(after - 1), at.column));
+            sum = hk_tile_sum_duplicates(tile, job, dtype, range, round + at.row, at.column, sum);
             if (to)
                 hk_store_wide(dtype, to, at.column, sum);
-            else if (hk_dtype_is_float(dtype))
-                atomicAdd((double *)shared + at.column, hk_bits_double(sum));
             else
-                hk_atomic_add(shared + at.column, sum);
+                hk_atomic_add_wide(dtype, shared + at.column, sum);
         });
 }
 
@@ -171,11 +193,7 @@ HK_DEVICE uint64_t hk_tile_inline_sum(const hk_tile *tile, const hk_write_job *j
     for (unsigned c = 0; c < numbers; c++) {
         uint64_t old = row >> c * bits, sum = hk_load_wide(dtype, &old, 0), rounded = 0;
         if (rivals) sum = hk_add_wide(dtype, sum, rivals[c]);
-        for (unsigned k = i, after = tile->lists.heads[i];; k = after - 1, after = tile->lists.next[k]) {
-            sum = hk_add_wide(dtype, sum, hk_load_wide(dtype, job->batch.rows.data, (range.first + k) * numbers + c));
-            if (!after) break;
-        }
-        hk_store_wide(dtype, &rounded, 0, sum);
+        hk_store_wide(dtype, &rounded, 0, hk_tile_sum(tile, job, range, i, c, sum));
         sums |= rounded << c * bits;
     }
     return sums;
