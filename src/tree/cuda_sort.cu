@@ -278,7 +278,15 @@ template <unsigned WORDS> struct bin_ends {
     __device__ hk_sorted keys() { return {highs, lows, items}; }
 };
 
-template <unsigned WORDS> HK_DEVICE unsigned bin_of(const hk_sorted *ends, placed_key<WORDS> key) {
+/* The least and the greatest second word among a bucket's inner samples. */
+HK_DEVICE ulonglong2 span_of_lows(const hk_sorted *ends) {
+    ulonglong2 span = {UINT64_MAX, 0};
+    for (unsigned at = 1; at < SAMPLES_A_BUCKET; at++)
+        span = {hk_min(span.x, ends->lows[at]), hk_max(span.y, ends->lows[at])};
+    return span;
+}
+
+template <unsigned WORDS> HK_DEVICE unsigned bin_of(const hk_sorted *ends, ulonglong2 lows, placed_key<WORDS> key) {
     unsigned part = 0;
 #pragma unroll
     for (unsigned step = SAMPLES_A_BUCKET / 2; step; step /= 2) part += is_before(ends, part + step, key) * step;
@@ -288,7 +296,13 @@ template <unsigned WORDS> HK_DEVICE unsigned bin_of(const hk_sorted *ends, place
     for (int word = WORDS - 1; word >= 0; word--)
         if (high.words[word] != low.words[word])
             width = high.words[word] - low.words[word], offset = key.words[word] - low.words[word];
-    return (part << BIN_BITS) + (unsigned)(offset >> max(64 - BIN_BITS - __clzll(width), 0));
+    const int spare_bits = __clzll(width) - (64 - BIN_BITS);
+    if (WORDS == 1 || spare_bits <= 0 || high.words[0] == low.words[0])
+        return (part << BIN_BITS) + (unsigned)(offset >> max(-spare_bits, 0));
+    /* A few entities lie between the samples, and their times share out the bins that they leave. */
+    uint64_t time = hk_min(hk_max(key.words[WORDS - 1], lows.x), lows.y) - lows.x;
+    return (part << BIN_BITS) +
+           (unsigned)(offset << spare_bits | time >> max(64 - spare_bits - __clzll(lows.y - lows.x), 0));
 }
 
 static constexpr size_t bucket_bytes_a_key(unsigned words) { return key_bytes(words) + 2 * sizeof(uint16_t); }
@@ -328,8 +342,9 @@ static __global__ void __launch_bounds__(THREADS, 1) bucket_kernel(const __grid_
     }
 #pragma unroll 4
     for (unsigned k = threadIdx.x; k < count; k += THREADS) set_key(&keys, k, bucket_key<WORDS>(&job, &own_cells, k));
+    const ulonglong2 lows = WORDS == 2 ? span_of_lows(&ends) : ulonglong2{};
     for (unsigned k = threadIdx.x; k < count; k += THREADS)
-        atomicAdd(&bin_places[bins[k] = (uint16_t)bin_of(&ends, key_in<WORDS>(&keys, k))], 1);
+        atomicAdd(&bin_places[bins[k] = (uint16_t)bin_of(&ends, lows, key_in<WORDS>(&keys, k))], 1);
     sum_up<BINS / THREADS>(bin_places, BINS);
     for (unsigned k = threadIdx.x; k < count; k += THREADS) order[atomicAdd(&bin_places[bins[k]], 1)] = (uint16_t)k;
     __syncthreads();

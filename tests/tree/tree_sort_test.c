@@ -3,7 +3,7 @@
 
 #include "table/model.h"
 
-typedef enum { RANDOM, FEW, ONE, ASCENDING, NEARLY_ASCENDING, DESCENDING, MAGNITUDES, EXTREMES, PATTERNS } pattern;
+typedef enum { RANDOM, FEW, MAGNITUDES, ONE, ASCENDING, NEARLY_ASCENDING, DESCENDING, EXTREMES, PATTERNS } pattern;
 
 static int64_t word_of(pattern kind, size_t i, uint64_t *seed) {
     uint64_t random = test_random(seed);
