@@ -4,15 +4,13 @@
 
 #include "scan/job.h"
 
-/* Of two encoded words. As in the scan, zero times infinity is zero. */
+/* Of two encoded words. */
 HK_HD uint64_t hk_combine_encoded(hk_combiner combiner, hk_encoding encoding, uint64_t a, uint64_t b) {
-    double x = hk_bits_double(a), y = hk_bits_double(b), product = x * y;
+    double x = hk_bits_double(a), y = hk_bits_double(b);
     switch (combiner) {
     case HK_COMBINE_ADD: return encoding.real ? hk_double_bits(x + y) : (a + b) & encoding.mask;
-    case HK_COMBINE_MUL:
-        if (!encoding.real) return a * b & encoding.mask;
-        return product != product && x == x && y == y ? 0 : hk_double_bits(product);
-    case HK_COMBINE_MIN: return (encoding.real ? x < y || x != x : a < b) ? a : b;
+    case HK_COMBINE_MUL: return encoding.real ? hk_double_bits(HK_PRODUCT(x, y)) : a * b & encoding.mask;
+    case HK_COMBINE_MIN: return encoding.real ? hk_double_bits(HK_MINIMUM(x, y)) : a < b ? a : b;
     case HK_COMBINE_AND: return a & b;
     default: return a ^ b;
     }

@@ -12,11 +12,13 @@ enum {
     HK_CHUNK_ROW_BYTES = 4 << 10, /* the same */
     HK_CHUNK_ENDS = 2048,
     HK_CHUNK_SLACK = 64,
+    HK_CHUNK_LONGEST_SHORT = 4,
 };
 
 /* Totals are held in the output's dtype, flipped for the combiner. Floats are held as float32 or float64: the wider for
- * sums of float32, and for products, of which a part may overflow though the whole does not. */
-HK_HD size_t hk_held_bytes(hk_combiner combiner, hk_dtype dtype) {
+ * sums of float32, and for products and means, of which a part may overflow though the whole does not. */
+HK_HD size_t hk_held_bytes(hk_combiner combiner, hk_dtype dtype, bool mean) {
+    if (dtype == HK_BFLOAT16 && mean) return 8;
     if (dtype == HK_FLOAT16 || dtype == HK_BFLOAT16) return combiner == HK_COMBINE_MUL ? 8 : 4;
     if (dtype == HK_FLOAT32) return combiner == HK_COMBINE_MIN ? 4 : 8;
     return dtype == HK_UINT8 ? 1 : dtype == HK_INT32 || dtype == HK_UINT32 ? 4 : 8;
@@ -32,6 +34,7 @@ typedef struct {
     char *out;                /* A scan's results; or a reduction's held totals, a row for each end. */
     size_t in_step, out_step; /* Numbers from a row to the next. */
     size_t rows, columns, end_count;
+    size_t short_length; /* Unless it is 0, the chunk is whole segments of this length, and lists no ends. */
     uint32_t ends[HK_CHUNK_ENDS + 1]; /* The rows before which segments end, in order. */
     hk_chunk_row running;             /* The total since the last end. In and out. */
     hk_chunk_row carry;               /* A scan combines this with each result, last; or moves it into `running`. */
@@ -50,6 +53,7 @@ typedef struct {
 
 typedef struct {
     const hk_operation_loops *(*for_job)(const hk_scan_job *job);
+    size_t vector_bytes;
     /* From the input's dtype to the output's. */
     void (*convert)(const hk_scan_job *job, const char *in, size_t count, char *out);
     /* Copies rows of `size` bytes; the steps from one to the next are in bytes too. */

@@ -4,13 +4,15 @@ INLINE lanes flip_of(operation op, const hk_scan_job *job) {
     return spread(op, hk_flip_for(job->op, job->out_dtype, held_bytes(op)));
 }
 
+enum { LINE_BYTES = 64 };
+
 /* The arithmetic leaves too few loads in flight to hide the memory's delay. */
 INLINE void prefetch(operation op, const char *array, size_t i) {
     __builtin_prefetch((const void *)((uintptr_t)array + i * stored_bytes(op)));
 }
 
 INLINE void prefetch_ahead(operation op, const char *array, size_t i, size_t vectors) {
-    enum { AHEAD_BYTES = 2048, LINE_BYTES = 64 };
+    enum { AHEAD_BYTES = 2048 };
 #pragma GCC unroll 4
     for (size_t at = 0; at < vectors * lane_count(op) * stored_bytes(op); at += LINE_BYTES)
         prefetch(op, array, i + (AHEAD_BYTES + at) / stored_bytes(op));
@@ -50,6 +52,27 @@ INLINE void scan_line(operation op, lanes flip, bool exclusive, hk_chunk *chunk)
     store(&chunk->running, running);
 }
 
+/* Several whole segments to a vector. Each step continues them all by one number. */
+INLINE void scan_short(operation op, lanes flip, bool exclusive, hk_chunk *chunk) {
+    const size_t rows = chunk->rows, length = chunk->short_length, step = lane_count(op) / length * length;
+    const char *in = chunk->in;
+    char *out = chunk->out;
+    lanes heads = {0};
+    for (size_t i = 0; i < step; i += length) memset((char *)&heads + i * held_bytes(op), 0xff, held_bytes(op));
+    for (size_t i = 0; i < rows; i += step) {
+        prefetch_ahead(op, in, i, 1);
+        prefetch_ahead(op, out, i, 1);
+        lanes values = read_numbers(op, flip, in, i), results = values, before;
+        if (__builtin_expect(i + lane_count(op) > rows, false)) results = values = keep_first(op, values, rows - i);
+        size_t reach = 1;
+        do {
+            before = choose(heads, identity(op), shift_in(results, results, held_bytes(op)));
+            results = combine(op, before, values);
+        } while (++reach < length);
+        write_numbers(op, flip, out, i, exclusive ? before : results);
+    }
+}
+
 /* Integers combine exactly in any order, so within one segment there is a quicker way. Totals of windows that end at
  * each number are doubled until they span a vector; each then continues the result one vector back, with no broadcast.
  */
@@ -61,6 +84,8 @@ INLINE void slide_line(operation op, lanes flip, bool exclusive, hk_chunk *chunk
     lanes windows[] = {identity(op), identity(op), identity(op), identity(op)};
 #pragma GCC unroll 2
     for (size_t i = 0; i < rows; i += step) {
+        prefetch_ahead(op, in, i, 1);
+        prefetch_ahead(op, out, i, 1);
         lanes before = running, v = read_numbers(op, flip, in, i);
         if (__builtin_expect(i + step > rows, false)) v = keep_first(op, v, rows - i);
 #pragma GCC unroll 4
@@ -79,6 +104,20 @@ INLINE void slide_line(operation op, lanes flip, bool exclusive, hk_chunk *chunk
     store(&chunk->running, spread_last(op, running));
 }
 
+INLINE bool ends_at_every_row(const hk_chunk *chunk) {
+    if (chunk->rows != chunk->end_count) return false;
+    uint32_t differs = 0;
+    for (uint32_t i = 0; i < (uint32_t)chunk->rows; i++) differs |= chunk->ends[i] ^ (i + 1);
+    return chunk->rows && !differs;
+}
+
+INLINE void reduce_singles(operation op, lanes flip, hk_chunk *chunk) {
+    lanes before = keep_first(op, load(&chunk->running), 1);
+    for (size_t i = 0; i < chunk->rows; i += lane_count(op), before = identity(op))
+        store(chunk->out + i * held_bytes(op), combine(op, before, read_numbers(op, flip, chunk->in, i)));
+    store(&chunk->running, identity(op));
+}
+
 INLINE void reduce_line(operation op, lanes flip, hk_chunk *chunk) {
     const size_t rows = chunk->rows, end_count = chunk->end_count, step = lane_count(op);
     const char *in = chunk->in;
@@ -86,12 +125,6 @@ INLINE void reduce_line(operation op, lanes flip, hk_chunk *chunk) {
     lanes total = keep_first(op, load(&chunk->running), 1);
     for (size_t piece = 0, i = 0;; piece++, total = identity(op)) {
         size_t end = piece < end_count ? chunk->ends[piece] : rows;
-        /* Only where all segments may be of one number is that worth a branch. */
-        if (rows == end_count && end - i == 1 && piece > 0 && piece < end_count) {
-            uint64_t word = read_numbers(op, flip, in, i++)[0];
-            memcpy(out + piece * held_bytes(op), &word, held_bytes(op));
-            continue;
-        }
         /* Integers combine exactly in any order, so their loads may be aligned. */
         if (!is_real(op) && end - i > 16 * step) {
             size_t ahead = -(uintptr_t)(in + i * held_bytes(op)) % sizeof(lanes) / held_bytes(op);
@@ -119,7 +152,7 @@ INLINE void reduce_line(operation op, lanes flip, hk_chunk *chunk) {
 /* ---- Several columns ---- */
 
 /* A row's last vector spills into the first columns of the next rows, so those columns are worked last. */
-INLINE void work_columns(operation op, lanes flip, bool reduce, bool exclusive, hk_chunk *chunk) {
+INLINE void scan_columns(operation op, lanes flip, bool exclusive, hk_chunk *chunk) {
     const size_t rows = chunk->rows, end_count = chunk->end_count, in_step = chunk->in_step, out_step = chunk->out_step;
     const char *in = chunk->in;
     char *out = chunk->out;
@@ -128,25 +161,94 @@ INLINE void work_columns(operation op, lanes flip, bool reduce, bool exclusive, 
         const lanes carry = load(chunk->carry.bytes + column * held_bytes(op));
         lanes running = load(chunk->running.bytes + column * held_bytes(op));
         for (size_t piece = 0, row = 0;; piece++, running = identity(op)) {
-            size_t end = piece < end_count ? chunk->ends[piece] : rows;
-            for (; reduce && row + 4 <= end; row += 4) {
-#pragma GCC unroll 4
-                for (size_t next = row + rows; next < row + rows + 4; next++) prefetch(op, in, next * in_step + column);
-                running =
-                    combine(op, running, WITH_ONE_CHECK(read_four, op, flip, in, row * in_step + column, in_step));
-            }
-            for (; row < end; row++) {
+            for (size_t end = piece < end_count ? chunk->ends[piece] : rows; row < end; row++) {
                 prefetch(op, in, (row + rows) * in_step + column);
                 lanes before = running;
                 running = combine(op, before, read_numbers(op, flip, in, row * in_step + column));
-                if (!reduce)
-                    write_numbers(op, flip, out, row * out_step + column,
-                                  combine(op, carry, exclusive ? before : running));
+                write_numbers(op, flip, out, row * out_step + column, combine(op, carry, exclusive ? before : running));
             }
             if (piece == end_count) break;
-            if (reduce) store(out + (piece * out_step + column) * held_bytes(op), running);
         }
         store(chunk->running.bytes + column * held_bytes(op), running);
+    }
+}
+
+/* Some rows of a segment. Their totals continue `from`, unless that is NULL, and go to `to`. */
+typedef struct {
+    const char *in, *from;
+    char *to;
+    size_t rows, step, ahead; /* The last two in numbers: to the next row, and to what is prefetched. */
+} band;
+
+enum { BAND_VECTORS = 4 };
+
+INLINE void reduce_vectors(operation op, lanes flip, band part, size_t column, size_t vectors) {
+    const size_t at = column * held_bytes(op), width = lane_count(op);
+    lanes totals[BAND_VECTORS];
+#pragma GCC unroll 4
+    for (size_t v = 0; v < vectors; v++)
+        totals[v] = part.from ? load(part.from + at + v * sizeof(lanes)) : identity(op);
+    size_t row = 0, i = column;
+    for (; vectors == 1 && row + 4 <= part.rows; row += 4, i += 4 * part.step) {
+#pragma GCC unroll 4
+        for (size_t next = 0; next < 4; next++) prefetch(op, part.in, i + next * part.step + part.ahead);
+        totals[0] = combine(op, totals[0], WITH_ONE_CHECK(read_four, op, flip, part.in, i, part.step));
+    }
+    for (; row < part.rows; row++, i += part.step) {
+#pragma GCC unroll 4
+        for (size_t v = 0; v < vectors; v++) {
+            if (v * width * stored_bytes(op) % LINE_BYTES == 0) prefetch(op, part.in, i + v * width + part.ahead);
+            totals[v] = combine(op, totals[v], read_numbers(op, flip, part.in, i + v * width));
+        }
+    }
+#pragma GCC unroll 4
+    for (size_t v = 0; v < vectors; v++) store(part.to + at + v * sizeof(lanes), totals[v]);
+}
+
+INLINE void reduce_band(operation op, lanes flip, band part, size_t columns) {
+    const size_t width = lane_count(op);
+    size_t column = 0;
+    for (; column + 3 * width < columns; column += 4 * width) reduce_vectors(op, flip, part, column, 4);
+    if (column + 2 * width < columns)
+        reduce_vectors(op, flip, part, column, 3);
+    else if (column + width < columns)
+        reduce_vectors(op, flip, part, column, 2);
+    else if (column < columns)
+        reduce_vectors(op, flip, part, column, 1);
+}
+
+/* Rows so narrow that a vector takes `each` of them. The band's are a multiple of that. */
+INLINE void reduce_narrow(operation op, lanes flip, band part, size_t each) {
+    lanes totals[2] = {identity(op), identity(op)}, total = part.from ? load(part.from) : identity(op);
+    reduce_vectors(op, flip, (band){part.in, NULL, (char *)totals, part.rows / each, part.step * each, part.ahead}, 0,
+                   1);
+    for (size_t i = 0; i < each; i++) total = combine(op, total, load((char *)totals + i * part.step * held_bytes(op)));
+    store(part.to, total);
+}
+
+/* Goes across a band of rows at a time: as many as the hardware prefetches side by side, or of short rows a few pages.
+ * A total's last vector spills into the next total, which is written later. */
+INLINE void reduce_columns(operation op, lanes flip, hk_chunk *chunk) {
+    enum { STREAMS = 8, BAND_BYTES = 2048, FEWEST_NARROW_VECTORS = 8 };
+    const size_t rows = chunk->rows, end_count = chunk->end_count, columns = chunk->columns, step = chunk->in_step;
+    const size_t row_bytes = step * stored_bytes(op), most = hk_max(STREAMS, BAND_BYTES / row_bytes);
+    const size_t each = step == columns ? lane_count(op) / columns : 0;
+    char *const running = chunk->running.bytes;
+    band part = {.from = running, .step = step, .ahead = most * step};
+    for (size_t piece = 0, row = 0; piece <= end_count; piece++, part.from = NULL) {
+        const size_t end = piece < end_count ? chunk->ends[piece] : rows;
+        do {
+            const bool narrow = each > 1 && end - row >= FEWEST_NARROW_VECTORS * each;
+            part.in = chunk->in + row * row_bytes;
+            part.rows = narrow ? (end - row) / each * each : hk_min(end - row, most);
+            row += part.rows;
+            part.to = row == end && piece < end_count ? chunk->out + piece * chunk->out_step * held_bytes(op) : running;
+            if (narrow)
+                reduce_narrow(op, flip, part, each);
+            else
+                reduce_band(op, flip, part, columns);
+            part.from = running;
+        } while (row < end);
     }
 }
 
@@ -154,7 +256,9 @@ INLINE void work_columns(operation op, lanes flip, bool reduce, bool exclusive, 
 
 INLINE void scan_as(operation op, const hk_scan_job *job, hk_chunk *chunk) {
     if (job->dim > 1)
-        work_columns(op, flip_of(op, job), false, job->exclusive, chunk);
+        scan_columns(op, flip_of(op, job), job->exclusive, chunk);
+    else if (chunk->short_length)
+        scan_short(op, flip_of(op, job), job->exclusive, chunk);
     else if (!is_real(op) && held_bytes(op) >= 4 && !chunk->end_count)
         slide_line(op, flip_of(op, job), job->exclusive, chunk);
     else
@@ -163,7 +267,9 @@ INLINE void scan_as(operation op, const hk_scan_job *job, hk_chunk *chunk) {
 
 INLINE void reduce_as(operation op, const hk_scan_job *job, hk_chunk *chunk) {
     if (job->dim > 1)
-        work_columns(op, flip_of(op, job), true, false, chunk);
+        reduce_columns(op, flip_of(op, job), chunk);
+    else if (ends_at_every_row(chunk))
+        reduce_singles(op, flip_of(op, job), chunk);
     else
         reduce_line(op, flip_of(op, job), chunk);
 }
@@ -192,24 +298,27 @@ INLINE void finish_as(operation op, const hk_scan_job *job, const char *totals, 
 #define ON_FLOATS(f) ON_NUMBERS(f, FLOAT16) ON_NUMBERS(f, BFLOAT16) ON_NUMBERS(f, FLOAT32) ON_NUMBERS(f, FLOAT64)
 #define EACH_OPERATION(f) ON_INTEGERS(f, UINT8) ON_INTEGERS(f, UINT32) ON_INTEGERS(f, UINT64) ON_FLOATS(f)
 
-#define DEFINE_LOOP(name, combiner, dtype, parameters, ...)                            \
-    static void name##_##combiner##_##dtype parameters {                               \
-        name##_as((operation){HK_COMBINE_##combiner, HK_##dtype, false}, __VA_ARGS__); \
-    }
-#define DEFINE_LOOPS(c, d)                                                                                \
-    DEFINE_LOOP(scan, c, d, (const hk_scan_job *job, hk_chunk *chunk), job, chunk)                        \
-    DEFINE_LOOP(reduce, c, d, (const hk_scan_job *job, hk_chunk *chunk), job, chunk)                      \
-    DEFINE_LOOP(clear, c, d, (hk_chunk_row * row, size_t n), row, n)                                      \
-    DEFINE_LOOP(add_carry, c, d, (const hk_chunk_row *carry, hk_chunk_row *row, size_t n), carry, row, n) \
-    DEFINE_LOOP(finish, c, d, (const hk_scan_job *job, const char *totals, size_t n, char *out), job, totals, n, out)
+#define DEFINE_LOOP(name, id, combiner, dtype, mean, parameters, ...) \
+    static void name##_##id parameters { name##_as((operation){combiner, dtype, mean, false}, __VA_ARGS__); }
+#define DEFINE_TOTALS(...)                                                                                           \
+    DEFINE_LOOP(reduce, __VA_ARGS__, (const hk_scan_job *job, hk_chunk *chunk), job, chunk)                          \
+    DEFINE_LOOP(clear, __VA_ARGS__, (hk_chunk_row * row, size_t n), row, n)                                          \
+    DEFINE_LOOP(add_carry, __VA_ARGS__, (const hk_chunk_row *carry, hk_chunk_row *row, size_t n), carry, row, n)     \
+    DEFINE_LOOP(finish, __VA_ARGS__, (const hk_scan_job *job, const char *totals, size_t n, char *out), job, totals, \
+                n, out)
+#define DEFINE_LOOPS(c, d)                                                                                           \
+    DEFINE_LOOP(scan, c##_##d, HK_COMBINE_##c, HK_##d, false, (const hk_scan_job *job, hk_chunk *chunk), job, chunk) \
+    DEFINE_TOTALS(c##_##d, HK_COMBINE_##c, HK_##d, false)
 EACH_OPERATION(DEFINE_LOOPS)
+DEFINE_TOTALS(wide_mean, HK_COMBINE_ADD, HK_BFLOAT16, true)
 
-#define LIST_LOOPS(c, d)                                                                                \
-    [HK_##d][HK_COMBINE_##c] = {scan_##c##_##d, reduce_##c##_##d, clear_##c##_##d, add_carry_##c##_##d, \
-                                finish_##c##_##d},
+#define LIST_TOTALS(id) reduce_##id, clear_##id, add_carry_##id, finish_##id
+#define LIST_LOOPS(c, d) [HK_##d][HK_COMBINE_##c] = {scan_##c##_##d, LIST_TOTALS(c##_##d)},
 
 static const hk_operation_loops *for_job(const hk_scan_job *job) {
     static const hk_operation_loops loops[][HK_COMBINE_XOR + 1] = {EACH_OPERATION(LIST_LOOPS)};
+    static const hk_operation_loops wide_mean = {NULL, LIST_TOTALS(wide_mean)};
+    if (job->op == HK_OP_MEAN && job->out_dtype == HK_BFLOAT16) return &wide_mean;
     hk_dtype dtype = job->out_dtype;
     return &loops[dtype == HK_INT32 ? HK_UINT32 : dtype == HK_INT64 ? HK_UINT64 : dtype][job->combiner];
 }
@@ -266,20 +375,29 @@ INLINE void copy_each(char *restrict to, ptrdiff_t to_step, const char *from, pt
     for (ptrdiff_t row = 0; row < (ptrdiff_t)rows; row++) memcpy(to + row * to_step, from + row * from_step, size);
 }
 
-static void copy_rows(char *to, ptrdiff_t to_step, const char *from, ptrdiff_t from_step, size_t rows, size_t size) {
-    bool dense = to_step == (ptrdiff_t)size, mirrors = dense && from_step == -to_step;
-    if (dense && from_step == to_step)
-        memcpy(to, from, rows * size);
-    else if (mirrors && size == 1)
-        copy_each(to, 1, from, -1, rows, 1);
-    else if (mirrors && size == 2)
-        copy_each(to, 2, from, -2, rows, 2);
-    else if (mirrors && size == 4)
-        copy_each(to, 4, from, -4, rows, 4);
-    else if (mirrors && size == 8)
-        copy_each(to, 8, from, -8, rows, 8);
+/* The compiler makes vectors of the steps that it is told of: backward, and every other number. */
+INLINE void copy_numbers(char *to, ptrdiff_t to_step, const char *from, ptrdiff_t from_step, size_t rows,
+                         ptrdiff_t size) {
+    if (to_step == size && from_step == -size)
+        copy_each(to, size, from, -size, rows, (size_t)size);
+    else if (to_step == size && from_step == 2 * size)
+        copy_each(to, size, from, 2 * size, rows, (size_t)size);
     else
-        copy_each(to, to_step, from, from_step, rows, size);
+        copy_each(to, to_step, from, from_step, rows, (size_t)size);
 }
 
-const hk_chunk_loops HK_ISA_NAME(hk_chunk_loops) = {for_job, convert, copy_rows, widen, narrow};
+static void copy_rows(char *to, ptrdiff_t to_step, const char *from, ptrdiff_t from_step, size_t rows, size_t size) {
+    if (to_step == (ptrdiff_t)size && from_step == to_step) {
+        memcpy(to, from, rows * size);
+        return;
+    }
+    switch (size) {
+    case 1: copy_numbers(to, to_step, from, from_step, rows, 1); break;
+    case 2: copy_numbers(to, to_step, from, from_step, rows, 2); break;
+    case 4: copy_numbers(to, to_step, from, from_step, rows, 4); break;
+    case 8: copy_numbers(to, to_step, from, from_step, rows, 8); break;
+    default: copy_each(to, to_step, from, from_step, rows, size);
+    }
+}
+
+const hk_chunk_loops HK_ISA_NAME(hk_chunk_loops) = {for_job, sizeof(lanes), convert, copy_rows, widen, narrow};

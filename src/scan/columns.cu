@@ -2,8 +2,8 @@
  *
  * A thread walks down one column of a strip of 64 rows, next to the threads of the neighbouring columns. A first pass
  * totals each strip's rows after its last cut; those totals are scanned in groups of 64, and the groups' totals in
- * turn; a last pass gives the results. A reduction does all that only for segments longer than a strip: a thread
- * takes a shorter one whole. */
+ * turn; a last pass gives the results. A reduction does all that only for long segments, which no strip can hold: a
+ * thread takes a shorter one whole. */
 #include "scan/strips.cuh"
 
 enum { BATCH = 8, MOST_LEVELS = 6 };
@@ -19,15 +19,14 @@ typedef struct {
 typedef struct {
     hk_scan_job job;
     level levels[MOST_LEVELS + 1];
-    int depth;            /* levels with more than one node */
-    size_t *long_ends;    /* In a reduction: the long segment that ends in each strip, or NONE_ENDS. */
-    size_t short_results; /* The threads for short segments. */
-    uint64_t *any_long;   /* Unless a reduction's first kernel sets it, the later ones return at once. */
+    int depth;         /* levels with more than one node */
+    size_t *long_ends; /* In a reduction: the long segment that ends in each strip, or NONE_ENDS. */
+    long_segments longs;
+    uint64_t *any_long; /* What the first pass found in `longs`. Without any, the passes return at once. */
     uint32_t *fault;
 } column_job;
 
 constexpr size_t NONE_ENDS = SIZE_MAX;
-static_assert((int)HK_SHORT_ROWS == STRIP, "a long segment is one that no strip can hold");
 
 HK_DEVICE bool is_needless(const column_job &work) { return work.job.reduce && !*work.any_long; }
 
@@ -120,19 +119,23 @@ static __global__ void check_kernel(hk_segments segments, uint32_t *fault) {
     }
 }
 
-/* Notes what a reduction's long segments need of a strip. It counts as cut at its end unless one goes on from there. */
-HK_DEVICE void note_long_segments(const column_job &work, size_t strip) {
+/* Gives the cuts of a strip as a reduction's long segments see it: cut at its end, unless one goes on from there. The
+ * first column notes them, and which long segment ends here. */
+HK_DEVICE uint64_t find_long_cuts(const column_job &work, size_t strip, size_t column) {
     const hk_segments *segments = &work.job.segments;
-    size_t first = strip * STRIP, limit = hk_min(first + STRIP, segments->rows);
+    size_t first = strip * STRIP, limit = hk_min(first + STRIP, segments->rows), most = work.longs.longest_short;
     size_t head = hk_segment_at(segments, false, first, 0), tail = hk_segment_at(segments, false, limit - 1, head);
     size_t head_end = hk_offset(segments, head + 1), tail_start = hk_offset(segments, tail);
-    bool ends = hk_segment_rows(segments, head) > STRIP && head_end > first && head_end <= limit;
+    bool ends = hk_segment_rows(segments, head) > most && head_end > first && head_end <= limit;
     bool goes_on =
-        hk_segment_rows(segments, tail) > STRIP && tail_start < limit && hk_offset(segments, tail + 1) > limit;
+        hk_segment_rows(segments, tail) > most && tail_start < limit && hk_offset(segments, tail + 1) > limit;
     size_t cut = goes_on ? tail_start - hk_min(tail_start, first) : STRIP;
-    if (ends) *work.any_long = true;
-    work.long_ends[strip] = ends ? head : NONE_ENDS;
-    work.levels[0].cuts[strip] = cut ? (uint64_t)1 << (cut - 1) : 0;
+    uint64_t cuts = cut ? (uint64_t)1 << (cut - 1) : 0;
+    if (column == 0) {
+        work.long_ends[strip] = ends ? head : NONE_ENDS;
+        work.levels[0].cuts[strip] = cuts;
+    }
+    return cuts;
 }
 
 template <typename A> HK_DEVICE void write_total(const hk_scan_job &job, size_t at, A total, size_t rows) {
@@ -141,24 +144,20 @@ template <typename A> HK_DEVICE void write_total(const hk_scan_job &job, size_t 
     hk_store_decoded(job.encoding, job.out_dtype, job.out, at, to_wide(total));
 }
 
-/* Starts a reduction: notes the long segments, checks the offsets, and reduces the short ones. */
+/* Starts a reduction: checks the offsets, and reduces the short segments. */
 template <typename A, hk_combiner C> static __global__ void segments_kernel(const __grid_constant__ column_job work) {
     const hk_scan_job &job = work.job;
     const hk_segments *segments = &job.segments;
-    const size_t noted = work.depth ? work.levels[0].nodes : 0;
     if (segments->offsets && blockIdx.x == 0 && threadIdx.x == 0 && !hk_offsets_span_input(segments))
         *work.fault = HK_FAULT_OFFSETS;
-    FOR_EACH_THREAD(i, noted + work.short_results) {
-        if (i < noted) {
-            note_long_segments(work, i);
-            continue;
-        }
-        size_t at = i - noted, segment = at / job.dim, begin = hk_offset(segments, segment),
-               end = hk_offset(segments, segment + 1);
+    FOR_EACH_THREAD(at, segments->count * job.dim) {
+        size_t segment = at / job.dim, begin = hk_offset(segments, segment), end = hk_offset(segments, segment + 1);
         if (begin > end || end > segments->rows)
             *work.fault = HK_FAULT_OFFSETS;
         else if (end - begin <= STRIP)
             write_total(job, at, total_rows<A, C>(job, begin, (int)(end - begin), at % job.dim), end - begin);
+        else if (at % job.dim == 0)
+            report_long(work.longs);
     }
 }
 
@@ -166,10 +165,13 @@ template <typename A, hk_combiner C> static __global__ void segments_kernel(cons
 
 template <typename A, hk_combiner C> static __global__ void tails_kernel(const __grid_constant__ column_job work) {
     const hk_scan_job &job = work.job;
-    if (is_needless(work)) return;
+    const bool needed = !job.reduce || *work.longs.word >= work.longs.tag;
+    if (blockIdx.x == 0 && threadIdx.x == 0) *work.any_long = needed;
+    if (!needed) return;
     FOR_EACH_THREAD(i, work.levels[0].nodes * job.dim) {
         size_t strip = i / job.dim, first = strip * STRIP;
-        int rows = (int)hk_min(STRIP, job.segments.rows - first), cut = STRIP - __clzll(work.levels[0].cuts[strip]);
+        uint64_t cuts = job.reduce ? find_long_cuts(work, strip, i % job.dim) : work.levels[0].cuts[strip];
+        int rows = (int)hk_min(STRIP, job.segments.rows - first), cut = STRIP - __clzll(cuts);
         work.levels[0].totals[i] = to_wide(total_rows<A, C>(job, first + cut, rows - cut, i % job.dim));
     }
 }
@@ -260,13 +262,14 @@ template <typename A, hk_combiner C> static __global__ void results_kernel(const
     }
 }
 
-template <typename A, hk_combiner C> static hk_status launch(const column_job *work, cudaStream_t stream) {
+template <typename A, hk_combiner C>
+static hk_status launch(const column_job *work, bool only_long, cudaStream_t stream) {
     const hk_scan_job *job = &work->job;
     const level *levels = work->levels;
     const size_t dim = job->dim, strips = levels[0].nodes;
-    if (job->reduce)
-        segments_kernel<A, C><<<grid_for(strips + work->short_results), THREADS, 0, stream>>>(*work);
-    else if (job->segments.offsets)
+    if (job->reduce && !only_long)
+        segments_kernel<A, C><<<grid_for(job->segments.count * dim), THREADS, 0, stream>>>(*work);
+    if (!job->reduce && job->segments.offsets)
         check_kernel<<<grid_for(job->segments.count), THREADS, 0, stream>>>(job->segments, work->fault);
     if (!job->reduce)
         cuts_kernel<<<grid_for(strips), THREADS, 0, stream>>>(job->segments, job->reverse, levels[0].cuts, NULL);
@@ -280,14 +283,14 @@ template <typename A, hk_combiner C> static hk_status launch(const column_job *w
     return hk_cuda_launched();
 }
 
-template <typename A> static hk_status launch_as(const column_job *work, cudaStream_t stream) {
-    RETURN_FOR_COMBINER(&work->job, A, launch, (work, stream), A);
+template <typename A> static hk_status launch_as(const column_job *work, bool only_long, cudaStream_t stream) {
+    RETURN_FOR_COMBINER(&work->job, A, launch, (work, only_long, stream), A);
 }
 
-hk_status hk_scan_columns(const hk_scan_job *job, bool only_long, hk_queue queue) {
+hk_status hk_scan_columns(const hk_scan_job *job, long_segments longs, bool only_long, hk_queue queue) {
     cudaStream_t stream = hk_cuda_stream(queue);
     column_job work = {*job};
-    work.short_results = only_long ? 0 : job->segments.count * job->dim;
+    work.longs = longs;
     work.fault = hk_device_fault_word(queue.device);
     size_t strips = job->reduce && !job->segments.count ? 0 : hk_ceil_div(job->segments.rows, STRIP),
            words = 1 + strips;
@@ -303,9 +306,7 @@ hk_status hk_scan_columns(const hk_scan_job *job, bool only_long, hk_queue queue
         work.levels[l].totals = unused + work.levels[l].nodes;
         unused += work.levels[l].nodes * (1 + total_columns);
     }
-    hk_status status = job->reduce ? hk_runtime_cuda.fill(queue, work.any_long, 0, sizeof *work.any_long) : HK_OK;
-    if (status == HK_OK)
-        status = job->encoding.real ? launch_as<double>(&work, stream) : launch_as<uint64_t>(&work, stream);
+    hk_status status = (job->encoding.real ? launch_as<double> : launch_as<uint64_t>)(&work, only_long, stream);
     hk_runtime_cuda.free_scratch(queue, work.long_ends);
     return status;
 }

@@ -4,9 +4,11 @@
 
 #include "device/cuda.cuh"
 #include "scan/job.h"
+#include "scan/tree.cuh"
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
+#include <type_traits>
 
 template <typename A> constexpr bool is_real = (A)0.5 != 0;
 
@@ -19,6 +21,9 @@ template <typename A> constexpr bool is_real = (A)0.5 != 0;
  * Each step is monotonic, and a part starts from just the value on which the one before ended. The other combiners
  * merge their prefixes into one. */
 template <typename A, hk_combiner C> constexpr bool is_nested = is_real<A> &&C == HK_COMBINE_ADD;
+
+/* The sum of such numbers may pass float32's range, though their mean cannot. So a mean is accumulated in float64. */
+template <typename T> constexpr bool has_wide_mean = std::is_same_v<T, float> || std::is_same_v<T, __nv_bfloat16>;
 
 template <typename To, typename From> HK_DEVICE To convert(From value) {
     if constexpr (sizeof(From) == 2 || sizeof(To) == 2)
@@ -34,24 +39,37 @@ template <typename A> HK_DEVICE uint64_t to_wide(A value) {
 
 template <typename A, hk_combiner C> HK_DEVICE A identity() { return from_wide<A>(hk_identity(C, is_real<A>)); }
 
-template <typename A> HK_DEVICE A minimum(A a, A b) { return a < b || a != a ? a : b; }
+template <typename A> HK_DEVICE A minimum(A a, A b) { return HK_MINIMUM(a, b); }
 HK_DEVICE float minimum(float a, float b) {
     asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
     return a;
 }
 
-/* Zero absorbs infinity: the factors after a zero may overflow among themselves before they meet it. */
-template <typename A> HK_DEVICE A product(A a, A b) {
-    A result = a * b;
-    return is_real<A> && result != result && a == a && b == b ? 0 : result;
-}
-
 template <hk_combiner C, typename A> HK_DEVICE A combine(A a, A b) {
     if constexpr (C == HK_COMBINE_ADD) return a + b;
-    if constexpr (C == HK_COMBINE_MUL) return product(a, b);
+    if constexpr (C == HK_COMBINE_MUL) return HK_PRODUCT(a, b);
     if constexpr (C == HK_COMBINE_MIN) return minimum(a, b);
     if constexpr (C == HK_COMBINE_AND) return a & b;
     if constexpr (C == HK_COMBINE_XOR) return a ^ b;
+}
+
+template <hk_combiner C> constexpr bool has_flips = C == HK_COMBINE_MIN || C == HK_COMBINE_AND;
+
+/* Between a number and the combiner's form of it, either way. */
+template <hk_combiner C, typename A> HK_DEVICE A flipped(A value, uint64_t flip) {
+    if constexpr (!has_flips<C>)
+        return value;
+    else if constexpr (is_real<A>)
+        return flip ? -value : value;
+    else
+        return value ^ (A)flip;
+}
+
+/* What a reduction gives for the total of a segment of so many rows. */
+template <hk_combiner C, typename A> HK_DEVICE A result_of(A total, uint64_t flip, bool mean, size_t rows) {
+    if constexpr (is_real<A> && C == HK_COMBINE_ADD)
+        if (mean) return total / (A)rows;
+    return flipped<C>(total, flip);
 }
 
 /* Returns function<types..., the job's combiner> arguments, where A is the accumulator among the types. */
@@ -80,12 +98,24 @@ template <hk_combiner C, typename A> HK_DEVICE A combine(A a, A b) {
 /* tiles.cu: one column. */
 hk_status hk_scan_tiles(const hk_scan_job *job, hk_queue queue);
 
-/* dense.cu: several columns, if the job suits it. Of segments by offsets it reduces only the short ones. */
-enum { HK_SHORT_ROWS = 64 };
-bool hk_scan_suits_dense(const hk_scan_job *job);
-hk_status hk_scan_dense(const hk_scan_job *job, hk_queue queue);
+/* How a reduction's first kernel tells the later ones that it has left them some segments: it raises the word to the
+ * tag. Another call on the stream may raise it further, which only costs time. */
+typedef struct {
+    size_t longest_short; /* rows */
+    unsigned long long *word, tag;
+} long_segments;
 
-/* columns.cu: several columns. A reduction may leave the short segments alone. */
-hk_status hk_scan_columns(const hk_scan_job *job, bool only_long, hk_queue queue);
+HK_DEVICE void report_long(const long_segments &longs) {
+    if (*(volatile unsigned long long *)longs.word < longs.tag) atomicMax(longs.word, longs.tag);
+}
+
+/* dense.cu: a thread for each few columns, if the job suits it. Of segments by offsets it reduces only short ones. */
+bool hk_scan_suits_dense(const hk_scan_job *job);
+size_t hk_scan_longest_dense(const hk_scan_job *job);
+hk_status hk_scan_dense(const hk_scan_job *job, long_segments longs, hk_queue queue);
+
+/* columns.cu: several columns. With `only_long`, hk_scan_dense has come first. */
+enum { HK_STRIP_ROWS = 64 };
+hk_status hk_scan_columns(const hk_scan_job *job, long_segments longs, bool only_long, hk_queue queue);
 
 #endif

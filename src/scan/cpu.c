@@ -1,7 +1,7 @@
 /* The CPU back end. The input is cut into blocks of a fixed size, whatever the segments and the threads, so the order
  * of the arithmetic is fixed too. In a scan, a block hands the total of its unfinished segment to the next. A reduction
  * waits for nothing: the segments that cross blocks are put together afterwards. */
-#include "device/threads.h"
+#include "device/shares.h"
 #include "scan/chunk.h"
 
 #include <stdatomic.h>
@@ -10,7 +10,6 @@
 enum {
     BLOCK_BYTES = 256 << 10, /* Of held numbers. A block that is read twice is still in the L2 cache. */
     FEWEST_BLOCK_ROWS = 128, /* Beside these, a row of totals costs little. */
-    STREAMED_ROWS = 8,       /* As many as the hardware prefetches side by side. */
 };
 
 /* What a block leaves for later ones, in a row of held numbers for each of these. */
@@ -21,6 +20,7 @@ typedef struct {
     const hk_chunk_loops *copies;
     const hk_operation_loops *loops;
     size_t held_bytes, block_rows, blocks, slab_columns, slabs; /* A slab is as many columns as a chunk takes. */
+    size_t short_length;                                        /* See hk_chunk. */
     bool alone;
     /* A scan's block writes its slab of its tail, then sets its flag with release; the next block acquires it. */
     char *totals;
@@ -55,6 +55,10 @@ static size_t next_cut(const hk_scan_job *job, size_t row, size_t limit) {
 HK_HD size_t list_offsets(const hk_segments *segments, bool reverse, size_t first, size_t most, size_t row,
                           hk_chunk *chunk) {
     size_t count = 0, rows = chunk->rows;
+    if (most &&
+        hk_segment_end(segments, reverse, first + most - 1) - row <= rows) /* A loop with no test is of vectors. */
+        for (; count < most; count++)
+            chunk->ends[count] = (uint32_t)(hk_segment_end(segments, reverse, first + count) - row);
     for (size_t end; count < most && (end = hk_segment_end(segments, reverse, first + count) - row) <= rows;)
         chunk->ends[count++] = (uint32_t)end;
     return count;
@@ -96,8 +100,10 @@ static void write_totals(walker *walk, char *totals, size_t count) {
     const schedule *plan = walk->plan;
     const hk_scan_job *job = plan->job;
     size_t columns = walk->chunk.columns, size = columns * plan->held_bytes, run = columns == job->dim ? count : 1;
-    for (size_t i = 0; job->op == HK_OP_MEAN && i < count; i++)
-        divide(totals + i * size, plan->held_bytes, columns, hk_segment_rows(&job->segments, walk->segment + i));
+    size_t alike = job->segments.offsets ? 1 : count; /* Segments with one divisor. */
+    for (size_t i = 0; job->op == HK_OP_MEAN && i < count; i += alike)
+        divide(totals + i * size, plan->held_bytes, alike * columns,
+               hk_segment_rows(&job->segments, walk->segment + i));
     for (size_t i = 0; i < count; i += run)
         plan->loops->finish(job, totals + i * size, run * columns,
                             (char *)job->out + ((walk->segment + i) * job->dim + walk->column) * job->out_bytes);
@@ -114,20 +120,27 @@ static void copy_chunk(const walker *walk, char *to, size_t to_step, const char 
                                       job->reverse ? -step : step, rows, walk->chunk.columns * job->out_bytes);
 }
 
+/* Whether the loops can read the input as it is. */
+static bool is_plain(const hk_scan_job *job) { return job->in_dtype == job->out_dtype && !job->strides.run; }
+
 /* Brings the chunk that starts at element `first` into walk->values. */
 static void buffer_input(walker *walk, size_t first) {
     const hk_scan_job *job = walk->plan->job;
     size_t rows = walk->chunk.rows, columns = walk->chunk.columns, run = columns == job->dim ? rows : 1;
     if (!rows) return;
-    const char *in = (const char *)job->in + first * job->in_bytes;
-    if (job->in_dtype == job->out_dtype) {
-        copy_chunk(walk, walk->values, columns, in, job->dim);
+    if (is_plain(job)) {
+        copy_chunk(walk, walk->values, columns, (const char *)job->in + first * job->in_bytes, job->dim);
         return;
     }
     char *converted = job->reverse ? walk->results : walk->values;
-    for (size_t row = 0; row < rows; row += run)
-        walk->plan->copies->convert(job, in + row * job->dim * job->in_bytes, run * columns,
-                                    converted + row * columns * job->out_bytes);
+    for (size_t row = 0; row < rows; row += run) {
+        char *to = converted + row * columns * job->out_bytes;
+        size_t at = first + row * job->dim;
+        if (job->strides.run)
+            hk_gather(to, job->in, job->strides, job->in_bytes, at, run * columns);
+        else
+            walk->plan->copies->convert(job, (const char *)job->in + at * job->in_bytes, run * columns, to);
+    }
     if (job->reverse) copy_chunk(walk, walk->values, columns, converted, columns);
 }
 
@@ -135,6 +148,19 @@ static void buffer_input(walker *walk, size_t first) {
 static size_t rows_with_slack(const hk_scan_job *job, size_t row, size_t end) {
     size_t slack = job->dim >= HK_CHUNK_SLACK ? 1 : HK_CHUNK_SLACK;
     return end - hk_min(end, row + slack);
+}
+
+/* How many rows from `row` on a reduction can read where they lie. Strided ones must be a slice's: rows that are
+ * apart, or a long run of rows. What the loops read past them is then still within the sliced array. */
+static size_t rows_in_place(const hk_scan_job *job, size_t row) {
+    enum { SHORTEST_RUN = 256 };
+    const hk_strides *strides = &job->strides;
+    const size_t rows = rows_with_slack(job, row, job->segments.rows), run = strides->run;
+    if (!job->reduce || job->in_dtype != job->out_dtype) return 0;
+    if (!run) return rows;
+    if (strides->step != 1 || strides->run_step < (ptrdiff_t)run) return 0;
+    if (run == job->dim) return rows;
+    return run < SHORTEST_RUN || run % job->dim ? 0 : hk_min(rows, (run - row * job->dim % run) / job->dim);
 }
 
 typedef enum { TOTAL_ONLY, ONE_SEGMENT, ALL_SEGMENTS } pass;
@@ -147,14 +173,19 @@ static void work_chunk(walker *walk, size_t row, size_t end, pass kind) {
     /* Floats must be totalled in the order in which they are scanned. */
     bool reduces = job->reduce || (kind == TOTAL_ONLY && !job->encoding.real), writes = !reduces && kind != TOTAL_ONLY;
     size_t run = job->dim > 1 ? chunk->columns : chunk->rows;
-    bool spills = run * walk->plan->held_bytes % HK_CHUNK_SLACK || (job->dim == 1 && (reduces || chunk->end_count));
+    bool spills = run * walk->plan->held_bytes % HK_CHUNK_SLACK ||
+                  (job->dim == 1 && (reduces || chunk->end_count || chunk->short_length));
     bool may_read = job->in != job->out && chunk->rows <= rows_with_slack(job, row, job->segments.rows);
     bool may_write = may_read && chunk->columns == job->dim && chunk->rows <= rows_with_slack(job, row, end);
-    bool reads_array = chunk->rows && job->in_dtype == job->out_dtype && !job->reverse && (!spills || may_read);
+    bool reads_array = chunk->rows && (is_plain(job) ? !job->reverse && (!spills || may_read)
+                                                     : chunk->rows <= rows_in_place(job, row));
     bool writes_array = writes && !job->reverse && (!spills || may_write);
     if (!reads_array) buffer_input(walk, first);
-    chunk->in = reads_array ? (const char *)job->in + first * job->in_bytes : walk->values;
-    chunk->in_step = reads_array ? job->dim : chunk->columns;
+    chunk->in = reads_array ? (const char *)job->in + hk_strided_place(job->strides, first) * (ptrdiff_t)job->in_bytes
+                            : walk->values;
+    chunk->in_step = !reads_array                   ? chunk->columns
+                     : job->strides.run == job->dim ? (size_t)job->strides.run_step
+                                                    : job->dim;
     chunk->out = writes_array ? (char *)job->out + first * job->out_bytes : walk->results;
     chunk->out_step = writes_array ? job->dim : chunk->columns;
     (reduces ? walk->plan->loops->reduce : walk->plan->loops->scan)(job, chunk);
@@ -167,14 +198,15 @@ static void work_chunk(walker *walk, size_t row, size_t end, pass kind) {
 static void work_rows(walker *walk, size_t row, size_t end, pass kind) {
     const hk_scan_job *job = walk->plan->job;
     hk_chunk *chunk = &walk->chunk;
-    /* A reduction that reads the array itself is not held to what fits a buffer. */
-    size_t unbuffered = !job->reduce || job->in_dtype != job->out_dtype ? 0 : job->dim > 1 ? STREAMED_ROWS : SIZE_MAX;
     walk->plan->loops->clear(&chunk->running, chunk->columns);
     chunk->end_count = 0;
     do {
-        size_t most = hk_min(unbuffered, rows_with_slack(job, row, job->segments.rows));
-        chunk->rows = hk_min(hk_max(most, walk->most_rows), end - row);
-        if (kind == ALL_SEGMENTS) list_ends(walk, row);
+        size_t most = rows_in_place(job, row); /* These are not held to what fits a buffer. */
+        chunk->rows = hk_min(most && job->strides.run ? most : hk_max(most, walk->most_rows), end - row);
+        if (chunk->short_length)
+            chunk->rows -= chunk->rows % chunk->short_length;
+        else if (kind == ALL_SEGMENTS)
+            list_ends(walk, row);
         work_chunk(walk, row, end, kind);
         walk->segment += chunk->end_count;
         row += chunk->rows;
@@ -191,6 +223,7 @@ static void enter_block(walker *walk, const schedule *plan, size_t task) {
     walk->block = task / plan->slabs;
     walk->column = task % plan->slabs * plan->slab_columns;
     walk->chunk.columns = hk_min(plan->slab_columns, job->dim - walk->column);
+    walk->chunk.short_length = plan->short_length;
     walk->most_rows = HK_CHUNK_BYTES / (walk->chunk.columns * plan->held_bytes);
     walk->most_ends = hk_min(walk->most_rows, HK_CHUNK_ENDS);
     if (segments->heads) walk->most_rows = walk->most_ends;
@@ -301,23 +334,30 @@ static hk_status run(const hk_scan_job *job, hk_queue queue) {
     if (!(job->reduce ? job->segments.count : job->segments.rows)) return HK_OK;
     schedule plan = {.job = job, .copies = HK_ISA_PICK(hk_chunk_loops), .alone = hk_thread_count() == 1};
     plan.loops = plan.copies->for_job(job);
-    plan.held_bytes = hk_held_bytes(job->combiner, job->out_dtype);
+    plan.held_bytes = hk_held_bytes(job->combiner, job->out_dtype, job->op == HK_OP_MEAN);
     plan.slab_columns = hk_min(job->dim, HK_CHUNK_ROW_BYTES / plan.held_bytes);
     plan.slabs = hk_ceil_div(job->dim, plan.slab_columns);
     plan.block_rows = hk_max(BLOCK_BYTES / (plan.slab_columns * plan.held_bytes), FEWEST_BLOCK_ROWS);
     const size_t length = job->segments.length;
     const bool fits = length && length <= plan.block_rows;
     if (fits) plan.block_rows -= plan.block_rows % length;
+    if (!job->reduce && job->dim == 1 && length <= HK_CHUNK_LONGEST_SHORT &&
+        length * plan.held_bytes <= plan.copies->vector_bytes)
+        plan.short_length = length;
     plan.blocks = hk_max(hk_ceil_div(job->segments.rows, plan.block_rows), 1);
     size_t tasks = plan.blocks * plan.slabs, bytes = (1 + job->reduce) * plan.blocks * job->dim * plan.held_bytes;
     if (fits || plan.blocks == 1) {
-        hk_parallel(tasks, work_whole_block, &plan);
+        hk_parallel_shares(tasks, work_whole_block, &plan);
         return HK_OK;
     }
     HK_TRY(hk_malloc(bytes + tasks * sizeof(atomic_bool), 1, &plan.totals));
     plan.handed = memset(plan.totals + bytes, 0, tasks * sizeof(atomic_bool));
-    hk_parallel(tasks, job->reduce ? reduce_block : scan_block, &plan);
-    if (job->reduce) hk_parallel(plan.slabs, join_blocks, &plan);
+    if (job->reduce) {
+        hk_parallel_shares(tasks, reduce_block, &plan);
+        hk_parallel(plan.slabs, join_blocks, &plan);
+    } else {
+        hk_parallel(tasks, scan_block, &plan);
+    }
     free(plan.totals);
     return HK_OK;
 }

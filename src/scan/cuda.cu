@@ -32,11 +32,26 @@ static hk_status offsets_from_heads(const hk_segments *segments, int64_t *offset
     return status;
 }
 
+/* Short segments are reduced whole, and any others by strips. */
+static hk_status reduce_columns(const hk_scan_job *job, hk_queue queue) {
+    const bool dense = hk_scan_suits_dense(job);
+    long_segments longs = {dense ? hk_scan_longest_dense(job) : STRIP};
+    if (dense && job->segments.rows <= longs.longest_short) return hk_scan_dense(job, longs, queue);
+    total_tree tree = {};
+    void *scratch;
+    hk_status status = hk_scan_plant_tree(0, queue, &tree, &scratch);
+    longs.word = tree.mark;
+    longs.tag = tree.tag;
+    if (status == HK_OK && dense) status = hk_scan_dense(job, longs, queue);
+    if (status == HK_OK) status = hk_scan_columns(job, longs, dense, queue);
+    hk_runtime_cuda.free_scratch(queue, scratch);
+    return status;
+}
+
 static hk_status run(const hk_scan_job *job, hk_queue queue) {
-    if (job->dim == 1) return hk_scan_tiles(job, queue);
-    if (!hk_scan_suits_dense(job)) return hk_scan_columns(job, false, queue);
-    HK_TRY(hk_scan_dense(job, queue));
-    return job->segments.offsets ? hk_scan_columns(job, true, queue) : HK_OK;
+    if (job->dim > 1 && job->reduce) return reduce_columns(job, queue);
+    if (hk_scan_suits_dense(job)) return hk_scan_dense(job, {}, queue);
+    return job->dim == 1 ? hk_scan_tiles(job, queue) : hk_scan_columns(job, {}, false, queue);
 }
 
 const hk_scan_backend hk_scan_cuda = {run, offsets_from_heads};

@@ -7,8 +7,6 @@
  * launch reduces. */
 #include "scan/combine.cuh"
 
-#include <type_traits>
-
 enum { THREADS = 256, WIDEST = 32, BUSY_THREADS = 1 << 17, FEWEST_SCANNING_THREADS = 8192, SHORT_SEGMENT = 128 };
 enum { STAGE_BYTES = 24 << 10 };
 
@@ -20,25 +18,18 @@ typedef struct {
     const void *in;
     void *out;
     size_t dim, length, segments;
-    size_t across;   /* The threads that span a row. */
-    unsigned strips; /* The same in blocks. */
-    unsigned width, sharers, parts;
-    bool bundled; /* A thread's columns are neighbours, and aligned. Else they are `across` apart. */
+    size_t across;                   /* The threads that span a row. */
+    unsigned strips;                 /* The same in blocks. */
+    unsigned width, sharers, parts;  /* The sharers are a power of two. */
+    unsigned block_parts, per_width; /* The latter is 2^16 / width, rounded up. */
+    bool bundled;                    /* A thread's columns are neighbours, and aligned. Else they are `across` apart. */
     bool staged, exclusive, reverse;
     uint64_t in_flip, out_flip;
     size_t divisor;     /* For a mean. */
-    hk_segments ragged; /* If these have offsets, only segments of up to `length` rows are reduced. */
+    hk_segments ragged; /* If these have offsets, `length` is their mean, and only the short ones are reduced. */
+    long_segments longs;
     uint32_t *fault;
 } dense_job;
-
-template <typename A> HK_DEVICE A flipped(A value, uint64_t flip) {
-    if constexpr (is_real<A>)
-        return flip ? -value : value;
-    else
-        return value ^ (A)flip;
-}
-
-template <hk_combiner C> constexpr bool has_flips = C == HK_COMBINE_MIN || C == HK_COMBINE_AND;
 
 /* Where a thread works. */
 struct seat {
@@ -46,11 +37,13 @@ struct seat {
     unsigned sharer, columns;
 };
 
+/* Divisions would cost a thread more than a short segment does. */
 template <unsigned N> HK_DEVICE seat find_seat(const dense_job &job) {
-    unsigned line = threadIdx.x / job.width, parts = blockDim.x / job.width / job.sharers;
-    size_t place = (size_t)(blockIdx.x % job.strips) * job.width + threadIdx.x % job.width;
-    seat own = {(size_t)(blockIdx.x / job.strips) * parts + line / job.sharers, job.bundled ? N * place : place,
-                line % job.sharers};
+    unsigned line = threadIdx.x * job.per_width >> 16, layer = blockIdx.x, strip = 0;
+    if (job.strips > 1) layer = blockIdx.x / job.strips, strip = blockIdx.x % job.strips;
+    size_t place = (size_t)strip * job.width + threadIdx.x - line * job.width;
+    seat own = {(size_t)layer * job.block_parts + (line >> __popc(job.sharers - 1)), job.bundled ? N * place : place,
+                line & (job.sharers - 1)};
 #pragma unroll
     for (unsigned k = 0; k < N; k++) own.columns += job.bundled || place + k * job.across < job.dim;
     if (place >= job.across || own.part >= job.segments * job.parts) own.columns = 0;
@@ -92,8 +85,7 @@ HK_DEVICE void walk_down(const dense_job &job, const T *at, ptrdiff_t step, size
         for (int i = 0; i < BATCH && i < left; i++) {
             A values[N];
 #pragma unroll
-            for (unsigned k = 0; k < N; k++)
-                values[k] = flipped(convert<A>(batch[i].items[k]), has_flips<C> ? job.in_flip : 0);
+            for (unsigned k = 0; k < N; k++) values[k] = flipped<C>(convert<A>(batch[i].items[k]), job.in_flip);
             visit(values);
         }
     }
@@ -128,7 +120,7 @@ HK_DEVICE void scan_segment(const dense_job &job, const T *in, T *out, size_t fi
         for (unsigned k = 0; k < N; k++) {
             A before = running[k];
             running[k] = combine<C>(before, values[k]);
-            values[k] = flipped(job.exclusive ? before : running[k], has_flips<C> ? job.out_flip : 0);
+            values[k] = flipped<C>(job.exclusive ? before : running[k], job.out_flip);
         }
         store_row(job, out, own.columns, values);
         out += step;
@@ -141,8 +133,8 @@ static __global__ void __launch_bounds__(THREADS) scan_kernel(const __grid_const
     const size_t size = job.length * job.dim;
     const seat own = find_seat<COLUMNS<T>>(job);
     if (!job.staged) return scan_segment<A, C, COLUMNS<T>>(job, (const T *)job.in, (T *)job.out, own.part * size, own);
-    const size_t first = (size_t)blockIdx.x * (blockDim.x / job.width);
-    const unsigned count = (unsigned)(hk_min(blockDim.x / job.width, job.segments - first) * size);
+    const size_t first = (size_t)blockIdx.x * job.block_parts;
+    const unsigned count = (unsigned)(hk_min(job.block_parts, job.segments - first) * size);
     copy_in_block((T *)stage, (const T *)job.in + first * size, count);
     scan_segment<A, C, 1>(job, (const T *)stage, (T *)stage, (own.part - first) * size, own);
     __syncthreads();
@@ -164,9 +156,11 @@ static __global__ void __launch_bounds__(THREADS) reduce_kernel(const __grid_con
         first = hk_stored_offset(&job.ragged, segment);
         size_t end = hk_stored_offset(&job.ragged, segment + 1);
         bool wrong = first > end || end > job.ragged.rows;
-        if (wrong) *job.fault = HK_FAULT_OFFSETS;
+        if (wrong || (segment == 0 && !hk_offsets_span_input(&job.ragged))) *job.fault = HK_FAULT_OFFSETS;
         length = end - first;
-        if (wrong || length > job.length) own.columns = 0;
+        bool is_long = !wrong && length > job.longs.longest_short;
+        if (is_long && own.column + own.sharer == 0) report_long(job.longs);
+        if (wrong || is_long) own.columns = 0;
     }
     /* Parts take turns, so that the GPU reads one stretch of memory at a time. */
     const size_t stride = (size_t)job.parts * job.sharers,
@@ -190,11 +184,8 @@ static __global__ void __launch_bounds__(THREADS) reduce_kernel(const __grid_con
     const size_t at = own.part * job.dim + own.column;
     if (job.parts > 1) return store_row(job, (A *)job.out + at, own.columns, totals);
 #pragma unroll
-    for (unsigned k = 0; k < N; k++) {
-        totals[k] = flipped(totals[k], has_flips<C> ? job.out_flip : 0);
-        if (is_real<A> && C == HK_COMBINE_ADD && job.divisor)
-            totals[k] /= (A)(job.ragged.offsets ? length : job.divisor);
-    }
+    for (unsigned k = 0; k < N; k++)
+        totals[k] = result_of<C>(totals[k], job.out_flip, job.divisor, job.ragged.offsets ? length : job.divisor);
     store_row(job, (T *)job.out + at, own.columns, totals);
 }
 
@@ -208,10 +199,19 @@ static size_t threads_across(const hk_scan_job *job) {
     return is_staged(job) ? job->dim : hk_ceil_div(job->dim, job->out_bytes == 8 ? 2 : 4);
 }
 
+/* One column is for the tiles, unless their fixed steps would take longer than the whole job here. */
+static bool is_tiny(const hk_scan_job *job) {
+    enum { TINY_ROWS = 1 << 16, LONGEST_REDUCED = 4 * THREADS, LONGEST_SCANNED = 32 };
+    size_t length = job->segments.length;
+    return length && length <= (job->reduce ? LONGEST_REDUCED : LONGEST_SCANNED) && job->segments.rows <= TINY_ROWS &&
+           !job->strides.run;
+}
+
 bool hk_scan_suits_dense(const hk_scan_job *job) {
     const hk_segments *segments = &job->segments;
     size_t threads = segments->count * threads_across(job);
     if (!segments->rows || !threads || job->in_dtype != job->out_dtype || threads > INT32_MAX) return false;
+    if (job->dim == 1) return is_tiny(job);
     if (job->reduce || !segments->length) return job->reduce;
     return is_staged(job) || segments->length <= SHORT_SEGMENT ||
            (job->dim >= WIDEST && threads >= FEWEST_SCANNING_THREADS);
@@ -236,23 +236,22 @@ static void share_rows(dense_job *job) {
 template <typename T> static void enqueue(void (*kernel)(dense_job), dense_job job, hk_queue queue) {
     size_t part_threads = job.width * job.sharers, staged_bytes = job.staged ? job.length * job.dim * sizeof(T) : 0;
     size_t parts = hk_min(THREADS / part_threads, STAGE_BYTES / hk_max(staged_bytes, 1));
+    job.block_parts = (unsigned)parts;
+    job.per_width = (unsigned)hk_ceil_div(1 << 16, job.width);
     job.bundled = job.dim == job.across * COLUMNS<T> && ((uintptr_t)job.in | (uintptr_t)job.out) % sizeof(uint4) == 0;
     size_t blocks = hk_ceil_div(job.segments * job.parts, parts) * job.strips;
     kernel<<<(unsigned)blocks, (unsigned)(parts * part_threads), parts * staged_bytes, hk_cuda_stream(queue)>>>(job);
 }
 
-template <typename T, typename Narrow, hk_combiner C> static hk_status launch(const hk_scan_job *job, hk_queue queue) {
-    /* A long column is summed in turn, not as a tree; and a part of a product may overflow though the whole does not.
-     */
-    constexpr bool widens = is_real<Narrow> && (C == HK_COMBINE_MUL || (C == HK_COMBINE_ADD && sizeof(T) == 4));
-    typedef std::conditional_t<widens, double, Narrow> A;
-    const size_t length = job->segments.offsets ? HK_SHORT_ROWS : job->segments.length;
-    const uint64_t flip = hk_flip_for(job->op, job->out_dtype, sizeof(T));
+static dense_job lay_out(const hk_scan_job *job) {
+    const hk_segments *segments = &job->segments;
+    const size_t length = segments->offsets ? hk_ceil_div(segments->rows, segments->count) : segments->length;
+    const uint64_t flip = hk_flip_for(job->op, job->out_dtype, job->out_bytes);
     dense_job work = {.in = job->in,
                       .out = job->out,
                       .dim = job->dim,
                       .length = length,
-                      .segments = job->segments.count,
+                      .segments = segments->count,
                       .across = threads_across(job),
                       .sharers = 1,
                       .parts = 1,
@@ -262,13 +261,26 @@ template <typename T, typename Narrow, hk_combiner C> static hk_status launch(co
                       .in_flip = flip,
                       .out_flip = flip,
                       .divisor = job->op == HK_OP_MEAN ? length : 0,
-                      .ragged = job->segments,
-                      .fault = hk_device_fault_word(queue.device)};
+                      .ragged = *segments};
     /* A small reduction is as slow as one thread, so narrow blocks leave more to share the rows. */
-    set_width(&work, job->reduce && job->segments.rows * job->dim < BUSY_THREADS ? 4 : WIDEST);
-    if (job->reduce && !job->segments.offsets) share_rows(&work);
+    set_width(&work, job->reduce && segments->rows * job->dim < BUSY_THREADS ? 4 : WIDEST);
+    if (job->reduce) share_rows(&work);
+    if (segments->offsets) work.parts = 1;
+    return work;
+}
+
+size_t hk_scan_longest_dense(const hk_scan_job *job) {
+    return job->segments.offsets ? SHORT_SEGMENT * lay_out(job).sharers : SIZE_MAX;
+}
+
+template <typename T, typename Narrow, hk_combiner C>
+static hk_status launch(dense_job work, bool reduce, hk_queue queue) {
+    /* A long column is summed in turn, not as a tree; and a part of a product may overflow though the whole does not.
+     */
+    constexpr bool widens = is_real<Narrow> && (C == HK_COMBINE_MUL || (C == HK_COMBINE_ADD && sizeof(T) == 4));
+    typedef std::conditional_t<widens, double, Narrow> A;
     if (work.parts == 1) {
-        enqueue<T>(job->reduce ? reduce_kernel<T, T, A, C> : scan_kernel<T, A, C>, work, queue);
+        enqueue<T>(reduce ? reduce_kernel<T, T, A, C> : scan_kernel<T, A, C>, work, queue);
         return hk_cuda_launched();
     }
     dense_job joining = work;
@@ -287,8 +299,15 @@ template <typename T, typename Narrow, hk_combiner C> static hk_status launch(co
     return status;
 }
 
-template <typename T, typename A> static hk_status launch_as(const hk_scan_job *job, hk_queue queue) {
-    RETURN_FOR_COMBINER(job, A, launch, (job, queue), T, A);
+template <typename T, typename A> static hk_status launch_as(const hk_scan_job *job, dense_job work, hk_queue queue) {
+    if constexpr (has_wide_mean<T>)
+        if (job->op == HK_OP_MEAN) return launch<T, double, HK_COMBINE_ADD>(work, true, queue);
+    RETURN_FOR_COMBINER(job, A, launch, (work, job->reduce, queue), T, A);
 }
 
-hk_status hk_scan_dense(const hk_scan_job *job, hk_queue queue) { RETURN_FOR_DTYPE(job, launch_as, (job, queue)) }
+hk_status hk_scan_dense(const hk_scan_job *job, long_segments longs, hk_queue queue) {
+    dense_job work = lay_out(job);
+    work.longs = longs;
+    work.fault = hk_device_fault_word(queue.device);
+    RETURN_FOR_DTYPE(job, launch_as, (job, work, queue))
+}

@@ -4,6 +4,7 @@
 
 #include "base/dtype.h"
 #include "device/arguments.h"
+#include "scan/strides.h"
 
 /* ---- Segments ---- */
 
@@ -83,6 +84,11 @@ HK_HD uint64_t hk_identity(hk_combiner combiner, bool real) {
     return combiner == HK_COMBINE_AND ? UINT64_MAX : 0;
 }
 
+/* Of two numbers of one type. The minimum carries a NaN on. In a product zero absorbs infinity, since the factors after
+ * a zero may overflow among themselves before they meet it. */
+#define HK_MINIMUM(a, b) ((a) < (b) || (a) != (a) ? (a) : (b))
+#define HK_PRODUCT(a, b) ((a) * (b) != (a) * (b) && (a) == (a) && (b) == (b) ? 0 : (a) * (b))
+
 /* How elements become the wide words that a combiner takes. */
 typedef struct {
     bool real;
@@ -110,6 +116,7 @@ typedef struct {
     hk_dtype in_dtype, out_dtype; /* Bool has become uint8. */
     size_t in_bytes, out_bytes;   /* of one number */
     size_t dim;                   /* at least 1 */
+    hk_strides strides;           /* of the input */
     hk_segments segments;
     hk_op op;
     hk_combiner combiner;
@@ -127,6 +134,15 @@ HK_HD uint64_t hk_empty_result(const hk_scan_job *job) {
 HK_EXTERN hk_status hk_scan_plan(const void *in, hk_dtype dtype, size_t n, void *out, const hk_scan_options *options,
                                  bool reduce, hk_scan_job *job);
 HK_EXTERN hk_status hk_scan_run(const hk_scan_job *job, hk_stream stream);
+
+/* Whether a device can read this input where it lies, though it is not contiguous. */
+HK_HD bool hk_scan_takes_strides(int device, hk_dtype dtype, hk_dtype out_dtype, size_t dim) {
+    return dtype == out_dtype && (device == HK_CPU || dim == 1);
+}
+
+/* hk_scan or hk_reduce of such an input, or of a contiguous one. Only the latter is checked against `out`. */
+HK_EXTERN hk_status hk_scan_strided(const void *in, hk_strides strides, hk_dtype dtype, size_t n, void *out,
+                                    const hk_scan_options *options, bool reduce, hk_stream stream);
 
 typedef struct {
     /* Every array is on the queue's device. Offsets in host memory have been checked; a reduction has no heads. */

@@ -31,6 +31,7 @@ enum { WORDS = 2 };
 
 typedef uint64_t lanes __attribute__((vector_size(8 * WORDS)));
 typedef uint32_t int_lanes __attribute__((vector_size(8 * WORDS)));
+typedef uint16_t short_lanes __attribute__((vector_size(8 * WORDS)));
 typedef uint8_t byte_lanes __attribute__((vector_size(8 * WORDS)));
 typedef double double_lanes __attribute__((vector_size(8 * WORDS)));
 typedef float float_lanes __attribute__((vector_size(8 * WORDS)));
@@ -43,11 +44,12 @@ static_assert(sizeof(lanes) <= HK_CHUNK_SLACK, "a vector may start at a buffer's
 typedef struct {
     hk_combiner combiner;
     hk_dtype dtype; /* in memory */
-    bool hasty;     /* Zero times infinity may give NaN. */
+    bool mean;
+    bool hasty; /* Zero times infinity may give NaN. */
 } operation;
 
 INLINE bool is_real(operation op) { return hk_dtype_is_float(op.dtype); }
-INLINE size_t held_bytes(operation op) { return hk_held_bytes(op.combiner, op.dtype); }
+INLINE size_t held_bytes(operation op) { return hk_held_bytes(op.combiner, op.dtype, op.mean); }
 INLINE size_t lane_count(operation op) { return sizeof(lanes) / held_bytes(op); }
 INLINE size_t stored_bytes(operation op) {
     return op.dtype == HK_FLOAT16 || op.dtype == HK_BFLOAT16 ? 2 : op.dtype == HK_FLOAT32 ? 4 : held_bytes(op);
@@ -192,20 +194,27 @@ INLINE bool has_nan(lanes v) {
 #endif
 }
 
+/* x86 multiplies no bytes, so the even and the odd ones are each multiplied as 16 bits. */
+INLINE lanes byte_product(lanes a, lanes b) {
+    const lanes odd = (lanes){0} + 0xff00ff00ff00ff00;
+    return choose(odd, AS(short_lanes, (short_lanes)a >> 8, *, b & odd), AS(short_lanes, a, *, b));
+}
+
 /* Zero absorbs infinity: the factors after a zero may overflow among themselves before they meet it. As a branch, that
  * rule does not delay the next product. */
 INLINE lanes product(operation op, lanes a, lanes b) {
+    if (held_bytes(op) == 1) return byte_product(a, b);
     lanes result = LANEWISE(op, a, *, b);
     if (!is_real(op) || op.hasty || __builtin_expect(!has_nan(result), true)) return result;
     return result & (~is_nan(result) | is_nan(a) | is_nan(b));
 }
 
 /* function(op, ...), which combines several times, with one look for NaN instead of one each. */
-#define WITH_ONE_CHECK(function, op, ...)                                                  \
-    __extension__({                                                                        \
-        lanes tried = function((operation){(op).combiner, (op).dtype, true}, __VA_ARGS__); \
-        bool redo = is_real(op) && (op).combiner == HK_COMBINE_MUL && has_nan(tried);      \
-        __builtin_expect(redo, false) ? function(op, __VA_ARGS__) : tried;                 \
+#define WITH_ONE_CHECK(function, op, ...)                                                             \
+    __extension__({                                                                                   \
+        lanes tried = function((operation){(op).combiner, (op).dtype, (op).mean, true}, __VA_ARGS__); \
+        bool redo = is_real(op) && (op).combiner == HK_COMBINE_MUL && has_nan(tried);                 \
+        __builtin_expect(redo, false) ? function(op, __VA_ARGS__) : tried;                            \
     })
 
 /* a if it is less than b, else b. */

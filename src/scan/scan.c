@@ -93,7 +93,7 @@ static hk_status check_arrays(const hk_scan_job *job) {
     HK_TRY(hk_check_argument(out));
     HK_TRY(hk_check_argument(marks));
     bool in_place = !job->reduce && job->in == job->out && job->in_bytes == job->out_bytes;
-    if (!in_place) HK_TRY(hk_check_apart(in, out));
+    if (!in_place && !job->strides.run) HK_TRY(hk_check_apart(in, out));
     return hk_check_apart(marks, out);
 }
 
@@ -108,8 +108,8 @@ static hk_status check_host_marks(const hk_scan_job *job) {
     return hk_fail(HK_EINVAL, "the heads mark %zu segments, not %zu", found, segments->count);
 }
 
-hk_status hk_scan_plan(const void *in, hk_dtype dtype, size_t n, void *out, const hk_scan_options *options, bool reduce,
-                       hk_scan_job *job) {
+static hk_status plan(const void *in, hk_strides strides, hk_dtype dtype, size_t n, void *out,
+                      const hk_scan_options *options, bool reduce, hk_scan_job *job) {
     hk_scan_options ours;
     hk_dtype out_dtype;
     HK_TRY(hk_copy_options(&ours, sizeof ours, options));
@@ -127,6 +127,7 @@ hk_status hk_scan_plan(const void *in, hk_dtype dtype, size_t n, void *out, cons
         .in_bytes = hk_dtype_bytes(dtype),
         .out_bytes = out_bytes,
         .dim = hk_max(ours.dim, 1),
+        .strides = strides,
         .op = ours.op,
         .combiner = ops[ours.op].combiner,
         .encoding = {real, hk_flip_for(ours.op, out_dtype, held_bytes), hk_dtype_mask(held_bytes)},
@@ -138,8 +139,14 @@ hk_status hk_scan_plan(const void *in, hk_dtype dtype, size_t n, void *out, cons
     return check_arrays(job);
 }
 
+hk_status hk_scan_plan(const void *in, hk_dtype dtype, size_t n, void *out, const hk_scan_options *options, bool reduce,
+                       hk_scan_job *job) {
+    return plan(in, (hk_strides){0}, dtype, n, out, options, reduce, job);
+}
+
 static bool is_copy(const hk_scan_job *job) {
-    return job->segments.length == 1 && job->segments.rows && job->in_dtype == job->out_dtype && !job->exclusive;
+    return job->segments.length == 1 && job->segments.rows && job->in_dtype == job->out_dtype && !job->exclusive &&
+           !job->strides.run;
 }
 
 static hk_status run_on_device(const void *context, hk_queue queue) {
@@ -182,16 +189,19 @@ hk_status hk_scan_run(const hk_scan_job *job, hk_stream stream) {
     return status;
 }
 
+hk_status hk_scan_strided(const void *in, hk_strides strides, hk_dtype dtype, size_t n, void *out,
+                          const hk_scan_options *options, bool reduce, hk_stream stream) {
+    hk_scan_job job;
+    HK_TRY(plan(in, strides, dtype, n, out, options, reduce, &job));
+    return hk_scan_run(&job, stream);
+}
+
 hk_status hk_scan(const void *in, hk_dtype dtype, size_t n, void *out, const hk_scan_options *options,
                   hk_stream stream) {
-    hk_scan_job job;
-    HK_TRY(hk_scan_plan(in, dtype, n, out, options, false, &job));
-    return hk_scan_run(&job, stream);
+    return hk_scan_strided(in, (hk_strides){0}, dtype, n, out, options, false, stream);
 }
 
 hk_status hk_reduce(const void *in, hk_dtype dtype, size_t n, void *out, const hk_scan_options *options,
                     hk_stream stream) {
-    hk_scan_job job;
-    HK_TRY(hk_scan_plan(in, dtype, n, out, options, true, &job));
-    return hk_scan_run(&job, stream);
+    return hk_scan_strided(in, (hk_strides){0}, dtype, n, out, options, true, stream);
 }

@@ -4,7 +4,7 @@
 
 #include "scan/combine.cuh"
 
-enum { THREADS = 256, STRIP = 64 };
+enum { THREADS = 256, STRIP = HK_STRIP_ROWS };
 
 static unsigned grid_for(size_t threads) { return (unsigned)hk_min(hk_ceil_div(hk_max(threads, 1), THREADS), 1 << 30); }
 

@@ -164,8 +164,31 @@ template <typename T, typename From> HK_DEVICE void load_converted(const void *a
     }
 }
 
-/* For input that is of a narrower dtype, or not aligned to a chunk. */
+template <typename T> HK_DEVICE void load_strided(const void *array, const hk_strides &strides, span own) {
+    enum { BATCH = 32 / (sizeof(T) < 4 ? 4 : sizeof(T)) };
+    const size_t run = strides.run, row = (own.first + hk_lane()) / run;
+    const unsigned rows_on = run > 32 ? 0 : 32 / (unsigned)run, places_on = 32 - rows_on * (unsigned)run;
+    const ptrdiff_t advance = rows_on * strides.run_step + places_on * strides.step;
+    const ptrdiff_t wrap = strides.run_step - (ptrdiff_t)run * strides.step;
+    ptrdiff_t left = (row + 1) * run - own.first - hk_lane(); /* in the run */
+    const T *in = (const T *)array + (ptrdiff_t)row * strides.run_step + ((ptrdiff_t)run - left) * strides.step;
+#pragma unroll 1
+    for (unsigned i = hk_lane(); i < own.count; i += 32 * BATCH) {
+        T items[BATCH] = {};
+#pragma unroll
+        for (unsigned k = 0; k < BATCH; k++) {
+            if (i + 32 * k < own.count) items[k] = *in;
+            in += advance;
+            if ((left -= places_on) <= 0) left += run, in += wrap;
+        }
+#pragma unroll
+        for (unsigned k = 0; k < BATCH; k++) *span_item<T>(own, i + 32 * k) = items[k];
+    }
+}
+
+/* For input that is strided, of a narrower dtype, or not aligned to a chunk. */
 template <typename T, typename A> HK_DEVICE void load_items(const hk_scan_job &job, span own) {
+    if (job.strides.run) return load_strided<T>(job.in, job.strides, own);
     if (job.in_dtype == job.out_dtype) return load_converted<T, T>(job.in, own);
     if constexpr (sizeof(T) == 8) {
         if (job.in_dtype == HK_INT32) return load_converted<T, int32_t>(job.in, own);
@@ -184,7 +207,9 @@ template <typename T, typename A> HK_DEVICE void load_items(const hk_scan_job &j
 }
 
 HK_HD bool is_chunk_aligned(const void *array) { return (uintptr_t)array % sizeof(uint4) == 0; }
-HK_HD bool can_copy_input(const hk_scan_job &job) { return job.in_dtype == job.out_dtype && is_chunk_aligned(job.in); }
+HK_HD bool can_copy_input(const hk_scan_job &job) {
+    return job.in_dtype == job.out_dtype && !job.strides.run && is_chunk_aligned(job.in);
+}
 
 /* A copy passes through no register, so a multiprocessor can have all of its shared memory in flight. */
 template <typename T, typename A> HK_DEVICE void start_load(const hk_scan_job &job, const tensor_maps &maps, span own) {

@@ -6,8 +6,6 @@
 #include "scan/heads.cuh"
 #include "scan/prefixes.cuh"
 
-#include <type_traits>
-
 /* Blocks to a multiprocessor: as many as shared memory holds, unless their registers would spill. */
 template <typename A> constexpr int RESIDENT = sizeof(A) == 8 ? 5 : 6;
 template <typename T> constexpr int UNROLL = sizeof(T) == 8 ? 2 : WORD_ITEMS<T> / CHUNK_ITEMS<T>;
@@ -101,7 +99,7 @@ static __global__ void __launch_bounds__(THREADS, RESIDENT<A>) scan_kernel(const
 enum { PIECES = 4, SHORT_TILE_BYTES = THREADS * PIECES * sizeof(uint4), SHORT_TILES = 32 * WARPS };
 
 template <typename T, hk_combiner C> HK_DEVICE chunk<T> flip_chunk(chunk<T> items, uint64_t flip) {
-    return C == HK_COMBINE_MIN || C == HK_COMBINE_AND ? as_items<T>(twist<T>(as_bits(items), flip, false)) : items;
+    return has_flips<C> ? as_items<T>(twist<T>(as_bits(items), flip, false)) : items;
 }
 
 template <typename T, typename A, hk_combiner C>
@@ -198,11 +196,7 @@ HK_DEVICE A total_items(shared_tile *tile, unsigned row, unsigned i, unsigned en
 
 template <typename T, typename A, hk_combiner C>
 HK_DEVICE void write_total(const tile_job &work, size_t segment, A total, size_t rows) {
-    if constexpr (!is_real<A>) total ^= (A)work.flip;
-    if constexpr (is_real<A> && C == HK_COMBINE_MIN) total = work.flip ? -total : total;
-    if constexpr (is_real<A> && C == HK_COMBINE_ADD)
-        if (work.job.op == HK_OP_MEAN) total /= (A)rows;
-    ((T *)work.job.out)[segment] = convert<T>(total);
+    ((T *)work.job.out)[segment] = convert<T>(result_of<C>(total, work.flip, work.job.op == HK_OP_MEAN, rows));
 }
 
 /* A segment that does not lie within one row of the tile, after the row's first cut. Gives whether it needs the carry.
@@ -306,11 +300,23 @@ static void map_arrays(const hk_scan_job *job, int device, size_t tiles, int res
 
 static bool is_short(const hk_scan_job *job) {
     const hk_segments *segments = &job->segments;
-    bool flat = segments->rows && segments->length == segments->rows && !job->reduce && !job->reverse;
+    bool flat =
+        segments->rows && segments->length == segments->rows && !job->reduce && !job->reverse && !job->strides.run;
     return flat && job->in_dtype == job->out_dtype && segments->rows * job->in_bytes <= SHORT_TILES * SHORT_TILE_BYTES;
 }
 
-template <typename T, typename A, hk_combiner C> static hk_status launch(const hk_scan_job *job, hk_queue queue) {
+template <typename T, typename A, hk_combiner C>
+static void enqueue_scan(const tile_job &work, unsigned tiles, cudaStream_t stream) {
+    const hk_scan_job &job = work.job;
+    if (is_short(&job))
+        short_scan_kernel<T, A, C><<<tiles, THREADS, 0, stream>>>(
+            (const T *)job.in, (T *)job.out, (unsigned)job.segments.rows, work.flip, job.exclusive, work.tree);
+    else
+        scan_kernel<T, A, C><<<tiles, THREADS, 0, stream>>>(work);
+}
+
+template <typename T, typename A, hk_combiner C, bool SCANS = true>
+static hk_status launch(const hk_scan_job *job, hk_queue queue) {
     cudaStream_t stream = hk_cuda_stream(queue);
     size_t rows = job->segments.rows, length = job->segments.length;
     size_t tile_items = is_short(job) ? SHORT_TILE_BYTES / sizeof(T) : TILE_ITEMS<T>;
@@ -325,13 +331,10 @@ template <typename T, typename A, hk_combiner C> static hk_status launch(const h
     void *scratch = NULL;
     hk_status status = independent ? HK_OK : hk_scan_plant_tree(tiles, queue, &work.tree, &scratch);
     if (status == HK_OK) {
-        if (is_short(job))
-            short_scan_kernel<T, A, C><<<tiles, THREADS, 0, stream>>>((const T *)job->in, (T *)job->out, (unsigned)rows,
-                                                                      work.flip, job->exclusive, work.tree);
-        else if (job->reduce)
+        if (job->reduce)
             reduce_kernel<T, A, C><<<tiles, THREADS, 0, stream>>>(work);
-        else
-            scan_kernel<T, A, C><<<tiles, THREADS, 0, stream>>>(work);
+        else if constexpr (SCANS)
+            enqueue_scan<T, A, C>(work, tiles, stream);
         status = hk_cuda_launched();
     }
     hk_runtime_cuda.free_scratch(queue, scratch);
@@ -339,6 +342,8 @@ template <typename T, typename A, hk_combiner C> static hk_status launch(const h
 }
 
 template <typename T, typename A> static hk_status launch_as(const hk_scan_job *job, hk_queue queue) {
+    if constexpr (has_wide_mean<T>)
+        if (job->op == HK_OP_MEAN) return launch<T, double, HK_COMBINE_ADD, false>(job, queue);
     RETURN_FOR_COMBINER(job, A, launch, (job, queue), T, A);
 }
 

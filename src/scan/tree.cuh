@@ -19,6 +19,7 @@ typedef struct {
     tree_node *levels[LEVELS]; /* NULL if no segment crosses from tile to tile. */
     uint64_t tag;              /* Even, and not 0. */
     uint32_t *fault;
+    unsigned long long *mark; /* Beside the nodes: a word that only ever rises, to some call's tag. */
 } total_tree;
 
 HK_HD size_t ancestor(size_t tile, unsigned level) { return level ? tile / GROUP_TILES >> 5 * (level - 1) : tile; }

@@ -146,16 +146,33 @@ static void a_zero_factor_outlasts_any_overflow(void **unused) {
         }
 }
 
-static void mean_of_float16_does_not_overflow(void **unused) {
-    uint16_t in[64], mean;
-    for (size_t i = 0; i < HK_COUNT(in); i++) set_real(HK_FLOAT16, in, i, 60000);
-    uint16_t *array = test_upload(in, sizeof in), *out = test_upload(NULL, sizeof mean);
-    hk_scan_options options = {.size = sizeof options, .op = HK_OP_MEAN};
-    assert_ok(hk_reduce(array, HK_FLOAT16, HK_COUNT(in), out, &options, test_queue.stream));
-    test_download(&mean, out, sizeof mean);
-    assert_int_equal(mean, in[0]);
-    test_release(array);
-    test_release(out);
+/* Of one column or several, in segments short and long, of one length or by offsets. */
+static void a_mean_does_not_overflow(void **unused) {
+    enum { N = 60000, MOST_SEGMENTS = N / 5 };
+    static const double largest[] = {[HK_FLOAT16] = 65504, [HK_BFLOAT16] = 0x1.fep127, [HK_FLOAT32] = 0x1.fffffep127};
+    static float in[N], means[MOST_SEGMENTS];
+    static int64_t offsets[MOST_SEGMENTS + 1];
+    for (hk_dtype dtype = HK_FLOAT16; dtype <= HK_FLOAT32; dtype++)
+        for (unsigned variant = 0; variant < 16; variant++) {
+            const size_t dim = variant & 1 ? 3 : 1, rows = N / dim, length = variant & 2 ? rows / 2 : 5;
+            const double value = variant % 3 ? largest[dtype] : -largest[dtype];
+            hk_scan_options options = {
+                .size = sizeof options, .op = HK_OP_MEAN, .dim = dim, .out_dtype = variant & 4 ? HK_FLOAT32 : dtype};
+            for (size_t i = 0; i < N; i++) set_real(dtype, in, i, value);
+            for (size_t i = 0; i <= rows / length; i++) offsets[i] = (int64_t)(i * length);
+            options.length = variant & 8 ? 0 : length;
+            options.offsets = variant & 8 ? offsets : NULL;
+            options.segments = variant & 8 ? rows / length : 0;
+            void *array = test_upload(in, sizeof in), *out = test_upload(NULL, sizeof means);
+            assert_ok(hk_reduce(array, dtype, rows, out, &options, test_queue.stream));
+            test_download(means, out, sizeof means);
+            for (size_t i = 0; i < N / length; i++)
+                if (get_real(options.out_dtype, means, i) != value)
+                    fail_msg("%s, variant %u: %g", hk_dtype_name(dtype), variant,
+                             get_real(options.out_dtype, means, i));
+            test_release(array);
+            test_release(out);
+        }
 }
 
 int main(void) {
@@ -166,7 +183,7 @@ int main(void) {
         cmocka_unit_test(sums_stay_accurate),
         cmocka_unit_test(infinity_and_nan_stay_in_their_segment),
         cmocka_unit_test(a_zero_factor_outlasts_any_overflow),
-        cmocka_unit_test(mean_of_float16_does_not_overflow),
+        cmocka_unit_test(a_mean_does_not_overflow),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -85,6 +85,43 @@ static void inner_axes_of_dense_arrays(void **unused) {
         }
 }
 
+/* The CPU puts several of these in a vector, and a GPU gives a thread to each while they are few. */
+static void rows_of_a_few_numbers(void **unused) {
+    uint64_t state = 9;
+    for (hk_dtype dtype = HK_UINT8; dtype <= HK_FLOAT64; dtype++)
+        for (size_t round = 0; round < (test_is_light() ? 5 : 20); round++) {
+            uint64_t r = test_random(&state);
+            scan_case c = {.seed = r, .dtype = dtype, .op = (hk_op)(r % 7), .form = LENGTH, .length = 1 + round % 5};
+            if (!is_allowed(&c)) c.op = HK_OP_SUM;
+            c.n = c.length * random_size(&state, 15);
+            c.exclusive = r >> 8 & 1;
+            c.reverse = r >> 9 & 1;
+            c.in_place = r >> 10 & 1;
+            check_case(c);
+        }
+}
+
+/* A GPU's threads take a segment whole up to a length that rises with the mean one. */
+static void columns_in_segments_around_each_longest_short_one(void **unused) {
+    int64_t offsets[12] = {0};
+    for (int64_t longest = 64; longest <= 4096; longest *= 2)
+        for (size_t round = 0; round < 4; round++) {
+            for (size_t i = 1; i < HK_COUNT(offsets); i++)
+                offsets[i] = offsets[i - 1] + (i == 3   ? longest + (int64_t)round % 2
+                                               : i == 7 ? longest
+                                                        : (int64_t)i % 3);
+            check_case((scan_case){.seed = round,
+                                   .n = (size_t)offsets[11],
+                                   .dim = round < 2 ? 5 : 128,
+                                   .dtype = HK_FLOAT32,
+                                   .op = round % 3 ? HK_OP_MEAN : HK_OP_MAX,
+                                   .form = OFFSETS64,
+                                   .offsets = offsets,
+                                   .segments = 11,
+                                   .reduce = true});
+        }
+}
+
 static void short_flat_arrays(void **unused) {
     uint64_t state = 6;
     for (hk_dtype dtype = HK_UINT8; dtype <= HK_FLOAT64; dtype++)
@@ -270,6 +307,8 @@ int main(void) {
         cmocka_unit_test(every_pair_of_dtypes_and_operator),
         cmocka_unit_test(random_shapes),
         cmocka_unit_test(inner_axes_of_dense_arrays),
+        cmocka_unit_test(rows_of_a_few_numbers),
+        cmocka_unit_test(columns_in_segments_around_each_longest_short_one),
         cmocka_unit_test(short_flat_arrays),
         cmocka_unit_test(sizes_around_every_boundary),
         cmocka_unit_test(segments_that_end_around_every_boundary),
