@@ -1,7 +1,7 @@
 /* Top-k on the CPU. One pass collects what passes a guessed threshold, which rises whenever the list fills; radix
  * select does the rest. Threads take whole rows, or share a row that is a large part of the work. */
 #include "base/mix.h"
-#include "device/threads.h"
+#include "device/shares.h"
 #include "topk/list.h"
 #include "topk/topk.h"
 
@@ -15,7 +15,7 @@ enum {
     STREAMED_RESULTS = 2048,
     LIST_SLACK = 4096,
     ROW_ELEMENTS = 128, /* Any row costs as much as so many more elements. */
-    TINY_BATCH = 2048,  /* rows */
+    TINY_BATCH = 512,   /* rows */
     HUGE_BYTES = 32 << 20,
     THREAD_ELEMENTS = 1 << 16, /* A smaller part of a row is not worth a thread. */
     BATCH_ELEMENTS = 1 << 14,  /* A thread takes rows worth about this much at a time. */
@@ -243,8 +243,9 @@ static void select_tiny_rows(void *context, size_t task) {
 
 static hk_status run(hk_queue queue, const hk_topk_job *job, void *scratch) {
     (void)queue, (void)scratch;
-    if (job->length < HK_LIST_STEP && !hk_topk_is_ragged(job) && job->method.path == HK_TOPK_BY_LENGTH) {
-        hk_parallel(hk_ceil_div(job->rows, TINY_BATCH), select_tiny_rows, (void *)job);
+    const size_t longest_tiny = job->k == 1 ? HK_LONGEST_FOR_BEST : HK_LIST_STEP - 1;
+    if (job->length <= longest_tiny && !hk_topk_is_ragged(job) && job->method.path == HK_TOPK_BY_LENGTH) {
+        hk_parallel_shares(hk_ceil_div(job->rows, TINY_BATCH), select_tiny_rows, (void *)job);
         return HK_OK;
     }
     cpu_call call = {.job = job, .ops = HK_ISA_PICK(hk_topk_lists), .shared_length = shared_length(job)};

@@ -59,7 +59,7 @@ static bool aim(Call *call, size_t first, size_t end) {
 static hk_status run(hk_queue queue, const hk_topk_job *job, void *scratch) {
     Plan plan = plan_for(queue.device, job);
     Call *call = &plan.call;
-    if (hk_topk_suits_best(hk_cuda_limits_of(queue.device), *call)) return hk_topk_launch_best(queue, *call);
+    if (hk_status status; hk_topk_try_best(queue, *call, &status)) return status;
     if (plan.sort_bytes) call->unsorted = (char *)scratch + plan.long_bytes;
     if (aim(call, plan.first_long, SIZE_MAX)) HK_TRY(hk_topk_launch_long(queue, *call, scratch));
     if (aim(call, plan.first_medium, plan.first_long))

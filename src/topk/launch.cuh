@@ -15,9 +15,8 @@ enum { LONGEST_WAIT = 1 << 30 };
 size_t hk_topk_longest_short(const Call &call);
 hk_status hk_topk_launch_short(hk_queue queue, Call call);
 
-/* best.cu: for k of 1, a warp or a block for each row, of any length. */
-bool hk_topk_suits_best(const hk_cuda_limits *gpu, const Call &call);
-hk_status hk_topk_launch_best(hk_queue queue, const Call &call);
+/* best.cu: for k of 1, a warp, a block or several for each row. False if the call is left to the other kernels. */
+bool hk_topk_try_best(hk_queue queue, const Call &call, hk_status *status);
 
 /* medium.cu: a block or a cluster for each row. If `first_long` is set, it overrides call.longest, from the device. */
 bool hk_topk_medium_can_guess(const Call &call);

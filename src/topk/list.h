@@ -6,7 +6,7 @@
 #include "topk/topk.h"
 
 enum { HK_LIST_STEP = 64 }; /* Elements that `collect` looks at together. */
-enum { HK_LIST_LANES = 32 };
+enum { HK_LIST_LANES = 32, HK_LONGEST_FOR_BEST = 255 };
 
 typedef struct {
     uint64_t *keys, *indices;
@@ -33,7 +33,8 @@ typedef struct {
     uint64_t (*keep_best)(hk_topk_list *list, size_t k);
     /* Puts the indices in order, best first, and spoils the keys. The arrays may change places with the spare ones. */
     void (*sort)(hk_topk_list *list);
-    /* The whole job for rows from `first` up to `end`, which are dense and shorter than HK_LIST_STEP. */
+    /* The whole job for rows from `first` up to `end`, which are dense and shorter than HK_LIST_STEP; or, for k of 1,
+     * up to HK_LONGEST_FOR_BEST. */
     void (*select_tiny)(const hk_topk_job *job, size_t first, size_t end);
 } hk_topk_list_ops;
 

@@ -3,12 +3,12 @@
 #include "topk/list.h"
 
 #ifdef __SSE2__
-#include <emmintrin.h>
+#include <immintrin.h>
 #endif
 
 enum { MAX_DIGIT_BITS = 11, SORT_BY_COUNTING = 96, PREFETCH_BYTES = 2048, LINE_BYTES = 64 };
 enum { BATCH_STEPS = 32, UNCONDITIONAL_BITS = 4 };
-enum { SORTED_IN_CACHE = 16384, TINY_ROWS = 16 };
+enum { SORTED_IN_CACHE = 16384, TINY_ROWS = 16, BEST_LANES = 16 };
 
 /* Bit i says whether byte i, which is 0 or 255, is set. */
 HK_HD uint64_t pack_flags(const uint8_t *flags) {
@@ -35,6 +35,26 @@ HK_HD uint64_t pack_flags(const uint8_t *flags) {
         size_t count = 0;                                                                                             \
         for (size_t i = 0; i < length; i++) count += hk_order##bits(order, values[i]) > (uint##bits##_t)key;          \
         return count;                                                                                                 \
+    }                                                                                                                 \
+    /* Of a row of BEST_LANES to HK_LONGEST_FOR_BEST elements. Its last step overlaps the one before. */              \
+    HK_HD size_t place_of_best##bits(hk_order order, const uint##bits##_t *values, size_t length) {                   \
+        uint##bits##_t keys[BEST_LANES] = {0}, places[BEST_LANES], best = 0, place = HK_LONGEST_FOR_BEST;             \
+        for (size_t i = 0; i < BEST_LANES; i++) places[i] = (uint##bits##_t)i;                                        \
+        for (size_t first = 0; first < length; first += BEST_LANES) {                                                 \
+            const size_t start = hk_min(first, length - BEST_LANES);                                                  \
+            _Pragma("GCC unroll 1") for (uint32_t i = 0; i < BEST_LANES; i++) {                                       \
+                uint##bits##_t key = hk_order##bits(order, (values + start)[i]),                                      \
+                               wins = -(uint##bits##_t)(key > keys[i]);                                               \
+                places[i] ^= (places[i] ^ ((uint##bits##_t)start + i)) & wins;                                        \
+                keys[i] ^= (keys[i] ^ key) & wins;                                                                    \
+            }                                                                                                         \
+        }                                                                                                             \
+        _Pragma("GCC unroll 1") for (size_t i = 0; i < BEST_LANES; i++) best = keys[i] > best ? keys[i] : best;       \
+        _Pragma("GCC unroll 1") for (size_t i = 0; i < BEST_LANES; i++) {                                             \
+            uint##bits##_t own = places[i] | -(uint##bits##_t)(keys[i] != best);                                      \
+            place = own < place ? own : place;                                                                        \
+        }                                                                                                             \
+        return place;                                                                                                 \
     }                                                                                                                 \
     /* The kth different maximum of the lanes. The row's last elements may count twice, which that makes harmless. */ \
     HK_HD uint64_t sure_bar##bits(hk_order order, const uint##bits##_t *values, size_t length, size_t k) {            \
@@ -75,11 +95,21 @@ static uint64_t sure_bar(const hk_topk_row *row, size_t length, size_t k) {
 }
 
 /* Lists the set bits of each mask. The first few are written whether or not they are there, since a branch on how many
- * would be a coin toss. So it may write one place past the end. */
+ * would be a coin toss. So it may write past the end, within a step's room. */
 HK_HD size_t list_bits(const uint64_t *masks, const size_t *starts, size_t steps, uint64_t *restrict indices) {
     size_t count = 0;
     for (size_t step = 0; step < steps; step++) {
         uint64_t mask = masks[step];
+#ifdef __AVX512F__
+        if (__builtin_popcountll(mask) > 2 * UNCONDITIONAL_BITS) {
+            __m512i places = _mm512_set_epi64(7, 6, 5, 4, 3, 2, 1, 0) + (long long)starts[step];
+            for (size_t i = 0; i < HK_LIST_STEP; i += 8, places += 8, mask >>= 8) {
+                _mm512_storeu_si512(indices + count, _mm512_maskz_compress_epi64((__mmask8)mask, places));
+                count += (size_t)__builtin_popcount((uint8_t)mask);
+            }
+            continue;
+        }
+#endif
         do
             for (size_t i = 0; i < UNCONDITIONAL_BITS; i++, mask &= mask - 1) {
                 indices[count] = starts[step] + (size_t)__builtin_ctzll(mask | (uint64_t)1 << 63);
@@ -312,15 +342,29 @@ HK_HD void select_tiny_width(const hk_topk_job *job, size_t width, size_t first,
         }
 }
 
+HK_HD void select_best_width(const hk_topk_job *job, size_t width, size_t first, size_t end) {
+    const hk_topk_job own = *job;
+    for (size_t row = first; row < end; row++) {
+        const char *in = (const char *)own.in + row * own.stride * width;
+        size_t place = BY_WIDTH(width, place_of_best, own.order, (const void *)in, own.length);
+        if (own.indices) own.indices[row] = (int64_t)place;
+        if (own.values) memcpy((char *)own.values + row * width, in + place * width, width);
+    }
+}
+
+HK_HD void select_short_width(const hk_topk_job *job, size_t width, size_t first, size_t end) {
+    if (job->k == 1 && job->length >= BEST_LANES)
+        select_best_width(job, width, first, end);
+    else
+        for (; first < end; first += TINY_ROWS) select_tiny_width(job, width, first, hk_min(TINY_ROWS, end - first));
+}
+
 static void select_tiny(const hk_topk_job *job, size_t first, size_t end) {
-    for (; first < end; first += TINY_ROWS) {
-        size_t rows = hk_min(TINY_ROWS, end - first);
-        switch (job->width) {
-        case 1: select_tiny_width(job, 1, first, rows); break;
-        case 2: select_tiny_width(job, 2, first, rows); break;
-        case 4: select_tiny_width(job, 4, first, rows); break;
-        default: select_tiny_width(job, 8, first, rows);
-        }
+    switch (job->width) {
+    case 1: select_short_width(job, 1, first, end); break;
+    case 2: select_short_width(job, 2, first, end); break;
+    case 4: select_short_width(job, 4, first, end); break;
+    default: select_short_width(job, 8, first, end);
     }
 }
 

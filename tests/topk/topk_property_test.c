@@ -99,6 +99,12 @@ static void tiny_rows_and_single_results(void **unused) {
         if (round % 2 == 0) t.k = 1;
         trial_run(&t);
     }
+    for (size_t round = 0; round < rounds(60); round++) {
+        trial t =
+            round % 4 ? any_trial(1 + below(40), 14 + below(250)) : any_trial(1 + below(3), 16385 + any_size(200000));
+        t.k = 1;
+        trial_run(&t);
+    }
     trial_run(&(trial){HK_UINT8, .rows = 300, .length = 16400, .k = 1});
 }
 
