@@ -54,6 +54,8 @@ def numbers(kind: str, n: int, device: str) -> Any:
         "masked": lambda: torch.where(u < 1e-3, u, -math.inf),
         "unaligned": lambda: uniform(n + 1, device)[1:],
         "strided": lambda: uniform(2 * n, device)[::2],
+        "transposed": lambda: u,
+        "sliced": lambda: u,
     }
     return makers[kind]()
 
@@ -79,6 +81,10 @@ class Input:
         elif self.dtype in INTEGERS:
             x = x * (256 if self.dtype == "uint8" else 1 << 30)
         x = x.to(getattr(torch, self.dtype)).reshape(self.shape)
+        if self.kind == "transposed":
+            x = x.t().contiguous().t()
+        elif self.kind == "sliced":
+            x = torch.nn.functional.pad(x, (0, 24))[..., :-24]
         return x, x.numpy() if self.device == "cpu" and self.dtype != "bfloat16" else None
 
 
@@ -199,7 +205,9 @@ def scan_cases(device: str) -> Iterator[Case]:
         plain = [given((n,)) for n in lengths]
         plain += [given((usual // n, n)) for n in (1, 2, 3, 7, 33, 129, 1001, 4099, 50_257, 600_011)]
         plain += [given((rows, n)) for rows in (5, 300) for n in (13, 1001)]
-        plain += [given((usual // 1001, 1001), kind=kind) for kind in ("few", "unaligned", "strided")]
+        plain += [
+            given((usual // 1001, 1001), kind=kind) for kind in ("few", "unaligned", "strided", "transposed", "sliced")
+        ]
         plain += [given(shape, "bool") for shape in ((usual,), (usual // 77, 77))]
         for x in plain:
             yield f"{name}/{x}", partial(dense, x)

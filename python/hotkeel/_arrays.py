@@ -277,4 +277,4 @@ def _check_output(value: Any, name: str, shape: tuple[int, ...], dtype: str) -> 
     return kind
 
 
-_core.attach(kind_of, _convert, _check_output, NUMPY, np.ndarray, np.empty, STORAGE)
+_core.attach(kind_of, _convert, _check_output, NUMPY, np.ndarray, np.empty, STORAGE, int(np.__version__.split(".")[0]))

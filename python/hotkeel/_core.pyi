@@ -50,7 +50,8 @@ def attach(
     numpy_kind: object,
     ndarray: type,
     numpy_empty: object,
-    numpy_dtypes: object,
+    numpy_dtypes: dict[str, Any],
+    numpy_release: int,
     /,
 ) -> None: ...
 def take(value: object, name: str, dtype: str | None = None, rule: int = ..., /) -> Array:
@@ -123,28 +124,36 @@ def running(queries: _Queries, op: int, /) -> tuple[Any, Any, Any]: ...
 def regroup(queries: _Queries, /) -> tuple[Any, int, int, int]: ...
 def set_regrouping(table: Handle, regrouping: int, /) -> None: ...
 def topk(
-    x: Array,
-    lengths: Array | None,
-    offsets: Array | None,
-    values: Array,
-    indices: Array,
-    smallest: bool,
-    unsorted: bool,
-    /,
-) -> None: ...
+    x: object, k: int, lengths: Array | None, offsets: Array | None, smallest: bool, unsorted: bool, /
+) -> tuple[Any, Any]: ...
 def reserve(table: Handle, n: int, /) -> None: ...
 def sync(table: Handle, /) -> None: ...
 def stats(table: Handle, /) -> dict[str, int]: ...
 def entity_ids(texts: object, /) -> Any: ...
 def entity_names(table: Handle, ids: Array, /) -> tuple[Any, Any]: ...
-def scan_dtype(dtype: str, op: int, wanted: str | None, /) -> str: ...
+def scan_dtype(op: int, wanted: str | None, dtype: str, /) -> str: ...
+def scan_arrays(x: object, op: int, dtype: str | None, out: object, /) -> tuple[Array, Array]:
+    """The input of a scan, and where its result goes."""
+
 def scan(
-    x: Array,
-    out: Array,
+    x: object,
     op: int,
-    layout: tuple[int, int, int, int, Array | None, Array | None],
-    reduce: bool,
-    exclusive: bool,
-    reverse: bool,
+    dtype: str | None,
+    offsets: Array | None,
+    heads: Array | None,
+    axis: object,
+    out: object,
+    inclusive: bool,
+    forward: bool,
     /,
-) -> None: ...
+) -> Any: ...
+def reduce(
+    x: object,
+    op: int,
+    dtype: str | None,
+    offsets: Array | None,
+    heads: Array | None,
+    axis: object,
+    segments_by_heads: int,
+    /,
+) -> Any: ...

@@ -1,7 +1,7 @@
 """Top-k of arrays."""
 
 from hotkeel import _arguments, _core
-from hotkeel._arrays import AnyArray, ArrayLike, take
+from hotkeel._arrays import AnyArray, ArrayLike
 from hotkeel._bounds import take_bounds, take_offsets
 
 
@@ -26,24 +26,6 @@ def topk(
         lengths: How much of the start of each row counts, in the shape of x without its last axis. Clamped to the row.
         offsets: Cuts an x of one axis into rows: one more than there are rows, rising from 0 to its length.
     """
-    array, k = take(x, "x"), _arguments.count(k, "k")
-    shape = array.shape
-    if array.dtype == "bool":
-        raise TypeError("x has dtype bool; expected numbers")
-    if not shape or (offsets is not None and len(shape) != 1):
-        raise ValueError(f"x has shape {shape}; expected {'at least ' * (offsets is None)}one axis")
-    batch, counts, starts = shape[:-1], None, None
-    if lengths is not None and offsets is not None:
-        raise ValueError("lengths and offsets are both given; expected at most one")
-    if lengths is not None:
-        counts = take_bounds(lengths, "lengths")
-        if counts.shape != batch:
-            raise ValueError(f"lengths has shape {counts.shape}; expected {batch}")
-    elif offsets is not None:
-        starts = take_offsets(offsets)
-        batch = (starts.size - 1,)
-    elif k > shape[-1]:
-        raise ValueError(f"k is {k}; expected at most {shape[-1]}, the length of a row")
-    values, indices = array.empty((*batch, k), array.dtype), array.empty((*batch, k), "int64")
-    _core.topk(array, counts, starts, values, indices, not largest, not sorted)
-    return values.result(), indices.result()
+    counts = None if lengths is None else take_bounds(lengths, "lengths")
+    starts = None if offsets is None else take_offsets(offsets)
+    return _core.topk(x, _arguments.count(k, "k"), counts, starts, not largest, not sorted)

@@ -59,21 +59,43 @@ static hkpy_array *take_as_is(PyObject *value, const char *name, hk_dtype dtype,
     if (dtype == HK_BYTES || PyList_CheckExact(value) || PyTuple_CheckExact(value) || PyLong_Check(value) ||
         PyFloat_CheckExact(value))
         return dtype == HK_DTYPE_DEFAULT ? NULL : hkpy_from_list(value, name, dtype, rule);
-    return try_view(value, HKPY_INPUT);
+    return try_view(value, HKPY_STRIDED_INPUT);
 }
 
-hkpy_array *hkpy_take(PyObject *value, const char *name, hk_dtype dtype, hkpy_rule rule) {
+static hkpy_array *convert(PyObject *value, const char *name, hk_dtype dtype, hkpy_rule rule) {
+    return as_array(PyObject_CallFunction(hkpy.convert, "OsOi", value, name, hkpy.dtype_names[dtype], (int)rule));
+}
+
+hkpy_array *hkpy_take_strided(PyObject *value, const char *name, hk_dtype dtype, hkpy_rule rule) {
     hkpy_array *array = take_as_is(value, name, dtype, rule);
     if (!array || (dtype != HK_DTYPE_DEFAULT && array->dtype != dtype)) {
         hkpy_drop(array);
         if (PyErr_Occurred()) return NULL;
-        array = as_array(PyObject_CallFunction(hkpy.convert, "OsOi", value, name, hkpy.dtype_names[dtype], (int)rule));
-        if (!array) return NULL;
+        if (!(array = convert(value, name, dtype, rule))) return NULL;
     }
     array->name = name;
     if (array->shape.axes <= HKPY_MAX_AXES) return array;
     hkpy_drop(array);
     return (void *)PyErr_Format(PyExc_ValueError, "%s has more than %d axes", name, HKPY_MAX_AXES);
+}
+
+hkpy_array *hkpy_packed(hkpy_array *array) {
+    if (!array || !array->strides.run) return array;
+    const bool on_host = array->device == HK_CPU;
+    hkpy_array *copy = on_host ? hkpy_empty(array, &array->shape, array->dtype)
+                               : convert(array->object, array->name, array->dtype, HKPY_EXACT);
+    if (copy) copy->name = array->name;
+    if (copy && on_host) {
+        PyThreadState *thread = PyEval_SaveThread();
+        hk_pack(copy->data, array->data, array->strides, hk_dtype_bytes(array->dtype), array->count);
+        PyEval_RestoreThread(thread);
+    }
+    hkpy_drop(array);
+    return copy;
+}
+
+hkpy_array *hkpy_take(PyObject *value, const char *name, hk_dtype dtype, hkpy_rule rule) {
+    return hkpy_packed(hkpy_take_strided(value, name, dtype, rule));
 }
 
 static bool overlap(const hkpy_array *a, const hkpy_array *b) {
@@ -119,29 +141,21 @@ static hkpy_array *empty_strings(const hkpy_shape *shape) {
     return (void *)PyErr_NoMemory();
 }
 
-/* Kind.empty without its Python frame, and a view that need not ask what it already knows. */
-static hkpy_array *empty_numpy(PyObject *lengths, const hkpy_shape *shape, hk_dtype dtype) {
-    PyObject *storage = PyDict_GetItem(hkpy.numpy_dtypes, hkpy.dtype_names[dtype]);
-    hkpy_array *array = hkpy_new_array();
-    if (!array) return NULL;
-    array->kind = Py_NewRef(hkpy.numpy_kind);
-    array->like = Py_NewRef(Py_None);
-    array->object = PyObject_CallFunctionObjArgs(hkpy.numpy_empty, lengths, storage, NULL);
-    if (!array->object || PyObject_GetBuffer(array->object, &array->buffer, PyBUF_WRITABLE) != 0) {
-        hkpy_drop(array);
-        return NULL;
-    }
-    array->data = array->buffer.buf;
-    array->dtype = dtype;
-    array->raw_bfloat16 = dtype == HK_BFLOAT16;
-    array->count = hkpy_count(shape);
-    hkpy_copy_shape(&array->shape, shape);
-    return array;
+/* Kind.empty; for NumPy, without its Python frame. */
+static PyObject *empty_object(const hkpy_array *like, const hkpy_shape *shape, hk_dtype dtype) {
+    const bool numpy = !like || !like->kind || like->kind == hkpy.numpy_kind;
+    PyObject *lengths = hkpy_shape_tuple(shape);
+    if (!lengths) return NULL;
+    PyObject *object =
+        numpy ? PyObject_CallFunctionObjArgs(hkpy.numpy_empty, lengths, hkpy.numpy_dtypes[dtype], NULL)
+              : PyObject_CallMethodObjArgs(like->kind, hkpy.empty, lengths, hkpy.dtype_names[dtype], like->like, NULL);
+    Py_DECREF(lengths);
+    return object;
 }
 
-static hkpy_array *empty_of_kind(const hkpy_array *like, PyObject *lengths, const hkpy_shape *shape, hk_dtype dtype) {
-    PyObject *object =
-        PyObject_CallMethodObjArgs(like->kind, hkpy.empty, lengths, hkpy.dtype_names[dtype], like->like, NULL);
+hkpy_array *hkpy_empty(const hkpy_array *like, const hkpy_shape *shape, hk_dtype dtype) {
+    if (dtype == HK_BYTES) return empty_strings(shape);
+    PyObject *object = empty_object(like, shape, dtype);
     if (!object) return NULL;
     hkpy_array *array = hkpy_view(object, HKPY_OUTPUT);
     Py_DECREF(object);
@@ -153,16 +167,6 @@ static hkpy_array *empty_of_kind(const hkpy_array *like, PyObject *lengths, cons
     hkpy_drop(array);
     if (!PyErr_Occurred()) PyErr_SetString(PyExc_TypeError, "the input's library made a result that cannot be written");
     return NULL;
-}
-
-hkpy_array *hkpy_empty(const hkpy_array *like, const hkpy_shape *shape, hk_dtype dtype) {
-    if (dtype == HK_BYTES) return empty_strings(shape);
-    PyObject *lengths = hkpy_shape_tuple(shape);
-    if (!lengths) return NULL;
-    bool numpy = !like || !like->kind || like->kind == hkpy.numpy_kind;
-    hkpy_array *array = numpy ? empty_numpy(lengths, shape, dtype) : empty_of_kind(like, lengths, shape, dtype);
-    Py_DECREF(lengths);
-    return array;
 }
 
 void hkpy_shorten(hkpy_array *array, size_t length) {

@@ -6,7 +6,9 @@
 
 /* What the extension calls in the package, and the names of a Kind's methods. */
 typedef struct {
-    PyObject *kind_of, *convert, *check_output, *numpy_kind, *ndarray, *numpy_empty, *numpy_dtypes;
+    PyObject *kind_of, *convert, *check_output, *numpy_kind, *ndarray, *numpy_empty;
+    PyObject *numpy_dtypes[HK_BOOL + 1];
+    bool knows_ndarray; /* This NumPy's arrays are as ndarray.h has them. */
     PyObject *empty, *export, *stream, *finish, *exchange, *mutable, *is_neg;
     PyObject *dtype_names[HK_BOOL + 1];
 } hkpy_package;
@@ -19,7 +21,11 @@ hkpy_array *hkpy_new_array(void);
 size_t hkpy_count(const hkpy_shape *shape);
 PyObject *hkpy_shape_tuple(const hkpy_shape *shape);
 
-typedef enum { HKPY_INPUT, HKPY_OUTPUT } hkpy_role;
+typedef enum { HKPY_INPUT, HKPY_STRIDED_INPUT, HKPY_OUTPUT } hkpy_role;
+
+/* hkpy_take in two steps. The second takes over its argument, and copies it if it is strided. */
+hkpy_array *hkpy_take_strided(PyObject *value, const char *name, hk_dtype dtype, hkpy_rule rule);
+hkpy_array *hkpy_packed(hkpy_array *array);
 
 /* These two give NULL with no exception if `value` needs converting first. */
 hkpy_array *hkpy_view(PyObject *value, hkpy_role role);

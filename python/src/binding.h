@@ -17,6 +17,7 @@
 #include <Python.h>
 
 #include "base/dtype.h"
+#include "scan/strides.h"
 
 #pragma GCC visibility push(default) /* for hotkeel.cluster's module */
 
@@ -49,8 +50,9 @@ typedef struct {
     hk_dtype dtype;
     int device;
     size_t count;
-    hk_stream stream; /* On a GPU: the current stream of the array's library. */
-    bool waits;       /* That library shows no stream, so a call must finish before it returns. */
+    hk_strides strides; /* Contiguous, unless it is from hkpy_take_strided. */
+    hk_stream stream;   /* On a GPU: the current stream of the array's library. */
+    bool waits;         /* That library shows no stream, so a call must finish before it returns. */
     bool writable;
     bool raw_bfloat16; /* The library lacks bfloat16, so `object` only holds the bits. */
     bool shortened;
@@ -152,8 +154,11 @@ static inline void hkpy_drop_lookup(const hkpy_lookup *lookup) {
 static inline size_t hkpy_with_margin(size_t needed) { return hk_size_add(needed, needed / 8 + 64); }
 bool hkpy_grow_strings(hkpy_array *array);
 
-/* For a function that parses its own arguments, of which the table is the first. */
+/* For a function that parses its own arguments. A table is the first of them. */
 #define HKPY_FAST(function) (PyCFunction)(void (*)(void))(function), METH_FASTCALL
+static inline bool hkpy_check_count(Py_ssize_t count, Py_ssize_t expected) {
+    return count == expected || PyErr_Format(PyExc_TypeError, "expected %zd arguments", expected);
+}
 hkpy_table *hkpy_table_of(PyObject *const *args, Py_ssize_t count, Py_ssize_t expected);
 
 /* Gives `keys, rows` from a call that takes its capacities as hk_table_items does, and has at most `most` results. */

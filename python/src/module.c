@@ -18,9 +18,14 @@ static PyMethodDef *const features[] = {
 };
 
 static PyObject *attach(PyObject *Py_UNUSED(module), PyObject *args) {
-    if (!PyArg_ParseTuple(args, "OOOOOOO", &hkpy.kind_of, &hkpy.convert, &hkpy.check_output, &hkpy.numpy_kind,
-                          &hkpy.ndarray, &hkpy.numpy_empty, &hkpy.numpy_dtypes))
+    PyObject *dtypes;
+    int numpy_release;
+    if (!PyArg_ParseTuple(args, "OOOOOOO!i", &hkpy.kind_of, &hkpy.convert, &hkpy.check_output, &hkpy.numpy_kind,
+                          &hkpy.ndarray, &hkpy.numpy_empty, &PyDict_Type, &dtypes, &numpy_release))
         return NULL;
+    hkpy.knows_ndarray = numpy_release <= 2;
+    for (hk_dtype dtype = HK_UINT8; dtype <= HK_BOOL; dtype++)
+        hkpy.numpy_dtypes[dtype] = PyDict_GetItem(dtypes, hkpy.dtype_names[dtype]);
     Py_INCREF(args); /* Keeps them all for the life of the process. */
     Py_RETURN_NONE;
 }

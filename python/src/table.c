@@ -49,8 +49,7 @@ hkpy_array *hkpy_empty_rows(const hkpy_table *table, const hkpy_array *like, siz
 
 hkpy_table *hkpy_table_of(PyObject *const *args, Py_ssize_t count, Py_ssize_t expected) {
     hkpy_table *table;
-    if (count != expected) return (void *)PyErr_Format(PyExc_TypeError, "expected %zd arguments", expected);
-    return hkpy_parse_table(args[0], &table) ? table : NULL;
+    return hkpy_check_count(count, expected) && hkpy_parse_table(args[0], &table) ? table : NULL;
 }
 
 bool hkpy_grow_strings(hkpy_array *array) {

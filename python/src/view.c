@@ -1,6 +1,8 @@
-/* Finding an array's elements without a copy: by the buffer protocol, a DLPack capsule, or DLPack's C functions. */
+/* Finding an array's elements without a copy: in NumPy's own struct, by the buffer protocol, a DLPack capsule, or
+ * DLPack's C functions. */
 #include "array.h"
 #include "dlpack.h"
+#include "ndarray.h"
 
 static hk_dtype dtype_of(int code, size_t bits) {
     static const hk_dtype by_code_and_bytes[DL_BOOL + 1][9] = {
@@ -23,36 +25,67 @@ static int code_of_format(const char *format) {
     return strchr("BILQN", *format) ? DL_UINT : *format == '?' ? DL_BOOL : -1;
 }
 
+static_assert(sizeof(Py_ssize_t) == sizeof(int64_t), "DLPack's lengths are read as Python's");
+
+/* Sets the shape and the strides, which are in units of 2^-shift elements, or NULL for a contiguous array. Axes that
+ * continue each other count as one. False if more than two are left. */
+static bool read_layout(hkpy_array *array, int axes, const Py_ssize_t *lengths, const Py_ssize_t *strides, int shift) {
+    if (axes < 0 || axes > HKPY_MAX_AXES + 1) return false;
+    array->shape.axes = axes;
+    for (int i = 0; i < axes; i++)
+        if ((array->shape.length[i] = lengths[i]) < 0) return false;
+    array->count = hkpy_count(&array->shape);
+    if (!strides || array->count < 2) return true;
+    size_t runs[2] = {0}, steps[2] = {0};
+    int level = -1;
+    for (int i = axes; i-- > 0;) {
+        if (lengths[i] == 1) continue;
+        const size_t step = (size_t)(strides[i] >> shift);
+        if (step << shift != (size_t)strides[i]) return false;
+        if (level < 0 || step != runs[level] * steps[level]) {
+            if (++level == 2) return false;
+            runs[level] = 1;
+            steps[level] = step;
+        }
+        runs[level] = hk_size_mul(runs[level], (size_t)lengths[i]);
+    }
+    if (level || steps[0] != 1) array->strides = (hk_strides){runs[0], (ptrdiff_t)steps[0], (ptrdiff_t)steps[1]};
+    return true;
+}
+
+static int log_of_width(const hkpy_array *array) { return __builtin_ctzll(hk_dtype_bytes(array->dtype)); }
+
 static bool read_buffer(hkpy_array *array, PyObject *exporter) {
     Py_buffer *buffer = &array->buffer;
     if (PyObject_GetBuffer(exporter, buffer, PyBUF_RECORDS_RO) != 0) return false;
-    if (buffer->ndim > HKPY_MAX_AXES + 1 || !PyBuffer_IsContiguous(buffer, 'C')) return false;
     array->data = buffer->buf;
     array->dtype = dtype_of(code_of_format(buffer->format), (size_t)buffer->itemsize * 8);
     array->writable = !buffer->readonly;
-    array->shape.axes = buffer->ndim;
-    for (int i = 0; i < buffer->ndim; i++) array->shape.length[i] = buffer->shape[i];
-    return true;
+    return array->dtype != HK_DTYPE_DEFAULT &&
+           read_layout(array, buffer->ndim, buffer->shape, buffer->strides, log_of_width(array));
+}
+
+static bool read_ndarray(hkpy_array *array) {
+    const np_array *own = (const np_array *)array->object;
+    for (hk_dtype dtype = HK_UINT8; hkpy.knows_ndarray && dtype <= HK_BOOL; dtype++) {
+        if (own->dtype != hkpy.numpy_dtypes[dtype]) continue; /* float16 comes before the bfloat16 that it stores. */
+        array->data = own->data;
+        array->dtype = dtype;
+        array->writable = own->flags > 0 && own->flags & NP_WRITEABLE;
+        return read_layout(array, own->ndim, own->shape, own->strides, log_of_width(array));
+    }
+    return read_buffer(array, array->object);
 }
 
 static bool read_tensor(hkpy_array *array, const dl_tensor *tensor) {
     bool on_gpu = tensor->device_type == DL_CUDA || tensor->device_type == DL_CUDA_MANAGED;
     if (on_gpu ? tensor->device_id < 0 : tensor->device_type != DL_CPU && tensor->device_type != DL_CUDA_HOST)
         return false;
-    if (tensor->lanes != 1 || tensor->ndim < 0 || tensor->ndim > HKPY_MAX_AXES + 1) return false;
+    if (tensor->lanes != 1) return false;
     array->data = tensor->data ? tensor->data + tensor->byte_offset : NULL;
     array->dtype = dtype_of(tensor->code, tensor->bits);
     array->device = on_gpu ? tensor->device_id : HK_CPU;
-    array->shape.axes = tensor->ndim;
-    size_t count = 1;
-    bool contiguous = true;
-    for (int i = tensor->ndim; i-- > 0;) {
-        if (tensor->shape[i] < 0) return false;
-        if (tensor->strides && tensor->shape[i] > 1 && (size_t)tensor->strides[i] != count) contiguous = false;
-        array->shape.length[i] = tensor->shape[i];
-        count = hk_size_mul(count, (size_t)tensor->shape[i]);
-    }
-    return contiguous || count == 0;
+    return read_layout(array, tensor->ndim, (const Py_ssize_t *)tensor->shape, (const Py_ssize_t *)tensor->strides, 0);
 }
 
 /* Renaming a capsule takes over its tensor. */
@@ -103,7 +136,7 @@ static bool read_exported(hkpy_array *array) {
 /* PyTorch can leave a negation pending, which DLPack does not show. It does so to the imaginary parts of a conjugate,
  * and those are contiguous only if there is one: a larger output is not worth the call. */
 static bool is_negated(const hkpy_array *array, hkpy_role role) {
-    if (!hk_dtype_is_float(array->dtype) || (role == HKPY_OUTPUT && hkpy_count(&array->shape) > 1)) return false;
+    if (!hk_dtype_is_float(array->dtype) || (role == HKPY_OUTPUT && array->count > 1)) return false;
     PyObject *negated = PyObject_CallMethodObjArgs(array->object, hkpy.is_neg, NULL);
     Py_XDECREF(negated);
     return negated != Py_False;
@@ -147,7 +180,7 @@ static bool read_object(hkpy_array *array, hkpy_role role) {
     PyObject *type = (PyObject *)Py_TYPE(array->object);
     if (type == hkpy.ndarray) {
         array->kind = Py_NewRef(hkpy.numpy_kind);
-        return read_buffer(array, array->object);
+        return read_ndarray(array);
     }
     while (latest.type != type)
         if (!find_library(type)) return false;
@@ -160,8 +193,8 @@ hkpy_array *hkpy_view(PyObject *value, hkpy_role role) {
     if (!array) return NULL;
     array->object = Py_NewRef(value);
     array->like = Py_NewRef(value);
-    if (read_object(array, role) && array->dtype != HK_DTYPE_DEFAULT) {
-        array->count = hkpy_count(&array->shape);
+    if (read_object(array, role) && array->dtype != HK_DTYPE_DEFAULT &&
+        (!array->strides.run || role == HKPY_STRIDED_INPUT)) {
         bool aligned = ((uintptr_t)array->data & (hk_dtype_bytes(array->dtype) - 1)) == 0;
         if (array->count == 0 || (array->data && aligned)) return array;
     }

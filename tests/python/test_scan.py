@@ -79,6 +79,49 @@ def test_results_keep_the_library_and_dtype(lib, dtype):
     assert lib.numpy(hk.reduce(x, "max")).tolist() == 5
 
 
+CUTS = [
+    lambda x: x.reshape(-1)[::2].reshape(60, -1),
+    lambda x: x[:, :3],
+    lambda x: x[:, 5:45],
+    lambda x: x[1::3, ::7],
+    lambda x: x[:, 1:2],
+    lambda x: x.T,
+    lambda x: x.T[1:],
+    lambda x: x.reshape(6, 20, -1)[:, :, 1:],
+    lambda x: x.reshape(6, 20, -1)[::2, ::3, ::5],
+]
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "int32", "int64"])
+def test_strided_input(lib, dtype):
+    host = np.random.default_rng(1).integers(0, 2, (120, 1300)).astype(dtype)
+    x = lib.array(host, dtype)
+    for cut in CUTS:
+        for axis in (0, -1):
+            part = cut(host)
+            assert_array_equal(lib.numpy(hk.reduce(cut(x), axis=axis)), part.sum(axis, dtype), strict=True)
+            expected = np.flip(np.flip(part, axis).cumsum(axis, dtype), axis)
+            assert_array_equal(lib.numpy(hk.scan(cut(x), reverse=True, axis=axis)), expected, strict=True)
+        assert_array_equal(lib.numpy(hk.scan(cut(x), dtype="float64")), part.cumsum(-1, "float64"), strict=True)
+
+
+@given(arrays.arrays("int32", SHAPES), st.data())
+def test_any_view_of_numpy(x, data):
+    x = x[data.draw(st.tuples(*map(st.slices, x.shape)))].transpose(data.draw(st.permutations(range(x.ndim))))
+    x = np.broadcast_to(x, (2, *x.shape)) if data.draw(st.booleans()) else x
+    axis = data.draw(st.integers(0, x.ndim - 1))
+    assert_array_equal(hk.scan(x, axis=axis), x.cumsum(axis, x.dtype), strict=True)
+    assert_array_equal(hk.reduce(x, axis=axis), x.sum(axis, x.dtype), strict=True)
+    assert_array_equal(hk.reduce(x, offsets=[0, len(x)])[0], x.sum(0, x.dtype), strict=True)
+    assert_array_equal(hk.topk(x, x.shape[-1], largest=False)[0], np.sort(x), strict=True)
+
+
+def test_a_field_of_packed_records():
+    records = np.zeros(5, [("number", "int32"), ("flag", "uint8")])
+    records["number"] = range(5)
+    assert hk.scan(records["number"]).tolist() == [0, 1, 3, 6, 10]
+
+
 def test_wider_results(lib):
     assert_array_equal(lib.numpy(hk.scan(lib.array([True, False, True]))), np.array([1, 1, 2]), strict=True)
     assert lib.numpy(hk.scan(lib.array([200, 100], "uint8"))).tolist() == [200, 44]

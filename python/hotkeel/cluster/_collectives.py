@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from hotkeel import _arguments, _core
 from hotkeel._arrays import Array, ArrayLike, host_copy, take, take_output
 from hotkeel._kinds import STORAGE
-from hotkeel._scan import SCAN_OPS, take_input, take_result
+from hotkeel._scan import SCAN_OPS, read_for
 from hotkeel.cluster import _native
 from hotkeel.cluster._request import Started, both_forms
 
@@ -79,7 +79,7 @@ def _start_uneven(kind: _Kind, blocking: bool, x: Array, out: ArrayLike, sent: C
 def _combine(kind: _Kind, blocking: bool, x: ArrayLike, op: str, out: ArrayLike, root: int = 0) -> Started:
     code = _arguments.choice(op, "op", SCAN_OPS)
     array = take(x, "x")
-    if (dtype := _core.scan_dtype(array.dtype, code, None)) != array.dtype:
+    if (dtype := _core.scan_dtype(code, None, array.dtype)) != array.dtype:
         array = array.converted("x", dtype, _core.EXACT)
     wanted = kind != _Kind.REDUCE or root == _native.rank()
     result = _output(array, out, array.shape, out is x) if wanted else None
@@ -196,8 +196,9 @@ def _scan_array(
 ) -> Started:
     """This PE's part of `hotkeel.scan` along the first axis of one array, whose parts the PEs hold in order of rank."""
     code = _arguments.choice(op, "op", SCAN_OPS)
-    array, result_dtype = take_input(x, code, dtype)
-    result = take_result(x, array, result_dtype, out)
+    if dtype is not None:
+        x, dtype = read_for(x, dtype)
+    array, result = _core.scan_arrays(x, code, dtype, out)
     dim = math.prod(array.shape[1:])
     n = array.shape[0] if dim else 0
     return _native.scan_array(blocking, array, result, n, dim, code, exclusive, reverse), result.result
