@@ -199,8 +199,9 @@ static __global__ void __launch_bounds__(HK_BLOCK, STORE ? 4 : 6)
     const size_t first = (size_t)blockIdx.x * plan.tile, i = first + threadIdx.x;
     const unsigned count = (unsigned)hk_min(plan.tile, job.batch.n - first);
     const bool mine = threadIdx.x < count;
-    const uint64_t place = mine ? ((const uint64_t *)job.findings)[i] : 0;
-    const bool wins = mine && job.state->rejected != job.serial && hk_write_is_winner(&tree, &job, i);
+    const bool live = mine && job.state->rejected != job.serial; /* A rejected batch has no findings. */
+    const uint64_t place = live ? ((const uint64_t *)job.findings)[i] : 0;
+    const bool wins = live && hk_write_is_winner(&tree, &job, i);
     hk_tree_spot spot = {(uint32_t)(place / HK_NODE_KEYS), (uint32_t)(place % HK_NODE_KEYS)};
     spot.equal = true;
     if (mine && job.batch.mask) job.batch.mask[i] = 0;
