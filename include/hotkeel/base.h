@@ -71,7 +71,7 @@ typedef struct {
 } hk_device_info;
 HK_API hk_status hk_device_describe(int device, hk_device_info *info);
 
-/* Waits for `stream` of `device`, then reports, once, any fault that an array function met there (HK_EINVAL). */
+/* Waits for `stream` of `device`, then reports any new fault of an array function there (HK_EINVAL). */
 HK_API hk_status hk_sync(int device, hk_stream stream);
 
 #endif

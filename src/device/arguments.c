@@ -1,5 +1,4 @@
 #include "device/arguments.h"
-#include "device/stall.h"
 #include "device/threads.h"
 
 #include <inttypes.h>

@@ -52,9 +52,16 @@ int hk_locate(const void *array, hk_stream stream) {
 uint32_t *hk_device_fault_word(int device) {
     static uint32_t cpu_word;
     static _Thread_local size_t thread_number;
+    static _Thread_local bool has_word[HK_MAX_GPUS];
     if (device == HK_CPU) return &cpu_word;
     if (!thread_number) thread_number = ++threads_with_words;
-    return fault_words[device] + (thread_number - 1) % FAULT_WORDS;
+    uint32_t *word = fault_words[device] + (thread_number - 1) % FAULT_WORDS;
+    if (has_word[device]) return word;
+    has_word[device] = true;
+    /* The word's last owner may have ended with a fault that another thread has reported. */
+    uint32_t left = __atomic_load_n(word, __ATOMIC_RELAXED);
+    if (left & OVERHEARD) __atomic_compare_exchange_n(word, &left, 0, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+    return word;
 }
 
 static hk_status make_fault_words(int gpu) {
@@ -108,6 +115,11 @@ static hk_status report(uint32_t word) {
 
 hk_status hk_fault_take(uint32_t *word) {
     return __atomic_load_n(word, __ATOMIC_RELAXED) ? report(__atomic_exchange_n(word, 0, __ATOMIC_RELAXED)) : HK_OK;
+}
+
+hk_status hk_stall_take(int device) {
+    uint32_t *word = hk_device_fault_word(device);
+    return (__atomic_load_n(word, __ATOMIC_RELAXED) & ~OVERHEARD) == HK_FAULT_STALLED ? hk_fault_take(word) : HK_OK;
 }
 
 /* One thread may wait for another's calls, so it hears of their faults too; but they stay for the caller to hear. */

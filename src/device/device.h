@@ -105,5 +105,7 @@ HK_EXTERN hk_status hk_fault_status(hk_fault fault);
 HK_EXTERN hk_status hk_fault_take(uint32_t *word);
 /* This thread's word for faults of array functions on an entered device, which hk_sync reports. */
 HK_EXTERN uint32_t *hk_device_fault_word(int device);
+/* Takes a stall from that word, for a call that has waited for array functions. Wrong offsets are left for hk_sync. */
+HK_EXTERN hk_status hk_stall_take(int device);
 
 #endif

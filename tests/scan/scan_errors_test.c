@@ -132,6 +132,29 @@ static void the_caller_hears_what_another_thread_has_heard(void **unused) {
     test_release(in);
 }
 
+static void *scan_by_wrong_offsets(void *unused) {
+    int64_t *offsets = test_upload((int64_t[]){0, 4}, 16), *in = test_upload(NULL, 64);
+    (void)hk_scan(in, HK_INT64, 8, in, OPTIONS(.offsets = offsets, .segments = 1), test_queue.stream);
+    test_release(offsets);
+    test_release(in);
+    return NULL;
+}
+
+static void a_reported_fault_ends_with_its_thread(void **unused) {
+    enum { MORE_THREADS_THAN_FAULT_WORDS = 1100 };
+    if (test_queue.device == HK_CPU) skip();
+    pthread_t other;
+    assert_int_equal(pthread_create(&other, NULL, scan_by_wrong_offsets, NULL), 0);
+    pthread_join(other, NULL);
+    expect_fault(HK_OK, "offsets");
+    for (int i = 0; i < MORE_THREADS_THAN_FAULT_WORDS; i++) {
+        hk_status heard[2];
+        assert_int_equal(pthread_create(&other, NULL, sync_twice, heard), 0);
+        pthread_join(other, NULL);
+        assert_int_equal(heard[0], HK_OK);
+    }
+}
+
 /* A GPU's tiles skip long runs of empty segments, but someone must check them. */
 static void a_wrong_offset_among_empty_segments(void **unused) {
     enum { SEGMENTS = 100000 };
@@ -189,6 +212,7 @@ int main(void) {
         cmocka_unit_test(a_wrong_offset_among_empty_segments),
         cmocka_unit_test(other_calls_that_wait_leave_the_error),
         cmocka_unit_test(the_caller_hears_what_another_thread_has_heard),
+        cmocka_unit_test(a_reported_fault_ends_with_its_thread),
         cmocka_unit_test(offsets_that_miss_the_input),
         cmocka_unit_test(host_offsets_name_the_wrong_entry),
         cmocka_unit_test(heads_that_mark_another_count),
