@@ -180,7 +180,8 @@ static void read_half_of_day(moment *m) {
     accept(m, ' ');
 }
 
-/* After an offset, as Go and JavaScript write it. */
+/* After an offset, as Go and JavaScript write it: with minutes, and apart from the clock. Words after anything less
+ * more likely end a span, such as 10:00-11:00 CET. */
 static void skip_zone_name(moment *m) {
     enum { SHORTEST = sizeof " UTC" - 1, LONGEST = sizeof " AEDT" - 1 };
     hk_text name = m->rest;
@@ -195,15 +196,16 @@ static bool read_zone(moment *m) {
     if (!accept(m, ' ') && !hk_text_skip(&m->rest, "\u202f")) hk_text_skip(&m->rest, "\u00a0");
     read_half_of_day(m);
     if (!hk_text_skip(&m->rest, "UTC")) hk_text_skip(&m->rest, "GMT");
+    bool stands_apart = !hk_is_digit(m->rest.data[-1]);
     int sign = accept(m, '+') ? 1 : -accept(m, '-'), hours, minutes = 0;
     if (!sign) {
         if (m->rest.size) m->verdict = HK_TIME_ZONE_NAME;
         while (hk_is_letter(peek(m)) || peek(m) == '/' || peek(m) == '_') accept(m, peek(m));
         return true;
     }
-    if (!read_number(m, 2, &hours) || ((accept(m, ':') || hk_is_digit(peek(m))) && read_number(m, 2, &minutes) != 2))
-        return false;
-    skip_zone_name(m);
+    if (!read_number(m, 2, &hours)) return false;
+    if ((accept(m, ':') || m->rest.size) && read_number(m, 2, &minutes) != 2) return false;
+    if (stands_apart) skip_zone_name(m);
     if (hours > 23 || minutes > 59) m->verdict = HK_TIME_IMPOSSIBLE;
     m->offset_minutes = sign * (hours * 60 + minutes);
     return true;
@@ -234,11 +236,17 @@ static inline hk_time_verdict to_ns(const moment *m, int64_t *ns) {
     return __builtin_add_overflow((__int128)seconds * NS_PER_SECOND, m->ns, ns) ? HK_TIME_RANGE : HK_TIME_OK;
 }
 
+/* 31/Jan/2024:12:30, but neither 31 Jan 12:30:00 nor the serial number in 31JAN2024:0001. */
+static bool accept_colon_before_clock(moment *m) {
+    return m->has_month_name && m->verdict != HK_TIME_SHORT_YEAR && m->rest.size > 3 && m->rest.data[3] == ':' &&
+           accept(m, ':');
+}
+
 hk_time_verdict hk_parse_time(hk_text text, hk_date_order order, bool end_of_day, int64_t *ns) {
     moment m = {.rest = text};
     if (!read_date(&m, order)) return HK_TIME_NONE;
     if (m.rest.size) {
-        bool parted = accept(&m, 'T') || accept(&m, ' ') || accept(&m, 't') || (m.has_month_name && accept(&m, ':')) ||
+        bool parted = accept(&m, 'T') || accept(&m, ' ') || accept(&m, 't') || accept_colon_before_clock(&m) ||
                       hk_text_skip(&m.rest, ", ");
         if (!accept(&m, ' ')) hk_text_skip(&m.rest, "at ");
         if (!parted || !read_clock(&m) || !read_zone(&m) || m.rest.size) return HK_TIME_NONE;
