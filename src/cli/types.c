@@ -127,7 +127,6 @@ static hk_status check_for_empty_key(const hk_column *column) {
 }
 
 static hk_status choose(hk_column *column, role is) {
-    if (!column->mark_is_given && column->type != HK_AS_TEXT) HK_TRY(choose_mark(column));
     HK_TRY(hk_forbid(column, HK_CELL_NOT_UTF8, "is not UTF-8", "; save the file in that encoding"));
     if (column->type == HK_AS_TEXT) {
         if (is != SECOND_KEY && is != ONE_OF_VALUES) return HK_OK;
@@ -165,6 +164,10 @@ static hk_status check_repeat(void *context, hk_cell earlier, hk_cell later) {
 }
 
 hk_status hk_choose_types(hk_column *columns, size_t key_count, size_t count) {
+    hk_show_progress("converting", 0, count);
+    /* First, since under the wrong mark a number would pass for a stray row's text. */
+    for (hk_column *column = columns; column < columns + count; column++)
+        if (!column->mark_is_given && column->type != HK_AS_TEXT) HK_TRY(choose_mark(column));
     bool may_have_strays = columns->type != HK_AS_TEXT;
     if (may_have_strays) HK_TRY(hk_check_for_stray_rows(columns));
     bool has_floats = false, has_commas = false;

@@ -356,6 +356,7 @@ test_rows_that_are_no_data() {
     refuses "line 3, column 1 (k): \"#N/A\" is a spreadsheet's error" load 'k,v\na,1\n#N/A,2\n#REF!,3\n' k v
     refuses "is a spreadsheet's error" load 'k,v\n########,1\n########,2\n' k v
     refuses '"1.23457E+11" looks like a long code' load 'k,v\nAB1,1\n1.23457E+11,2\n' k v
+    loads '2 keys (float64)' load 'k;v\n1,5;1\n2,50E+10;2\n' k v
     refuses 'if this is a row of totals or a note' load 'k,v\n2024-01-31,1\n2024-02-01,1\nSum,2\n' k v
     refuses 'if this is a note' load 'k,v\n1,1\n\nExported today\n' k v
     refuses 'if this is a row of units' load 'k,v\nname,degC\na,20\nb,21\n' k v
