@@ -18,8 +18,7 @@ enum {
     /* Growth needs the old memory beside the new. So past this share of a bound that it is meant to reach, a table goes
      * the whole way at once. */
     LAST_STEP = 8,
-    /* Up to this, a first batch gets room for all its items: counting the distinct ones would cost more than it saves.
-     */
+    /* Up to this, a first batch gets room for all its items: counting the distinct ones costs more than it saves. */
     UNCOUNTED_BYTES = 256 << 10,
     SAME_HEAP = 1, /* In place of a heap's size, on the CPU: the heap stays as it is. */
 };

@@ -103,8 +103,7 @@ HK_EXTERN hk_status hk_hash_make_room(hk_hash_index *index, hk_queue queue, cons
 HK_EXTERN hk_status hk_hash_reserve(hk_hash_index *index, hk_queue queue, size_t keys);
 
 /* For a dense CPU index of strings that nobody else is reading: makes room for a put of the batch without copying the
- * heap. Growth is then cheap enough to go in small steps. A small table, or one short of memory, may be left as it is.
- */
+ * heap. Growth is then cheap enough to go in small steps. A small table, or one short of memory, may stay as it is. */
 HK_EXTERN void hk_hash_stretch(hk_hash_index *index, hk_queue queue, const hk_batch *batch);
 
 /* After a write that needed room, on its queue: gives back heap that its duplicates turned out not to need. Waits. */

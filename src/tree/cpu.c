@@ -87,12 +87,13 @@ typedef struct {
 HK_HD void copy_keys(hk_key_type type, hk_tree tree, uint64_t *restrict keys, hk_cursor from, size_t count, size_t at) {
     tree.words = type == HK_KEY_PAIR ? 2 : 1;
     EACH_ENTRY(&tree, from, count, k, entry,
-               hk_tree_key_store(tree.words, type, keys, at + k, hk_line_key(&tree, entry, 0)))
+               hk_tree_key_store(tree.words, type, keys, at + k, hk_line_key(&tree, entry, 0)));
 }
 
-HK_HD void copy_payloads(size_t bytes, hk_tree tree, uint8_t *restrict rows, hk_cursor from, size_t count, size_t at){
+HK_HD void copy_payloads(size_t bytes, hk_tree tree, uint8_t *restrict rows, hk_cursor from, size_t count, size_t at) {
     EACH_ENTRY(&tree, from, count, k, entry,
-               hk_give_word(rows + (at + k) * bytes, bytes, entry[hk_guide_words(&tree)]))}
+               hk_give_word(rows + (at + k) * bytes, bytes, entry[hk_guide_words(&tree)]));
+}
 
 /* Leaves that writes have split lie in no order. */
 HK_HD void prefetch_later_leaf(const hk_tree *tree, hk_cursor from) {
