@@ -51,3 +51,12 @@ if(HOTKEEL_PYTHON AND HOTKEEL_SANITIZE MATCHES thread)
                       -k "histories or long_reads or snapshot or sync or drains or compacted")
 endif()
 set_property(TEST ${threaded} APPEND PROPERTY LABELS threads)
+
+# Processes take a GPU by turns of milliseconds, and the tests of leaks read the whole device's free memory.
+get_directory_property(tests TESTS)
+foreach(test ${tests})
+  get_test_property(${test} LABELS labels)
+  if(gpu IN_LIST labels)
+    set_property(TEST ${test} APPEND PROPERTY RESOURCE_LOCK gpu)
+  endif()
+endforeach()
