@@ -25,7 +25,7 @@ import torch
 
 COLUMNS = "case,device,hotkeel_us,peer,peer_us"
 _MOST_CALLS = 50
-_LONG_SECONDS = 0.05
+_FEWEST_CALLS = 2  # The first may need new pages, since the warm-up's result is kept.
 _SPIN_SECONDS = 0.02  # So long do PyTorch's threads keep their cores after a call.
 _WORST_SHOWN = 25
 
@@ -94,8 +94,8 @@ class _Clock:
         """Microseconds, and the result of the first call, which is a warm-up unless it was quicker than the rest."""
         first, result = self.once(call, reset)
         times: list[float] = []
-        end, fewest = time.perf_counter() + self.seconds, 2 if first < _LONG_SECONDS else 1
-        while len(times) < fewest or (len(times) < _MOST_CALLS and time.perf_counter() < end):
+        end = time.perf_counter() + self.seconds
+        while len(times) < _FEWEST_CALLS or (len(times) < _MOST_CALLS and time.perf_counter() < end):
             times.append(self.once(call, reset)[0])
         return 1e6 * min(first, statistics.median_low(times)), result
 
