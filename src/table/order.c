@@ -1,7 +1,6 @@
 /* Puts a table's writes in one order, across threads and streams. */
 #include "table/table.h"
 
-
 hk_seat *hk_table_seat(hk_table *table) {
     static atomic_size_t threads;
     static _Thread_local size_t thread_number;
