@@ -133,19 +133,18 @@ static bool read_exported(hkpy_array *array) {
     return !PyErr_Occurred();
 }
 
-/* PyTorch can leave a negation pending, which DLPack does not show. It does so to the imaginary parts of a conjugate,
- * and those are contiguous only if there is one: a larger output is not worth the call. */
-static bool is_negated(const hkpy_array *array, hkpy_role role) {
-    if (!hk_dtype_is_float(array->dtype) || (role == HKPY_OUTPUT && array->count > 1)) return false;
+/* PyTorch can leave a negation pending, which DLPack does not show. */
+static bool is_negated(const hkpy_array *array) {
+    if (array->dtype == HK_BOOL) return false;
     PyObject *negated = PyObject_CallMethodObjArgs(array->object, hkpy.is_neg, NULL);
     Py_XDECREF(negated);
     return negated != Py_False;
 }
 
-static bool read_borrowed(hkpy_array *array, const dl_exchange *exchange, hkpy_role role) {
+static bool read_borrowed(hkpy_array *array, const dl_exchange *exchange) {
     dl_tensor tensor;
     array->writable = true;
-    if (exchange->borrow(array->object, &tensor) != 0 || !read_tensor(array, &tensor) || is_negated(array, role))
+    if (exchange->borrow(array->object, &tensor) != 0 || !read_tensor(array, &tensor) || is_negated(array))
         return false;
     return array->device == HK_CPU || exchange->current_stream(DL_CUDA, array->device, &array->stream) == 0;
 }
@@ -176,7 +175,7 @@ static bool find_library(PyObject *type) {
     return true;
 }
 
-static bool read_object(hkpy_array *array, hkpy_role role) {
+static bool read_object(hkpy_array *array) {
     PyObject *type = (PyObject *)Py_TYPE(array->object);
     if (type == hkpy.ndarray) {
         array->kind = Py_NewRef(hkpy.numpy_kind);
@@ -185,7 +184,7 @@ static bool read_object(hkpy_array *array, hkpy_role role) {
     while (latest.type != type)
         if (!find_library(type)) return false;
     array->kind = Py_NewRef(latest.kind);
-    return latest.exchange ? read_borrowed(array, latest.exchange, role) : read_exported(array);
+    return latest.exchange ? read_borrowed(array, latest.exchange) : read_exported(array);
 }
 
 hkpy_array *hkpy_view(PyObject *value, hkpy_role role) {
@@ -193,7 +192,7 @@ hkpy_array *hkpy_view(PyObject *value, hkpy_role role) {
     if (!array) return NULL;
     array->object = Py_NewRef(value);
     array->like = Py_NewRef(value);
-    if (read_object(array, role) && array->dtype != HK_DTYPE_DEFAULT &&
+    if (read_object(array) && array->dtype != HK_DTYPE_DEFAULT &&
         (!array->strides.run || role == HKPY_STRIDED_INPUT)) {
         bool aligned = ((uintptr_t)array->data & (hk_dtype_bytes(array->dtype) - 1)) == 0;
         if (array->count == 0 || (array->data && aligned)) return array;

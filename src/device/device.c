@@ -1,6 +1,8 @@
 /* Choosing a device, and reporting its faults. */
 #include "device/device.h"
 
+#include "device/settings.h"
+
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -21,6 +23,7 @@ static hk_status check_gpu(int gpu) {
 
 hk_status hk_device_find(const char *name, int *device) {
     if (!device) return hk_fail(HK_EINVAL, "device is NULL");
+    HK_TRY(hk_check_settings());
     const char *origin = "device";
     if (!name || strcmp(name, "auto") == 0) name = getenv(origin = "HOTKEEL_DEVICE");
     *device = HK_CPU;
@@ -76,7 +79,7 @@ static hk_status make_fault_words(int gpu) {
 
 hk_status hk_device_enter(int device, hk_scope *scope) {
     scope->device = device;
-    if (device == HK_CPU) return HK_OK;
+    if (device == HK_CPU) return hk_check_settings();
     bool known = device >= 0 && device < HK_MAX_GPUS && fault_words[device];
     if (!known) HK_TRY(check_gpu(device));
     HK_TRY(hk_runtime_of(device)->enter(scope));

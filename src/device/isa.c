@@ -1,7 +1,8 @@
 #include "device/isa.h"
 
+#include "device/settings.h"
+
 #include <stdatomic.h>
-#include <stdlib.h>
 
 const char *hk_isa_name(hk_isa isa) {
     static const char *const names[] = {"base", "avx2", "avx512"};
@@ -24,9 +25,9 @@ hk_isa hk_isa_best(void) {
     static atomic_int chosen = -1;
     int isa = atomic_load_explicit(&chosen, memory_order_relaxed);
     if (isa >= 0) return (hk_isa)isa;
-    const char *cap = getenv("HOTKEEL_ISA");
-    isa = HK_ISA_BASE;
-    while (isa < (int)supported() && !(cap && strcmp(cap, hk_isa_name((hk_isa)isa)) == 0)) isa++;
+    hk_isa widest;
+    (void)hk_isa_setting(&widest);
+    isa = (int)hk_min(supported(), widest);
     atomic_store_explicit(&chosen, isa, memory_order_relaxed);
     return (hk_isa)isa;
 }

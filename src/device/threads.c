@@ -1,9 +1,10 @@
 #include "device/threads.h"
 
+#include "device/settings.h"
+
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
-#include <stdlib.h>
 #include <time.h>
 
 enum { SPIN_STEPS = 1024, YIELD_STEPS = 2048, SLEEP_NS = 50000, LINGER_NS = 100000 };
@@ -30,12 +31,11 @@ void hk_set_thread_count(size_t count) { thread_count = hk_min(count, HK_MAX_THR
 size_t hk_thread_count(void) {
     size_t count = atomic_load_explicit(&thread_count, memory_order_relaxed);
     if (count) return count;
-    const char *setting = getenv("HOTKEEL_THREADS");
-    long wanted = setting ? strtol(setting, NULL, 10) : 0;
+    (void)hk_threads_setting(&count);
     cpu_set_t allowed;
-    if (wanted < 1) wanted = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-    hk_set_thread_count((size_t)wanted);
-    return hk_min((size_t)wanted, HK_MAX_THREADS);
+    if (!count) count = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? (size_t)CPU_COUNT(&allowed) : 1;
+    hk_set_thread_count(count);
+    return hk_min(count, HK_MAX_THREADS);
 }
 
 void hk_back_off(unsigned *steps) {

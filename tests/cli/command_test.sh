@@ -232,6 +232,10 @@ test_arguments() {
     refuses 'needs --value' hotkeel load t.csv --key a -o t.hk
     refuses 'expected auto, cpu' hotkeel info --device tpu
     refuses 'cuda:99' hotkeel info --device cuda:99
+    says 0 'CPU (base), 3 threads' env HOTKEEL_ISA=Base HOTKEEL_THREADS=3 hotkeel info
+    says 0 'cpu ' env HOTKEEL_ISA= HOTKEEL_THREADS= hotkeel info
+    refuses 'HOTKEEL_ISA is "avx"' env HOTKEEL_ISA=avx hotkeel info
+    refuses 'HOTKEEL_THREADS is "two"' env HOTKEEL_THREADS=two hotkeel info
     refuses 'no case' hotkeel bench absent
     refuses 'given twice' load 'k,v\n1,2\n' k v --key v
     refuses 'expected hash or ordered' load 'k,v\n1,2\n' k v --index tree

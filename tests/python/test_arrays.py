@@ -164,6 +164,8 @@ def test_torch_tensors_with_history_or_a_pending_negation():
     table.put(5, lib.array(5j, "complex64").conj().imag)
     assert table.get([1, 2, 3, 4, 5])[0].tolist() == [1, 2, 3, 4, -5]
     assert table.get(1, out=lib.array(0j, "complex64").conj().imag)[0].item() == 1
+    assert table.get(lib.array([-1, -2])._neg_view())[0].tolist() == [1, 2]
+    assert table.get([1, 2], out=lib.array([0, 0], "float32")._neg_view())[0].tolist() == [1, 2]
 
 
 def test_torch_without_the_exchange_api(squares):
