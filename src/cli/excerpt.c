@@ -3,6 +3,7 @@
 #include "base/buffer.h"
 #include "base/shape.h"
 #include "cli/text.h"
+#include "table/table.h"
 
 const char *hk_query_device(const hk_invocation *call) {
     if (call->device && strcmp(call->device, "auto") != 0) return call->device;
@@ -13,6 +14,7 @@ const char *hk_query_device(const hk_invocation *call) {
 typedef struct {
     const hk_sieve *sieve;
     const char *device;
+    hk_snapshot_size size;
     hk_table *table;
     hk_strings keys, rows; /* Those that await the table. Numbers are in their data. */
     size_t count;
@@ -26,6 +28,9 @@ static hk_status make_table(void *context, const hk_table_options *options, hk_t
     own.evict = HK_EVICT_NONE;
     HK_TRY(hk_table_create(&own, table));
     e->table = *table;
+    size_t n = hk_min(e->sieve->likely_items, e->size.keys);
+    /* Without this room, the table grows as it must. */
+    if (n && own.index == HK_INDEX_HASH) (void)hk_table_expect_load(*table, n, n, e->size.file_bytes / e->size.keys * n);
     return e->sieve->prepare ? e->sieve->prepare(e->sieve->context, hk_table_describe(*table)) : HK_OK;
 }
 
@@ -71,10 +76,10 @@ static hk_status take_items(void *context, const hk_snapshot_batch *batch) {
 
 hk_status hk_load_excerpt(const hk_invocation *call, const hk_sieve *sieve, hk_table **table, hk_snapshot_size *size) {
     excerpt e = {.sieve = sieve, .device = hk_query_device(call)};
-    hk_snapshot_size unwanted;
     hk_status status =
         hk_visit_snapshot(call->operands[0], &(hk_snapshot_visitor){make_table, mark_items, take_items, &e}, table,
-                          size ? size : &unwanted);
+                          &e.size);
+    if (size) *size = e.size;
     if (status == HK_OK && e.count) status = put_kept(&e);
     hk_strings_free(&e.keys);
     hk_strings_free(&e.rows);

@@ -14,6 +14,7 @@ typedef struct {
     void (*mark)(void *context, const hk_snapshot_batch *batch);
     hk_status (*review)(void *context, const hk_snapshot_batch *batch);
     void *context;
+    size_t likely_items; /* or 0 */
 } hk_sieve;
 
 /* `size` is that of the whole snapshot, and may be NULL. Also after a failure, close *table. */

@@ -192,7 +192,8 @@ static hk_status run_query(query *q) {
         HK_TRY(list_lines(q, (hk_text){q->input.data, q->input.size}));
         q->lines = 0;
     }
-    return hk_query_table(q->call, q->kind->json, &(hk_sieve){prepare, mark, .context = q}, answer_all);
+    hk_sieve sieve = {prepare, mark, .context = q, .likely_items = text_count(q) + text_count(q) / 8};
+    return hk_query_table(q->call, q->kind->json, &sieve, answer_all);
 }
 
 hk_status hk_query_keys(hk_invocation *call, const hk_key_query *kind) {

@@ -7,14 +7,17 @@
 #include <xxhash.h>
 
 /* The filter is sparse while that leaves it in the cache. */
-enum { BITS_A_KEY = 256, FEWEST_BITS_A_KEY = 32, FEWEST_BITS = 1 << 17, CACHED_BITS = 1 << 23 };
+enum { KEYS_A_WORD = 3, SPARSE_WORDS_A_KEY = 4, FEWEST_WORDS = 1 << 11, CACHED_WORDS = 1 << 15 };
 
 /* A weak hash will do: it only lets in more items than are needed. */
-HK_HD size_t bit_of(hk_key_type type, const void *keys, size_t i, size_t bits) {
-    if (type == HK_KEY_BYTES) return hk_mul_high(XXH3_64bits(hk_text_at(keys, i).data, hk_text_at(keys, i).size), bits);
+HK_HD uint64_t hash_of(hk_key_type type, const void *keys, size_t i) {
+    if (type == HK_KEY_BYTES) return XXH3_64bits(hk_text_at(keys, i).data, hk_text_at(keys, i).size);
     hk_tree_key key = hk_ordered_key(type, keys, i);
-    return hk_mul_high((key.high + hk_fold(key.low, HK_GOLDEN)) * HK_GOLDEN, bits);
+    return hk_fold(key.high + hk_fold(key.low, HK_GOLDEN), HK_GOLDEN);
 }
+
+/* A key has three bits in one word, which is one cache miss. */
+HK_HD uint64_t bits_of(uint64_t hash) { return 1ull << hash % 64 | 1ull << hash / 64 % 64 | 1ull << hash / 4096 % 64; }
 
 static int compare_keys(const void *left, const void *right) {
     const hk_tree_key *a = left, *b = right;
@@ -30,12 +33,12 @@ hk_status hk_want_keys(hk_wanted *wanted, const void *keys, size_t n) {
         qsort(wanted->memory.data, n, sizeof(hk_tree_key), compare_keys);
         return HK_OK;
     }
-    size_t bits = hk_max(hk_min(n * BITS_A_KEY, CACHED_BITS), hk_max(n * FEWEST_BITS_A_KEY, FEWEST_BITS));
-    HK_TRY(hk_buffer_resize(&wanted->memory, bits / 8));
-    uint8_t *filter = memset(wanted->memory.data, 0, bits / 8);
+    size_t words = hk_max(hk_min(n * SPARSE_WORDS_A_KEY, CACHED_WORDS), hk_max(n / KEYS_A_WORD, FEWEST_WORDS));
+    HK_TRY(hk_buffer_resize(&wanted->memory, words * sizeof(uint64_t)));
+    uint64_t *filter = memset(wanted->memory.data, 0, wanted->memory.size);
     for (size_t i = 0; i < n; i++) {
-        size_t bit = bit_of(type, keys, i, bits);
-        filter[bit / 8] |= 1 << bit % 8;
+        uint64_t hash = hash_of(type, keys, i);
+        filter[hk_mul_high(hash, words)] |= bits_of(hash);
     }
     return HK_OK;
 }
@@ -71,10 +74,16 @@ HK_HD void mark_neighbours(const hk_wanted *wanted, hk_key_type type, const void
 
 HK_HD void mark(const hk_wanted *wanted, hk_key_type type, const void *keys, size_t n, uint8_t *keep) {
     if (type != HK_KEY_BYTES && wanted->by_order) return mark_neighbours(wanted, type, keys, n, keep);
-    const uint8_t *filter = (const uint8_t *)wanted->memory.data;
-    for (size_t i = 0, bits = wanted->memory.size * 8; i < n; i++) {
-        size_t bit = bit_of(type, keys, i, bits);
-        keep[i] = filter[bit / 8] >> bit % 8 & 1;
+    const uint64_t *filter = (const uint64_t *)wanted->memory.data;
+    size_t words = wanted->memory.size / sizeof *filter;
+    uint64_t hashes[128];
+    for (size_t first = 0; first < n; first += HK_COUNT(hashes)) {
+        size_t count = hk_min(HK_COUNT(hashes), n - first);
+        for (size_t i = 0; i < count; i++) {
+            hashes[i] = hash_of(type, keys, first + i);
+            __builtin_prefetch(filter + hk_mul_high(hashes[i], words), 0, 2);
+        }
+        for (size_t i = 0; i < count; i++) keep[first + i] = !(bits_of(hashes[i]) & ~filter[hk_mul_high(hashes[i], words)]);
     }
 }
 

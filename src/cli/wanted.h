@@ -9,7 +9,7 @@ typedef struct {
     const hk_table_options *options;
     bool by_order; /* A key's neighbours answer it too. */
     size_t count;
-    hk_buffer memory; /* The keys in order, or else a bit for each of their hashes. */
+    hk_buffer memory; /* The keys in order, or else a Bloom filter of them. */
 } hk_wanted;
 
 hk_status hk_want_keys(hk_wanted *wanted, const void *keys, size_t n);
