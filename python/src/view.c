@@ -192,8 +192,7 @@ hkpy_array *hkpy_view(PyObject *value, hkpy_role role) {
     if (!array) return NULL;
     array->object = Py_NewRef(value);
     array->like = Py_NewRef(value);
-    if (read_object(array) && array->dtype != HK_DTYPE_DEFAULT &&
-        (!array->strides.run || role == HKPY_STRIDED_INPUT)) {
+    if (read_object(array) && array->dtype != HK_DTYPE_DEFAULT && (!array->strides.run || role == HKPY_STRIDED_INPUT)) {
         bool aligned = ((uintptr_t)array->data & (hk_dtype_bytes(array->dtype) - 1)) == 0;
         if (array->count == 0 || (array->data && aligned)) return array;
     }

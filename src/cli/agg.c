@@ -44,7 +44,8 @@ static hk_status print(void *context, hk_printer *printer) {
 
 static hk_status run(hk_invocation *call) {
     aggregate a = {.call = call};
-    hk_status status = hk_query_table(call, call->options[JSON], &(hk_sieve){prepare, combine, join, .context = &a}, print);
+    hk_status status =
+        hk_query_table(call, call->options[JSON], &(hk_sieve){prepare, combine, join, .context = &a}, print);
     hk_totals_free(&a.totals);
     for (size_t i = 0; i < HK_SNAPSHOT_LANES; i++) hk_totals_free(&a.lanes[i]);
     return status;

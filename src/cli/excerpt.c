@@ -30,7 +30,8 @@ static hk_status make_table(void *context, const hk_table_options *options, hk_t
     e->table = *table;
     size_t n = hk_min(e->sieve->likely_items, e->size.keys);
     /* Without this room, the table grows as it must. */
-    if (n && own.index == HK_INDEX_HASH) (void)hk_table_expect_load(*table, n, n, e->size.file_bytes / e->size.keys * n);
+    if (n && own.index == HK_INDEX_HASH)
+        (void)hk_table_expect_load(*table, n, n, e->size.file_bytes / e->size.keys * n);
     return e->sieve->prepare ? e->sieve->prepare(e->sieve->context, hk_table_describe(*table)) : HK_OK;
 }
 
@@ -76,9 +77,8 @@ static hk_status take_items(void *context, const hk_snapshot_batch *batch) {
 
 hk_status hk_load_excerpt(const hk_invocation *call, const hk_sieve *sieve, hk_table **table, hk_snapshot_size *size) {
     excerpt e = {.sieve = sieve, .device = hk_query_device(call)};
-    hk_status status =
-        hk_visit_snapshot(call->operands[0], &(hk_snapshot_visitor){make_table, mark_items, take_items, &e}, table,
-                          &e.size);
+    hk_status status = hk_visit_snapshot(
+        call->operands[0], &(hk_snapshot_visitor){make_table, mark_items, take_items, &e}, table, &e.size);
     if (size) *size = e.size;
     if (status == HK_OK && e.count) status = put_kept(&e);
     hk_strings_free(&e.keys);

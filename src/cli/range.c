@@ -92,7 +92,8 @@ static hk_status narrow(void *context, const hk_snapshot_batch *batch) {
 
 static hk_status run(hk_invocation *call) {
     pager p = {.call = call, .limit = HK_NO_LIMIT};
-    hk_status status = hk_query_table(call, call->options[JSON], &(hk_sieve){prepare, mark, narrow, .context = &p}, print_pages);
+    hk_status status =
+        hk_query_table(call, call->options[JSON], &(hk_sieve){prepare, mark, narrow, .context = &p}, print_pages);
     hk_totals_free(&p.running);
     hk_buffer_free(&p.keys);
     hk_buffer_free(&p.rows);

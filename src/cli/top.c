@@ -111,7 +111,8 @@ static hk_status run(hk_invocation *call) {
     ranking r = {
         .call = call, .options = {.size = sizeof r.options, .smallest = call->options[SMALLEST]}, .bar = -INFINITY};
     HK_TRY(hk_parse_count("-k", call->options[K], &r.k));
-    hk_status status = hk_query_table(call, call->options[JSON], &(hk_sieve){prepare, mark, review, .context = &r}, print);
+    hk_status status =
+        hk_query_table(call, call->options[JSON], &(hk_sieve){prepare, mark, review, .context = &r}, print);
     hk_buffer *buffers[] = {&r.contenders, &r.best, &r.keys, &r.offsets, &r.rows};
     for (size_t i = 0; i < HK_COUNT(buffers); i++) hk_buffer_free(buffers[i]);
     return status;

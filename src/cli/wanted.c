@@ -83,7 +83,8 @@ HK_HD void mark(const hk_wanted *wanted, hk_key_type type, const void *keys, siz
             hashes[i] = hash_of(type, keys, first + i);
             __builtin_prefetch(filter + hk_mul_high(hashes[i], words), 0, 2);
         }
-        for (size_t i = 0; i < count; i++) keep[first + i] = !(bits_of(hashes[i]) & ~filter[hk_mul_high(hashes[i], words)]);
+        for (size_t i = 0; i < count; i++)
+            keep[first + i] = !(bits_of(hashes[i]) & ~filter[hk_mul_high(hashes[i], words)]);
     }
 }
 

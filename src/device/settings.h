@@ -4,7 +4,8 @@
 
 #include "device/isa.h"
 
-/* HK_EINVAL, and the default, if the variable makes no sense. The defaults are 0 threads and the widest instructions. */
+/* HK_EINVAL, and the default, if the variable makes no sense. The defaults are 0 threads and the widest instructions.
+ */
 HK_EXTERN hk_status hk_threads_setting(size_t *threads);
 HK_EXTERN hk_status hk_isa_setting(hk_isa *widest);
 

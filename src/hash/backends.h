@@ -19,7 +19,13 @@ enum { HK_LOCATED_KEYS = 1024 };
 typedef void hk_hash_locate_call(hk_hash_state *state, const hk_batch *batch, size_t first, size_t count,
                                  const uint64_t *padding, const uint8_t **rows);
 
+/* Places the keys of a range of the index's slots in `next`. Unless it is `alone`, other threads place other ranges
+ * meanwhile. `packs`: the entries move to the heap of `next`. */
+typedef void hk_hash_place_call(const hk_hash_index *index, const hk_hash *next, size_t first, size_t end, bool alone,
+                                bool packs);
+
 #ifndef __CUDACC__
+HK_ISA_DECLARE(hk_hash_place_call, hk_hash_cpu_place);
 HK_ISA_DECLARE(hk_hash_locate_call, hk_hash_cpu_locate);
 HK_ISA_DECLARE(hk_hash_read_call, hk_hash_cpu_read);
 HK_ISA_DECLARE(hk_hash_count_call, hk_hash_cpu_count_absent);

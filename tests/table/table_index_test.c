@@ -1,4 +1,4 @@
-/* What a caller cannot bring about or see, so these tests look inside: keys with one hash, and sweeps. */
+/* What a caller cannot bring about or see, so these tests look inside: keys with one hash, sweeps, rebuilds. */
 #include "table/table.h"
 
 #include "crew.h"
@@ -106,6 +106,25 @@ static void sweeps_keep_misses_short_and_lose_no_key(void **state) {
     hk_table_close(table);
 }
 
+/* A full, dense table has many keys far from home, and so across the borders of the threads' parts. */
+static void threads_that_fill_a_layout_lose_no_key(void **state) {
+    static const size_t growths[] = {11, 27, 400}; /* in tenths */
+    hk_set_thread_count(5);
+    for (size_t i = 0; i < HK_COUNT(growths); i++) {
+        hk_table *table;
+        assert_ok(
+            hk_table_create(&(hk_table_options){sizeof(hk_table_options), .dtype = HK_INT64, .dense = true}, &table));
+        assert_ok(hk_table_reserve(table, 3000000 / growths[i]));
+        size_t keys = table_stats(table).capacity;
+        put_counted(table, 0, keys, 1);
+        assert_ok(hk_table_reserve(table, keys * growths[i] / 10));
+        assert_int_equal(table_stats(table).rebuilds, 2);
+        expect_counted(table, 0, keys, 1);
+        hk_table_close(table);
+    }
+    hk_set_thread_count(0);
+}
+
 int main(void) {
     test_start();
     const struct CMUnitTest tests[] = {
@@ -113,6 +132,7 @@ int main(void) {
         cmocka_unit_test(running_out_of_probes_is_an_error),
         cmocka_unit_test(texts_with_one_id_are_refused),
         cmocka_unit_test(sweeps_keep_misses_short_and_lose_no_key),
+        cmocka_unit_test(threads_that_fill_a_layout_lose_no_key),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
