@@ -175,7 +175,8 @@ def as_numpy(value: Any, name: str) -> NDArray[Any]:
     except (MemoryError, TypeError, ValueError):
         raise
     except Exception as refusal:  # Libraries have exceptions of their own.
-        raise ValueError(f"{name} cannot be read as an array: {refusal}") from refusal
+        cause = str(refusal).partition("\n")[0]  # PyTorch goes on with a backtrace.
+        raise ValueError(f"{name} cannot be read as an array: {cause}") from refusal
     if array.dtype.kind == "f" and _holds_integers(own_dtype) and (abs(array) >= 2**53).any():
         raise ValueError(f"{name} has missing values, which make its large integers lose digits; expected none")
     return array

@@ -14,10 +14,10 @@ const char *hk_query_device(const hk_invocation *call) {
 typedef struct {
     const hk_sieve *sieve;
     const char *device;
-    hk_snapshot_size size;
     hk_table *table;
     hk_strings keys, rows; /* Those that await the table. Numbers are in their data. */
     size_t count;
+    size_t earlier; /* Those that have been through here. */
 } excerpt;
 
 static hk_status make_table(void *context, const hk_table_options *options, hk_table **table) {
@@ -28,10 +28,6 @@ static hk_status make_table(void *context, const hk_table_options *options, hk_t
     own.evict = HK_EVICT_NONE;
     HK_TRY(hk_table_create(&own, table));
     e->table = *table;
-    size_t n = hk_min(e->sieve->likely_items, e->size.keys);
-    /* Without this room, the table grows as it must. */
-    if (n && own.index == HK_INDEX_HASH)
-        (void)hk_table_expect_load(*table, n, n, e->size.file_bytes / e->size.keys * n);
     return e->sieve->prepare ? e->sieve->prepare(e->sieve->context, hk_table_describe(*table)) : HK_OK;
 }
 
@@ -45,7 +41,19 @@ static hk_status copy_kept(const void *array, size_t width, const uint8_t *keep,
     return HK_OK;
 }
 
+/* Once a share of the likely items has come, makes room for the rest. Failing that, the table grows as it must. */
+static void expect_rest(excerpt *e) {
+    enum { SHARE = 16 };
+    size_t likely = e->sieve->likely_items, before = e->earlier;
+    e->earlier += e->count;
+    if (before >= likely / SHARE || e->earlier < likely / SHARE || hk_table_describe(e->table)->index != HK_INDEX_HASH)
+        return;
+    size_t each = hk_ceil_div(e->keys.data.size + e->rows.data.size, e->count);
+    (void)hk_table_expect_load(e->table, likely, likely - before, each * (likely - before));
+}
+
 static hk_status put_kept(excerpt *e) {
+    expect_rest(e);
     const hk_table_options *options = hk_table_describe(e->table);
     hk_bytes keys = hk_strings_view(&e->keys), rows = hk_strings_view(&e->rows);
     HK_TRY(hk_table_put(e->table, hk_key_bytes(options) ? keys.data : &keys, e->count,
@@ -77,9 +85,10 @@ static hk_status take_items(void *context, const hk_snapshot_batch *batch) {
 
 hk_status hk_load_excerpt(const hk_invocation *call, const hk_sieve *sieve, hk_table **table, hk_snapshot_size *size) {
     excerpt e = {.sieve = sieve, .device = hk_query_device(call)};
-    hk_status status = hk_visit_snapshot(
-        call->operands[0], &(hk_snapshot_visitor){make_table, mark_items, take_items, &e}, table, &e.size);
-    if (size) *size = e.size;
+    hk_snapshot_size unwanted;
+    hk_status status =
+        hk_visit_snapshot(call->operands[0], &(hk_snapshot_visitor){make_table, mark_items, take_items, &e}, table,
+                          size ? size : &unwanted);
     if (status == HK_OK && e.count) status = put_kept(&e);
     hk_strings_free(&e.keys);
     hk_strings_free(&e.rows);

@@ -206,8 +206,8 @@ static bool read_zone(moment *m) {
     if (!read_number(m, 2, &hours)) return false;
     if ((accept(m, ':') || m->rest.size) && read_number(m, 2, &minutes) != 2) return false;
     if (stands_apart) skip_zone_name(m);
-    if (hours > 23 || minutes > 59) m->verdict = HK_TIME_IMPOSSIBLE;
     m->offset_minutes = sign * (hours * 60 + minutes);
+    if (minutes > 59 || m->offset_minutes < -12 * 60 || m->offset_minutes > 14 * 60) m->verdict = HK_TIME_NO_SUCH_ZONE;
     return true;
 }
 
@@ -256,6 +256,15 @@ hk_time_verdict hk_parse_time(hk_text text, hk_date_order order, bool end_of_day
     return m.verdict != HK_TIME_OK ? m.verdict : to_ns(&m, ns);
 }
 
+bool hk_may_be_span(hk_text text) {
+    moment start = {.rest = text};
+    if (!read_date(&start, HK_DATES_DMY) || !accept(&start, ' ')) return false;
+    size_t clock_bytes = start.rest.size;
+    if (!read_clock(&start) || clock_bytes - start.rest.size > sizeof "08:00" - 1 || !accept(&start, '-')) return false;
+    moment end = {.rest = start.rest};
+    return read_clock(&end) && !end.rest.size && end.hour * 60 + end.minute > start.hour * 60 + start.minute;
+}
+
 hk_date_order hk_shown_date_order(hk_text text) {
     moment m = {.rest = text};
     if (!read_date(&m, HK_DATES_DMY) || (m.day > MONTHS) == (m.month > MONTHS)) return HK_DATES_UNKNOWN;
@@ -269,6 +278,7 @@ const char *hk_time_problem(hk_time_verdict verdict) {
         [HK_TIME_SHORT_YEAR] = "needs a year of four digits",
         [HK_TIME_IMPOSSIBLE] = "is a date or time that does not exist",
         [HK_TIME_ZONE_NAME] = "needs an offset such as -05:00 in place of its zone's name",
+        [HK_TIME_NO_SUCH_ZONE] = "ends in an offset that no zone has, or is a span and no single time",
         [HK_TIME_TOO_FINE] = "is finer than a nanosecond",
         [HK_TIME_RANGE] = "is outside the times that a key can hold, 1677-09-22 to 2262-04-10",
     };

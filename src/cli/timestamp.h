@@ -14,6 +14,7 @@ typedef enum {
     HK_TIME_SHORT_YEAR,
     HK_TIME_IMPOSSIBLE,
     HK_TIME_ZONE_NAME,
+    HK_TIME_NO_SUCH_ZONE,
     HK_TIME_TOO_FINE,
     HK_TIME_RANGE,
 } hk_time_verdict;
@@ -21,6 +22,9 @@ typedef enum {
 /* Reads ISO 8601 and the spellings that docs/command-line.md lists. A date alone is its first nanosecond, or with
  * `end_of_day` its last. */
 hk_time_verdict hk_parse_time(hk_text text, hk_date_order order, bool end_of_day, int64_t *ns);
+
+/* Such as 2024-01-31 08:00-09:00, which hk_parse_time takes for a time and an offset. */
+bool hk_may_be_span(hk_text text);
 
 /* For a text with HK_TIME_NO_ORDER: the only order that makes it a date, if there is one. */
 hk_date_order hk_shown_date_order(hk_text text);

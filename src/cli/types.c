@@ -32,7 +32,23 @@ static hk_status check_mark(const hk_column *column, bool has_commas) {
                      "; use --decimal point or --decimal comma");
 }
 
+static size_t is_no_span(const hk_column *column, hk_text text) {
+    (void)column;
+    return !hk_may_be_span(hk_text_trim_unseen(text));
+}
+
+/* One cell that cannot be a span shows that all have offsets. */
+static hk_status check_for_spans(const hk_column *column, const char *advice) {
+    size_t first_rows[] = {SIZE_MAX, SIZE_MAX};
+    if (is_no_span(column, hk_cell_at(column, 0).text)) return HK_OK;
+    hk_survey(column, is_no_span, first_rows);
+    if (first_rows[1] != SIZE_MAX) return HK_OK;
+    return hk_refuse_cell(column, hk_cell_at(column, 0),
+                          "may be a span, or a time and an offset; a T before the clock makes it a time", advice);
+}
+
 static hk_status choose_time(hk_column *column, const char *advice) {
+    HK_TRY(check_for_spans(column, advice));
     column->type = HK_AS_TIME;
     unsigned shown = column->traits & (HK_CELL_DAY_FIRST | HK_CELL_MONTH_FIRST);
     if (shown == HK_CELL_DAY_FIRST || shown == HK_CELL_MONTH_FIRST) {

@@ -25,6 +25,14 @@ typedef void hk_hash_place_call(const hk_hash_index *index, const hk_hash *next,
                                 bool packs);
 
 #ifndef __CUDACC__
+enum { HK_HUGE_PAGE_BUCKETS = (2 << 20) / (HK_BUCKET_SLOTS * sizeof(hk_slot)) };
+
+/* A write that changes nothing. A page that is read first faults twice, and before Linux 6.13 ends up in small pages.
+ */
+static inline void hk_touch_home(const hk_hash_layout *layout, uint64_t hash) {
+    hk_atomic_cas(&hk_bucket(layout, hash, 0)->word, 0, 0);
+}
+
 HK_ISA_DECLARE(hk_hash_place_call, hk_hash_cpu_place);
 HK_ISA_DECLARE(hk_hash_locate_call, hk_hash_cpu_locate);
 HK_ISA_DECLARE(hk_hash_read_call, hk_hash_cpu_read);

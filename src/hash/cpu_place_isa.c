@@ -25,14 +25,6 @@ static bucket_range own_buckets(const hk_hash_layout *next, const hk_hash_layout
     return (bucket_range){reach_in(next, old, first), home_in(next, old, later_homes) & ~(size_t)1};
 }
 
-/* Takes page faults by writes that change nothing. A page that is read first faults twice, and before Linux 6.13 is
- * then left a small one. Returns where to go on. */
-static size_t touch_pages(const hk_hash_layout *layout, size_t bucket, size_t end) {
-    enum { PAGE_BUCKETS = 64 };
-    for (; bucket < end; bucket += PAGE_BUCKETS) hk_atomic_cas(&layout->slots[bucket * HK_BUCKET_SLOTS].word, 0, 0);
-    return bucket;
-}
-
 /* Copies the listed entries to the end of the new heap. */
 static void pack_entries(const hk_hash_index *index, const hk_hash *next, const hk_listing *slots, uint64_t *payloads) {
     const hk_hash *old = &index->table;
@@ -58,7 +50,12 @@ static void place_run(const hk_hash *next, bucket_range own, const uint64_t *has
     const hk_hash_layout layout = next->layout;
     uint16_t late[RUN_SLOTS];
     size_t lates = 0;
-    for (size_t k = 0; k < count; k++) __builtin_prefetch(hk_bucket(&layout, hashes[k], 0), 1, 2);
+    for (size_t k = 0, touched = SIZE_MAX; k < count; k++) {
+        size_t page = hk_home(&layout, hashes[k]) / HK_HUGE_PAGE_BUCKETS;
+        if (page != touched) hk_touch_home(&layout, hashes[k]);
+        touched = page;
+        __builtin_prefetch(hk_bucket(&layout, hashes[k], 0), 1, 2);
+    }
     for (size_t start = 0; start < STRIDE; start++)
         for (size_t k = start; k < count; k += STRIDE) {
             size_t home = hk_home(&layout, hashes[k]);
@@ -79,13 +76,10 @@ void HK_ISA_NAME(hk_hash_cpu_place)(const hk_hash_index *index, const hk_hash *n
                                     bool alone, bool packs) {
     const hk_hash *old = &index->table;
     bucket_range own = alone ? (bucket_range){0, SIZE_MAX} : own_buckets(&next->layout, &old->layout, first, end);
-    size_t touched = home_in(&next->layout, &old->layout, first / HK_BUCKET_SLOTS);
     hk_listing slots;
     uint64_t hashes[RUN_SLOTS], payloads[RUN_SLOTS];
     for (slots.first = first; slots.first < end; slots.first += RUN_SLOTS) {
-        size_t stop = hk_min(slots.first + RUN_SLOTS, end);
-        touched = touch_pages(&next->layout, touched, reach_in(&next->layout, &old->layout, stop));
-        hk_list_used(old->layout, stop, &slots);
+        hk_list_used(old->layout, hk_min(slots.first + RUN_SLOTS, end), &slots);
         hk_listed_hashes(old->layout, &slots, hashes);
         for (size_t k = 0; k < slots.count; k++) payloads[k] = hk_slot_at(old, slots.first + slots.used[k]).payload;
         if (packs) pack_entries(index, next, &slots, payloads);

@@ -10,7 +10,7 @@
 #include <emmintrin.h>
 #endif
 
-enum { TILE = 1024, AHEAD = 48, KEYS_A_THREAD = 4096, MOST_THREADS = 64 };
+enum { TILE = 1024, AHEAD = 48, KEYS_A_THREAD = 4096, MOST_THREADS = 64, KEYS_SURELY_ON_A_PAGE = 8 };
 enum { RUN = 64, NAMED_KEYS_A_TASK = 64 * RUN, NOBODY = UINT8_MAX };
 
 typedef struct {
@@ -18,6 +18,7 @@ typedef struct {
     hk_write_op op;
     const hk_batch *batch;
     size_t parts;
+    size_t touches;  /* So many of each part's keys may be the first on their pages. */
     uint8_t *owners; /* The part that takes each item, up to a whole RUN. NULL if one part takes them all. */
     /* For an add that must round once, else NULL: lists that lead from each elected item
      * through its duplicates. A link is the next item plus one, or 0 at the end, with FOLLOWER set in all but the
@@ -328,11 +329,12 @@ HK_HD void write_part_stored_as(const job *work, size_t part, hk_storage storage
         next = take_tile(work, &work->index->table, part, next, &keys);
         link_duplicates(work, &work->index->table, &keys);
     }
-    for (size_t next = 0; next < work->batch->n;) {
+    for (size_t next = 0, touches = work->touches; next < work->batch->n;) {
         next = take_tile(work, &work->index->table, part, next, &keys);
         if (work->op == HK_PUT && !hk_store_keeps_key(&table.shape)) drop_overwritten(&keys);
         if (work->links) drop_followers(work->links, &keys);
         uint64_t pass = hk_gate_enter(&state->gate, HK_WRITER);
+        for (size_t k = 0; touches && k < keys.count; k++, touches--) hk_touch_home(&table.layout, keys.hashes[k]);
         if (work->op == HK_DELETE)
             write_tile(work, &table, &keys, HK_TO_DELETE, &change);
         else
@@ -371,6 +373,8 @@ hk_status HK_ISA_NAME(hk_hash_cpu_write)(hk_hash_index *index, hk_queue queue, h
     if (status == HK_OK) status = hk_admission_evict(admission, queue);
     if (status == HK_OK && work.owners) hk_parallel(hk_ceil_div(batch->n, NAMED_KEYS_A_TASK), name_owners, &work);
     size_t keys = index->state->counts.keys;
+    size_t keys_on_all_pages = (size_t)index->table.layout.buckets / HK_HUGE_PAGE_BUCKETS * KEYS_SURELY_ON_A_PAGE;
+    if (op != HK_DELETE && keys < keys_on_all_pages) work.touches = keys_on_all_pages / work.parts + 1;
     if (status == HK_OK && op != HK_DELETE && work.parts > 1)
         hk_touch_fresh_records(shape, &index->table.layout.store, keys, hk_min(batch->n, index->capacity - keys));
     if (status == HK_OK) hk_parallel(work.parts, write_part, &work);

@@ -329,7 +329,10 @@ static hk_status check_end(reader *in) {
     HK_TRY(read_up_to(in, &(char){0}, 1));
     if (in->offset != end || end != in->header.file_bytes) return damaged(in, "bytes follow the last block");
     if (in->checksum != in->header.last_checksum) return damaged(in, "the blocks belong to another header");
-    if (in->size) return HK_OK;
+    if (in->size) {
+        *in->size = (hk_snapshot_size){in->header.keys, end};
+        return HK_OK;
+    }
     size_t keys = 0;
     HK_TRY(hk_table_items(in->table, NULL, NULL, &keys, HK_HOST));
     bool shards_evict = hk_table_is_elsewhere(in->table) && in->table->options.evict; /* each when it is full */
@@ -338,7 +341,6 @@ static hk_status check_end(reader *in) {
 
 static hk_status read_snapshot(reader *in) {
     HK_TRY(read_header(in));
-    if (in->size) *in->size = (hk_snapshot_size){in->header.keys, in->header.file_bytes};
     HK_TRY(create_table(in));
     HK_TRY(read_items(in));
     HK_TRY(read_strings(in, in->header.entities, take_entities));

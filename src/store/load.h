@@ -33,8 +33,7 @@ typedef struct {
     void *context;
 } hk_snapshot_visitor;
 
-/* hk_load_items, but the table gets only the entity names. Nothing finds a key that appears twice. *size has the
- * header's claims before the table is made. */
+/* hk_load_items, but the table gets only the entity names. Nothing finds a key that appears twice. */
 HK_EXTERN hk_status hk_visit_snapshot(const char *path, const hk_snapshot_visitor *visitor, hk_table **table,
                                       hk_snapshot_size *size);
 

@@ -323,6 +323,13 @@ test_files_as_people_save_them() {
 test_files_that_are_unclear() {
     refuses 'use --dates' load 'k,v\n01/02/2024,1\n' k v
     refuses 'line 3, column 1 (k): "2023-02-29" is a date or time that does not' load 'k,v\n2023-02-28,1\n2023-02-29,1\n' k v
+    refuses 'may be a span' load 'k,v\n31.01.2024 00:15-00:30,1\n31.01.2024 00:30-00:45,1\n' k v
+    refuses 'may be a span' load 'e,k,v\na,2024-01-31 08-09,1\n' e,k v
+    refuses 'line 3, column 1 (k): "2024-01-31 14:00-22:00" ends in an offset' \
+        load 'k,v\n2024-01-30 22:00-06:00,1\n2024-01-31 14:00-22:00,1\n' k v
+    loads '2 keys' load 'k,v\n2024-01-31 00:00-05:00,1\n2024-01-31 06:00-05:00,2\n' k v
+    prints 0 'k,v\n2024-01-31T05:00:00Z,1' get 2024-01-31T05:00Z
+    loads '(time)' load 'k,v\n2024-01-31T08:00-09:00,1\n' k v
     refuses 'use --decimal' load 'k;v\n1;1.234\n' k v
     refuses 'use --decimal' load 'k,v\n1,"1,234"\n' k v
     refuses 'use --decimal' load 'k\ta\tb\n1\t1.234\t0,5\n' k a,b

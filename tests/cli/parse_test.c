@@ -298,6 +298,8 @@ static void bad_times_say_why(void **unused) {
         {"4/7/13", HK_TIME_SHORT_YEAR},
         {"1900-02-29", HK_TIME_IMPOSSIBLE},
         {"2013-13-01", HK_TIME_IMPOSSIBLE},
+        {"2013-07-04T12:00-12:01", HK_TIME_NO_SUCH_ZONE},
+        {"2013-07-04T12:00+14:01", HK_TIME_NO_SUCH_ZONE},
         {"2013-07-04T24:01", HK_TIME_IMPOSSIBLE},
         {"2013-07-04 12:30 EST", HK_TIME_ZONE_NAME},
         {"2013-07-04T12:30:00.0000000001", HK_TIME_TOO_FINE},

@@ -4,6 +4,9 @@
 #include "crew.h"
 #include "model.h"
 
+#include <stdio.h>
+#include <unistd.h>
+
 enum { RESERVED = 50000, STEADY_KEYS = 5000, CHURN_KEYS = 5000 };
 
 /* A model whose keys all have the same hash, which takes knowing the table's seed. */
@@ -125,6 +128,23 @@ static void threads_that_fill_a_layout_lose_no_key(void **state) {
     hk_set_thread_count(0);
 }
 
+static size_t resident_bytes(void) {
+    char text[99] = {0}, *second;
+    FILE *file = fopen("/proc/self/statm", "r");
+    assert_true(file && fgets(text, sizeof text, file) && fclose(file) == 0 && strtoul(text, &second, 10));
+    return strtoul(second, NULL, 10) * (size_t)sysconf(_SC_PAGESIZE);
+}
+
+static void reserved_slots_take_no_host_memory_until_keys_come(void **state) {
+    hk_table *table = table_open(HK_KEY_INT64, HK_INT64, 0);
+    put_counted(table, 0, 2, 1);
+    size_t before = resident_bytes();
+    assert_ok(hk_table_reserve(table, 30000000));
+    put_counted(table, 2, 2, 1);
+    assert_true(resident_bytes() < before + (200 << 20));
+    hk_table_close(table);
+}
+
 int main(void) {
     test_start();
     const struct CMUnitTest tests[] = {
@@ -133,6 +153,7 @@ int main(void) {
         cmocka_unit_test(texts_with_one_id_are_refused),
         cmocka_unit_test(sweeps_keep_misses_short_and_lose_no_key),
         cmocka_unit_test(threads_that_fill_a_layout_lose_no_key),
+        cmocka_unit_test(reserved_slots_take_no_host_memory_until_keys_come),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
