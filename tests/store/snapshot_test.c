@@ -69,9 +69,9 @@ static void every_kind_of_table_comes_back(void **unused) {
 
 static void tables_of_many_blocks_come_back(void **unused) {
     sample pairs = fixtures[2].sample;
-    pairs.keys = 200000;
+    pairs.keys = scaled(200000, 90000);
     expect_round_trips(&pairs);
-    expect_round_trips(&(sample){{.dtype = HK_INT64}, .keys = 600000});
+    expect_round_trips(&(sample){{.dtype = HK_INT64}, .keys = scaled(600000, 140000)});
     expect_round_trips(&(sample){{.key = HK_KEY_BYTES, .dtype = HK_BYTES}, .keys = 9, .longest = 2 * HK_BLOCK_BYTES});
     expect_round_trips(&(sample){{.dtype = HK_UINT8, .dim = HK_BLOCK_BYTES + 1}, .keys = 3});
 }
@@ -83,7 +83,7 @@ static void ordered_tables_come_back_compact(void **unused) {
         expect_round_trips(
             &(sample){{.key = key, .dtype = HK_BYTES, .index = HK_INDEX_ORDERED}, .keys = key % 2 ? 300 : 0});
     }
-    expect_round_trips(&(sample){{.dtype = HK_INT64, .index = HK_INDEX_ORDERED}, .keys = 600000});
+    expect_round_trips(&(sample){{.dtype = HK_INT64, .index = HK_INDEX_ORDERED}, .keys = scaled(600000, 140000)});
     hk_table *table;
     hk_table_stats stats = {.size = sizeof stats};
     assert_ok(hk_table_load("t.hk", NULL, &table));
@@ -93,7 +93,8 @@ static void ordered_tables_come_back_compact(void **unused) {
 }
 
 static void loading_strings_does_not_rebuild_over_and_over(void **unused) {
-    save(&(sample){{.key = HK_KEY_BYTES, .dtype = HK_BYTES}, .keys = 60000, .longest = 800}, NULL, "t.hk");
+    save(&(sample){{.key = HK_KEY_BYTES, .dtype = HK_BYTES}, .keys = scaled(60000, 15000), .longest = 800}, NULL,
+         "t.hk");
     hk_table *table;
     hk_table_stats stats = {.size = sizeof stats};
     assert_ok(hk_table_load("t.hk", NULL, &table));
@@ -150,7 +151,7 @@ static void expect_refusal(hk_status status, const hk_table *table, const char *
 }
 
 /* A table on a GPU takes longer to make, and the reader is the same, so that device gets a share of the cases. */
-static const char *device_for(size_t i) { return i % 16 ? "cpu" : NULL; }
+static const char *device_for(size_t i) { return i % scaled(16, 64) ? "cpu" : NULL; }
 
 static void every_truncation_says_so(void **unused) {
     for (size_t i = 0; i < HK_COUNT(fixtures); i++) {
@@ -292,7 +293,7 @@ static void a_busy_table_is_saved_as_of_one_moment(void **unused) {
     pthread_t writer, reader;
     pthread_create(&writer, NULL, keep_writing, &t);
     pthread_create(&reader, NULL, keep_reading, &t);
-    for (int round = 0; round < 8 || t.writes < 8 || !t.reads; round++) {
+    for (size_t round = 0; round < scaled(8, 2) || t.writes < scaled(8, 2) || !t.reads; round++) {
         int64_t finished = (int64_t)t.writes;
         hk_table *copy;
         assert_ok(hk_table_save(t.table, "t.hk"));

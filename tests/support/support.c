@@ -36,6 +36,7 @@ void test_start_on_gpu(void) {
 }
 
 bool test_is_light(void) { return getenv("TEST_LIGHT") != NULL; }
+size_t scaled(size_t full, size_t light) { return test_is_light() ? light : full; }
 bool test_is_huge(void) { return getenv("TEST_HUGE") != NULL; }
 
 uint64_t test_random(uint64_t *state) {

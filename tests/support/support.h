@@ -25,6 +25,8 @@ HK_EXTERN void test_start_on_gpu(void);
 
 /* TEST_LIGHT is set: keep sizes and rounds small, because a slow checker such as compute-sanitizer is watching. */
 HK_EXTERN bool test_is_light(void);
+/* `full`, or `light` under TEST_LIGHT. */
+HK_EXTERN size_t scaled(size_t full, size_t light);
 /* TEST_HUGE is set: also run the cases that need tens of gigabytes. */
 HK_EXTERN bool test_is_huge(void);
 

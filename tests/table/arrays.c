@@ -5,7 +5,6 @@
 enum { GUARD_BYTES = 32 };
 
 bool on_gpu(void) { return test_queue.device != HK_CPU; }
-size_t scaled(size_t full, size_t light) { return test_is_light() ? light : full; }
 
 void *allocate(size_t count, size_t each) {
     void *memory = calloc(hk_max(count, 1), hk_max(each, 1));

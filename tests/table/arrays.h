@@ -36,8 +36,6 @@ void *allocate(size_t count, size_t each);
 int64_t *count_from(int64_t first, size_t n);
 
 bool on_gpu(void);
-/* `full`, or `light` under TEST_LIGHT. */
-size_t scaled(size_t full, size_t light);
 hk_stream stream_open(void);
 void stream_finish(hk_stream stream);
 void stream_close(hk_stream stream);

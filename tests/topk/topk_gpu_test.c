@@ -37,7 +37,7 @@ static void release(const arrays *a) {
 static void a_graph_follows_its_lengths(void **unused) {
     const int64_t replays[][ROWS] = {{LENGTH, 7, 0}, {-1, 9000, 300}, {5, 100, LENGTH + 1}};
     arrays a = arrays_for((trial){HK_FLOAT32, ROWS, LENGTH, .k = 300});
-    arrays larger = arrays_for((trial){HK_FLOAT32, 1, 8 * LENGTH, .k = LENGTH});
+    arrays larger = arrays_for((trial){HK_FLOAT32, 1, scaled(8, 2) * LENGTH, .k = scaled(LENGTH, 20000)});
     int64_t *lengths = test_upload(NULL, sizeof replays[0]);
     test_gpu.capture_begin(test_queue.stream);
     assert_status(call(&a, (hk_topk_options){.lengths = replays[0]}, test_queue.stream), HK_EINVAL);
@@ -81,7 +81,7 @@ static void streams_share_no_scratch(void **unused) {
         a[i] = arrays_for((trial){HK_FLOAT32, 1, LENGTH, .k = 20000, .seed = i, .options.unsorted = i % 3 != 0});
     }
     for (size_t i = 0; i < STREAMS; i++) test_gpu.stall(streams[i], 10);
-    for (size_t i = 0; i < 80; i++)
+    for (size_t i = 0; i < scaled(10, 2) * STREAMS; i++)
         assert_ok(call(&a[i % STREAMS], a[i % STREAMS].trial.options, streams[i % STREAMS]));
     for (size_t i = 0; i < STREAMS; i++) {
         assert_ok(hk_sync(test_queue.device, streams[i]));
@@ -133,11 +133,11 @@ static void wrong_offsets_read_nothing_past_the_input(void **unused) {
 static void long_rows_make_way_for_the_resident_kernel(void **unused) {
     const int64_t lengths[ROWS] = {2 * LENGTH, 9000, LENGTH};
     int64_t *on_gpu = test_upload(lengths, sizeof lengths);
-    for (unsigned occupied = 2; occupied < 200; occupied *= 9) {
+    for (unsigned occupied = 2; occupied < 200; occupied *= (unsigned)scaled(9, 81)) {
         hk_device_set_occupied(test_queue.device, occupied);
         for (int form = 0; form < 3; form++) {
             arrays a = arrays_for((trial){HK_FLOAT32, form ? ROWS : 1, form == 1 ? LENGTH : 2 * LENGTH,
-                                          .k = form == 1 ? LENGTH / 4 : 300});
+                                          .k = form == 1 ? scaled(LENGTH / 4, 20000) : 300});
             assert_ok(call(&a, (hk_topk_options){.lengths = form == 2 ? on_gpu : NULL}, test_queue.stream));
             a.trial.options.lengths = form == 2 ? lengths : NULL;
             check(&a);

@@ -79,7 +79,7 @@ static void expect_items(hk_table *table, size_t stored, const char *rows, size_
 
 static void the_best_rows_then_the_lowest_keys(void **unused) {
     uint64_t state = 1;
-    for (size_t round = 0; round < (test_is_light() ? 10 : 90); round++) {
+    for (size_t round = 0; round < scaled(90, 10); round++) {
         size_t n = 1 + test_random(&state) % (round % 4 ? 300 : 40000), dim = round % 7 < 3 ? 1 : DIM, bytes, count = 0;
         trial values = {HK_UINT8 + round % 9, 1, n * dim, .pattern = test_random(&state) % PATTERNS, .seed = round};
         hk_table_topk_options options = {
@@ -106,7 +106,7 @@ static void the_best_rows_then_the_lowest_keys(void **unused) {
 
 /* Every chunk of such a table beats all before it; and it has more chunks than one, on the CPU. */
 static void rows_that_rise_with_their_keys(void **unused) {
-    const size_t n = test_is_light() ? 30000 : 600000, ks[] = {1, 700, n / 2}, plateaus[] = {1, 9000, n};
+    const size_t n = scaled(600000, 30000), ks[] = {1, 700, n / 2}, plateaus[] = {1, 9000, n};
     double *rows;
     item *expected;
     assert_ok(hk_malloc(n, sizeof *rows, &rows));
@@ -130,7 +130,7 @@ static void rows_that_rise_with_their_keys(void **unused) {
 
 /* Far more rows tie for the kth place than the list of contenders has room for, and a few are better. */
 static void many_ties_go_to_the_lowest_keys(void **unused) {
-    const size_t n = test_is_light() ? 9000 : 70000, ks[] = {1, 30, 2000};
+    const size_t n = scaled(70000, 9000), ks[] = {1, 30, 2000};
     uint8_t *rows = malloc(n);
     item *expected = malloc(n * sizeof *expected);
     for (size_t i = 0; i < n; i++) expected[i] = (item){rows[i] = i % 3001 == 2999 ? 2 : i % 3 == 1, i};
