@@ -37,10 +37,9 @@ struct seat {
     unsigned sharer, columns;
 };
 
-/* Divisions would cost a thread more than a short segment does. */
+/* More divisions would cost a thread more than a short segment does. A branch around this one costs registers. */
 template <unsigned N> HK_DEVICE seat find_seat(const dense_job &job) {
-    unsigned line = threadIdx.x * job.per_width >> 16, layer = blockIdx.x, strip = 0;
-    if (job.strips > 1) layer = blockIdx.x / job.strips, strip = blockIdx.x % job.strips;
+    unsigned line = threadIdx.x * job.per_width >> 16, layer = blockIdx.x / job.strips, strip = blockIdx.x % job.strips;
     size_t place = (size_t)strip * job.width + threadIdx.x - line * job.width;
     seat own = {(size_t)layer * job.block_parts + (line >> __popc(job.sharers - 1)), job.bundled ? N * place : place,
                 line & (job.sharers - 1)};
@@ -141,9 +140,10 @@ static __global__ void __launch_bounds__(THREADS) scan_kernel(const __grid_const
     copy_in_block((T *)job.out + first * size, (const T *)stage, count);
 }
 
-/* Gives results of type T; but if segments have several parts, their totals as they are. */
+/* Gives results of type T; but if segments have several parts, their totals as they are. With fewer blocks on a
+ * multiprocessor, BUSY_THREADS would not run at once. */
 template <typename In, typename T, typename A, hk_combiner C>
-static __global__ void __launch_bounds__(THREADS) reduce_kernel(const __grid_constant__ dense_job job) {
+static __global__ void __launch_bounds__(THREADS, 4) reduce_kernel(const __grid_constant__ dense_job job) {
     constexpr unsigned N = COLUMNS<T>;
     __shared__ A shared[N][THREADS];
     seat own = find_seat<N>(job);
