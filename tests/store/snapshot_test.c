@@ -69,9 +69,9 @@ static void every_kind_of_table_comes_back(void **unused) {
 
 static void tables_of_many_blocks_come_back(void **unused) {
     sample pairs = fixtures[2].sample;
-    pairs.keys = scaled(200000, 90000);
+    pairs.keys = scaled(200000, 140000);
     expect_round_trips(&pairs);
-    expect_round_trips(&(sample){{.dtype = HK_INT64}, .keys = scaled(600000, 140000)});
+    expect_round_trips(&(sample){{.dtype = HK_INT64}, .keys = scaled(600000, 270000)});
     expect_round_trips(&(sample){{.key = HK_KEY_BYTES, .dtype = HK_BYTES}, .keys = 9, .longest = 2 * HK_BLOCK_BYTES});
     expect_round_trips(&(sample){{.dtype = HK_UINT8, .dim = HK_BLOCK_BYTES + 1}, .keys = 3});
 }
@@ -83,7 +83,7 @@ static void ordered_tables_come_back_compact(void **unused) {
         expect_round_trips(
             &(sample){{.key = key, .dtype = HK_BYTES, .index = HK_INDEX_ORDERED}, .keys = key % 2 ? 300 : 0});
     }
-    expect_round_trips(&(sample){{.dtype = HK_INT64, .index = HK_INDEX_ORDERED}, .keys = scaled(600000, 140000)});
+    expect_round_trips(&(sample){{.dtype = HK_INT64, .index = HK_INDEX_ORDERED}, .keys = scaled(600000, 270000)});
     hk_table *table;
     hk_table_stats stats = {.size = sizeof stats};
     assert_ok(hk_table_load("t.hk", NULL, &table));
@@ -93,8 +93,7 @@ static void ordered_tables_come_back_compact(void **unused) {
 }
 
 static void loading_strings_does_not_rebuild_over_and_over(void **unused) {
-    save(&(sample){{.key = HK_KEY_BYTES, .dtype = HK_BYTES}, .keys = scaled(60000, 15000), .longest = 800}, NULL,
-         "t.hk");
+    save(&(sample){{.key = HK_KEY_BYTES, .dtype = HK_BYTES}, .keys = 60000, .longest = 800}, NULL, "t.hk");
     hk_table *table;
     hk_table_stats stats = {.size = sizeof stats};
     assert_ok(hk_table_load("t.hk", NULL, &table));
