@@ -264,7 +264,7 @@ static hk_table_options any_shape(size_t i) {
 }
 
 static void caches_match_the_reference(void **state) {
-    static const size_t capacities[] = {1, 7, 500, 5000};
+    const size_t capacities[] = {1, 7, 500, scaled(5000, 1500)};
     for (size_t i = 0; i < HK_COUNT(SHAPES) * HK_COUNT(capacities); i++) {
         hk_table_options options = SHAPES[i / HK_COUNT(capacities)];
         options.capacity = capacities[i % HK_COUNT(capacities)];
@@ -364,7 +364,7 @@ static size_t count_stored(hk_table *table, int64_t first, size_t n) {
 }
 
 static void lfu_keeps_hot_keys_through_a_scan_but_not_for_ever(void **state) {
-    for (size_t capacity = 100; capacity <= 10000; capacity *= 100) {
+    for (size_t capacity = 100; capacity <= scaled(10000, 100); capacity *= 100) {
         hk_table *table = open_cache(capacity, HK_EVICT_LFU, 0);
         size_t hot = capacity / 2, step = capacity / 20;
         int64_t next = (int64_t)hot;

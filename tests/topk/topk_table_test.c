@@ -80,7 +80,8 @@ static void expect_items(hk_table *table, size_t stored, const char *rows, size_
 static void the_best_rows_then_the_lowest_keys(void **unused) {
     uint64_t state = 1;
     for (size_t round = 0; round < scaled(90, 10); round++) {
-        size_t n = 1 + test_random(&state) % (round % 4 ? 300 : 40000), dim = round % 7 < 3 ? 1 : DIM, bytes, count = 0;
+        size_t n = 1 + test_random(&state) % (round % 4 ? 300 : scaled(40000, 12000)), dim = round % 7 < 3 ? 1 : DIM,
+               bytes, count = 0;
         trial values = {HK_UINT8 + round % 9, 1, n * dim, .pattern = test_random(&state) % PATTERNS, .seed = round};
         hk_table_topk_options options = {
             .size = sizeof options, .column = test_random(&state) % dim, .smallest = test_random(&state) % 2};

@@ -91,7 +91,7 @@ static void a_batch_lands_in_one_leaf(void **state) { for_each_kind(scaled(20000
 /* Long batches of few keys, of which some just fit the leaf and some just split it, at each place in that leaf. */
 static void repeat_keys_in_one_gap(model *m) {
     enum { GAP = 500, EDGE = 12, BATCH = 3000 };
-    for (size_t keys = 1, turn = 0; keys < GAP; keys += keys / 3 + 1, turn++) {
+    for (size_t keys = 1, turn = 0; keys < GAP; keys += keys / scaled(3, 1) + 1, turn++) {
         size_t before = turn % (EDGE + 1);
         write_stretch(m, model_put, before, 0);
         write_stretch(m, model_put, EDGE - before, EDGE + GAP);
