@@ -52,8 +52,11 @@ SANITIZED = -DHOTKEEL_CUDA=OFF -DCMAKE_BUILD_TYPE=RelWithDebInfo -DCMAKE_C_FLAGS
 sanitize-build:
 	$(MAKE) python BUILD=build-sanitize OPTIONS="$(SANITIZED) -DHOTKEEL_SANITIZE=address,undefined"
 
+# Suites that run again with other instructions, or through another door, do so at light sizes.
+REPEATS = '/(avx2|base|socket|tcp)$$'
 sanitize: sanitize-build
-	ctest --test-dir build-sanitize --output-on-failure -j 2 -L cpu
+	ctest --test-dir build-sanitize --output-on-failure -j 2 -L cpu -E $(REPEATS)
+	TEST_LIGHT=1 ctest --test-dir build-sanitize --output-on-failure -j 2 -L cpu -R $(REPEATS)
 
 sanitize-threads-build: $(VENV)/.installed
 	cmake -S . -B build-threads -G Ninja -DHOTKEEL_TESTS=ON $(WITH_PYTHON) $(SANITIZED) -DHOTKEEL_SANITIZE=thread \
