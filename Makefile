@@ -47,7 +47,7 @@ test-kills: python
 test-packages: python
 	HOTKEEL_BUILD=$(abspath $(BUILD)) $(VENV)/bin/python -m pytest tests/package -m slow
 
-SANITIZED = -DHOTKEEL_CUDA=OFF -DCMAKE_BUILD_TYPE=RelWithDebInfo -DCMAKE_C_FLAGS_RELWITHDEBINFO='-O2'
+SANITIZED = -DHOTKEEL_CUDA=OFF -DCMAKE_BUILD_TYPE=RelWithDebInfo -DCMAKE_C_FLAGS_RELWITHDEBINFO='-O1'
 
 sanitize-build:
 	$(MAKE) python BUILD=build-sanitize OPTIONS="$(SANITIZED) -DHOTKEEL_SANITIZE=address,undefined"

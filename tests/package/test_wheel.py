@@ -42,7 +42,7 @@ def test_a_wheel_carries_all_that_it_needs(tmp_path):
 
 
 def test_installing_from_git_without_nvcc_or_open_mpi(tmp_path):
-    without = (f"--config-settings=cmake.define.HOTKEEL_{part}=OFF" for part in ("CUDA", "CLUSTER"))
-    install_and_use(tmp_path, f"git+file://{ROOT}", *without)
+    defines = ("HOTKEEL_CUDA=OFF", "HOTKEEL_CLUSTER=OFF", "CMAKE_C_FLAGS_RELEASE=-O1")  # It builds sooner than -O3.
+    install_and_use(tmp_path, f"git+file://{ROOT}", *(f"--config-settings=cmake.define.{each}" for each in defines))
     message = run(tmp_path / "env/bin/python", "-c", "import hotkeel.cluster", cwd=tmp_path, status=1, **CLEAN)
     assert "apt-get install openmpi-bin libopenmpi-dev" in message
