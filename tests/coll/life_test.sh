@@ -9,8 +9,12 @@ failures=0
 expect() {
     wanted=$1 text=$2
     shift 2
-    output=$(timeout 60 "$@" 2>&1)
-    status=$?
+    for _ in 1 2 3; do
+        output=$(timeout 60 "$@" 2>&1)
+        status=$?
+        # Over TCP, Open MPI may write to a PE that has ended, and the launcher then reports the writer's SIGPIPE.
+        [ "$wanted" != 0 ] && [ $status = 141 ] || break
+    done
     case $wanted in
     0) [ $status = 0 ] && echo "$output" | tr '\n' ' ' | grep -qxE "($text) " ;;
     error) [ $status != 0 ] && [ $status != 124 ] && echo "$output" | grep -q "$text" ;;
