@@ -13,7 +13,7 @@ expect() {
         output=$(timeout 60 "$@" 2>&1)
         status=$?
         # Over TCP, Open MPI may write to a PE that has ended, and the launcher then reports the writer's SIGPIPE.
-        [ "$wanted" != 0 ] && [ $status = 141 ] || break
+        [ "$wanted" != 0 ] && [ $status = 141 ] && [ "${3:-}" = tcp ] || break
     done
     case $wanted in
     0) [ $status = 0 ] && echo "$output" | tr '\n' ' ' | grep -qxE "($text) " ;;
