@@ -11,7 +11,7 @@ static const stock NUMBERS = {{.dtype = HK_INT64}, .universe = 30000};
 static hk_status read_in_every_manner(visitor *self, const stock *goods) {
     static const size_t sizes[] = {1, 0, 2, 14, 15, 16, 29, 30, 31, 61, 1000, 1921, 20000};
     size_t lookups = goods->options.index == HK_INDEX_ORDERED ? HK_ABOVE + 1 : 1;
-    size_t most = (test_is_light() ? 1 << 17 : 1 << 21) / hk_max(goods->shape.row_bytes, goods->longest / 32 + 8);
+    size_t most = scaled(1 << 21, 1 << 17) / hk_max(goods->shape.row_bytes, goods->longest / 32 + 8);
     for (size_t i = 0; i < 3 * HK_COUNT(sizes); i++)
         for (hk_lookup lookup = HK_GET; lookup < lookups; lookup++) {
             unsigned manner = i < HK_COUNT(sizes) ? 0 : test_random(&self->random) & EVERY_MANNER;
@@ -163,7 +163,7 @@ static void guests_read_while_the_table_grows(void **state) {
         stock_open(goods);
         lodging_open(&place, &home, goods);
         pid_t guest = visitor_fork(&place, read_for_ever, goods);
-        for (size_t end = goods->universe; end < (test_is_light() ? 10000 : 400000); end *= 2) {
+        for (size_t end = goods->universe; end < scaled(400000, 10000); end *= 2) {
             lodging_await_rings(&place, 20);
             assert_ok(stock_put(goods, 0, 2 * end));
             if (test_queue.device != HK_CPU) test_gpu.device_sync(); /* It would hang if leases never let go. */
@@ -205,7 +205,7 @@ static void an_idle_owner_sleeps_and_is_woken(void **state) {
 }
 
 static hk_status read_for_a_while(visitor *self, const stock *goods) {
-    for (int round = 0; round < (test_is_light() ? 10 : 300); round++)
+    for (size_t round = 0; round < scaled(300, 10); round++)
         HK_TRY(visitor_check(self, goods, round % 3 ? 1 + test_random(&self->random) % 2000 : 1));
     return HK_OK;
 }
@@ -218,7 +218,7 @@ static void many_guests_are_served_at_once(void **state) {
     pid_t busy[BUSY];
     house_open(&home);
     stock_open(&goods);
-    size_t attached = test_is_light() ? 4 * BUSY : ATTACHED;
+    size_t attached = scaled(ATTACHED, (size_t)4 * BUSY);
     for (size_t i = 0; i < attached; i++) lodging_open(&places[i], &home, &goods);
     for (size_t i = 0; i < BUSY; i++) busy[i] = visitor_fork(&places[i * attached / BUSY], read_for_a_while, &goods);
     for (size_t i = 1; i < attached; i += 2) {

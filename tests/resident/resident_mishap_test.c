@@ -62,7 +62,7 @@ static uint64_t forge(uint64_t *random, uint64_t *payload) {
 
 /* Each forged request has a true checksum, so it must get some answer. One at a time, since their places overlap. */
 static hk_status forge_requests(visitor *self, const stock *goods) {
-    size_t answered = 0, rounds = test_is_light() ? FUZZ_ROUNDS / 10 : FUZZ_ROUNDS;
+    size_t answered = 0, rounds = scaled(FUZZ_ROUNDS, FUZZ_ROUNDS / 10);
     for (size_t round = 0; round < rounds; round++) {
         uint64_t payload[HK_PACKET_ROOM], header = forge(&self->random, payload);
         unsigned packet = test_random(&self->random) % (round % 4 ? 2 : HK_MOST_LANES);

@@ -73,7 +73,7 @@ static void wrong_offsets(void **unused) {
     static int32_t narrow[SEGMENTS + 1], results[N * 2 + 2 * GUARD];
     int32_t *in = test_upload(NULL, N * 2 * sizeof *in);
     uint64_t state = 1;
-    for (unsigned round = 0; round < (test_is_light() ? 48 : 192); round++) {
+    for (unsigned round = 0; round < scaled(192, 48); round++) {
         uint64_t r = test_random(&state);
         size_t at = round % 8 == 0 ? 0 : round % 8 == 1 ? SEGMENTS : test_random(&state) % SEGMENTS;
         for (size_t i = 0; i <= SEGMENTS; i++)

@@ -25,7 +25,7 @@ static void *scanned(const void *in, hk_dtype dtype, size_t n, size_t shift, con
 }
 
 static void same_bits_on_every_run(void **unused) {
-    size_t n = test_is_light() ? 300000 : 1200000;
+    size_t n = scaled(1200000, 300000);
     uint64_t state = 1;
     double *in = malloc(n * sizeof *in);
     for (size_t shape = 0; shape < 4; shape++) {
@@ -33,7 +33,7 @@ static void same_bits_on_every_run(void **unused) {
         hk_scan_options options = {.size = sizeof options, .dim = shape < 2 ? 1 : 3};
         for (size_t i = 0; i < n; i++) set_real(dtype, in, i, uniform(&state) - 0.4);
         void *first = scanned(in, dtype, n / options.dim, 0, &options);
-        for (size_t run = 1; run < (test_is_light() ? 2 : shape ? 8 : 100); run++) {
+        for (size_t run = 1; run < scaled(shape ? 8 : 100, 2); run++) {
             hk_set_thread_count(1 + run % 4);
             void *again = scanned(in, dtype, n / options.dim, run % 3, &options);
             assert_int_equal(memcmp(first, again, n * hk_dtype_bytes(dtype)), 0);
@@ -74,7 +74,7 @@ static void check_rising(hk_dtype dtype, size_t n, size_t length, hk_scan_option
 
 static void sums_never_decrease(void **unused) {
     for (hk_dtype dtype = HK_FLOAT16; dtype <= HK_FLOAT64; dtype++)
-        for (unsigned variant = 0; variant < 8; variant += test_is_light() ? 3 : 1) {
+        for (unsigned variant = 0; variant < 8; variant += scaled(1, 3)) {
             hk_scan_options options = {.size = sizeof options,
                                        .dim = variant < 6 ? 1 : 2,
                                        .exclusive = variant % 2,
@@ -83,7 +83,7 @@ static void sums_never_decrease(void **unused) {
         }
     for (size_t n = 1000; n < 4000; n += 500)
         check_rising(HK_FLOAT32, n, 0, (hk_scan_options){.size = sizeof(hk_scan_options), .dim = 1});
-    size_t n = test_is_huge() ? 140000000 : test_is_light() ? 1000 : 9000000;
+    size_t n = test_is_huge() ? 140000000 : scaled(9000000, 1000);
     check_rising(HK_FLOAT64, n, 0, (hk_scan_options){.size = sizeof(hk_scan_options), .dim = 1});
 }
 

@@ -37,7 +37,7 @@ static void every_pair_of_dtypes_and_operator(void **unused) {
         for (hk_dtype out = HK_UINT8; out <= HK_FLOAT64; out++)
             for (hk_op op = HK_OP_SUM; op <= HK_OP_MEAN; op++) {
                 scan_case c = {.dtype = dtypes[i], .out_dtype = out, .op = op};
-                int rounds = !is_allowed(&c) ? 0 : out != c.dtype ? !test_is_light() * 2 : test_is_light() ? 2 : 8;
+                int rounds = !is_allowed(&c) ? 0 : (int)(out != c.dtype ? scaled(2, 0) : scaled(8, 2));
                 for (int round = 0; round < rounds; round++) {
                     c.dim = round % 4 == 1 ? 3 : 1;
                     c.n = (out == c.dtype ? 70001 : 9001) / c.dim;
@@ -48,7 +48,7 @@ static void every_pair_of_dtypes_and_operator(void **unused) {
 
 static void random_shapes(void **unused) {
     uint64_t state = 2;
-    for (int round = 0; round < (test_is_light() ? 60 : 900); round++) {
+    for (int round = 0; round < (int)scaled(900, 60); round++) {
         scan_case c = {.dtype = dtypes[round % HK_COUNT(dtypes)], .op = (hk_op)(test_random(&state) % 8)};
         if (!is_allowed(&c)) c.op = HK_OP_SUM;
         c.dim = test_random(&state) % 3 ? 1 : random_size(&state, 10);
@@ -63,7 +63,7 @@ static void inner_axes_of_dense_arrays(void **unused) {
                                        {1, 140, 4100}, {300, 130, 7}, {1, 3, 9001}, {2, 131, 1028}};
     uint64_t state = 8;
     for (size_t i = 0; i < HK_COUNT(shapes); i++)
-        for (hk_dtype dtype = HK_UINT8; dtype <= HK_FLOAT64; dtype += test_is_light() ? 4 : 1) {
+        for (hk_dtype dtype = HK_UINT8; dtype <= HK_FLOAT64; dtype += scaled(1, 4)) {
             uint64_t r = test_random(&state);
             scan_case c = {.seed = r,
                            .n = shapes[i][0] * shapes[i][1],
@@ -89,7 +89,7 @@ static void inner_axes_of_dense_arrays(void **unused) {
 static void rows_of_a_few_numbers(void **unused) {
     uint64_t state = 9;
     for (hk_dtype dtype = HK_UINT8; dtype <= HK_FLOAT64; dtype++)
-        for (size_t round = 0; round < (test_is_light() ? 5 : 20); round++) {
+        for (size_t round = 0; round < scaled(20, 5); round++) {
             uint64_t r = test_random(&state);
             scan_case c = {.seed = r, .dtype = dtype, .op = (hk_op)(r % 7), .form = LENGTH, .length = 1 + round % 5};
             if (!is_allowed(&c)) c.op = HK_OP_SUM;
@@ -142,7 +142,7 @@ static void short_flat_arrays(void **unused) {
 static void sizes_around_every_boundary(void **unused) {
     static const hk_dtype widths[] = {HK_UINT8, HK_BFLOAT16, HK_FLOAT32, HK_INT64};
     uint64_t state = 3;
-    for (size_t power = 1; power <= 1 << 18; power *= test_is_light() ? 8 : 2)
+    for (size_t power = 1; power <= 1 << 18; power *= scaled(2, 8))
         for (size_t n = power - 1; n <= power + 1; n++)
             for (size_t i = 0; i < HK_COUNT(widths); i++) {
                 check_case((scan_case){.seed = n, .n = n, .dtype = widths[i], .reverse = (n + i) % 2});
@@ -152,7 +152,7 @@ static void sizes_around_every_boundary(void **unused) {
 
 static void segments_that_end_around_every_boundary(void **unused) {
     uint64_t state = 4;
-    for (int64_t power = 16; power <= 1 << 16; power *= test_is_light() ? 8 : 2)
+    for (int64_t power = 16; power <= 1 << 16; power *= (int64_t)scaled(2, 8))
         for (int64_t off = -1; off <= 1; off++)
             for (int round = 0; round < 4; round++) {
                 int64_t offsets[] = {0, power + off, power + off, 2 * power + off, 3 * power};
@@ -204,7 +204,7 @@ static void integers_at_every_alignment(void **unused) {
     uint64_t state = 7;
     for (size_t i = 0; i < HK_COUNT(widths); i++)
         for (hk_op op = HK_OP_SUM; op <= HK_OP_XOR; op++)
-            for (size_t shift = 0; shift < 16; shift += test_is_light() ? 7 : 1) {
+            for (size_t shift = 0; shift < 16; shift += scaled(1, 7)) {
                 uint64_t r = test_random(&state);
                 scan_case c = {.seed = r, .n = random_size(&state, 8), .dtype = widths[i], .op = op, .shift = shift};
                 c.exclusive = r & 1;
@@ -228,7 +228,7 @@ static void no_elements(void **unused) {
 
 /* Enough for three levels of totals on a GPU, in either kind of job. */
 static void long_inputs(void **unused) {
-    size_t n = test_is_light() ? 300000 : 4400000;
+    size_t n = scaled(4400000, 300000);
     check_case((scan_case){.n = n, .dtype = HK_INT64, .in_place = true});
     check_case((scan_case){.n = n, .dtype = HK_FLOAT64, .reverse = true, .exclusive = true});
     check_case((scan_case){.n = n, .dtype = HK_FLOAT64, .form = OFFSETS32, .length = n / 8, .seed = 1});

@@ -12,7 +12,7 @@ static size_t any_size(size_t most) {
     return hk_min(below(3) ? power + below(power) : power + below(3) - 1, most);
 }
 
-static size_t rounds(size_t count) { return test_is_light() ? 1 + count / 12 : count; }
+static size_t rounds(size_t count) { return scaled(count, 1 + count / 12); }
 
 static trial any_trial(size_t rows, size_t length) {
     trial t = {.rows = rows, .length = length};

@@ -208,7 +208,7 @@ static void a_batch_is_seen_whole_or_not_at_all(void **unused) {
     for (size_t i = 0; i < RACED_KEYS; i++) raced_keys[i] = (int64_t)i, ones[i] = 1;
     assert_ok(hk_table_create(&(hk_table_options){sizeof(hk_table_options), .dtype = HK_INT64}, &table));
     assert_ok(hk_table_put(table, raced_keys, RACED_KEYS, ones, HK_HOST));
-    adds_left = test_is_light() ? 3 : 60;
+    adds_left = (int)scaled(60, 3);
     assert_int_equal(pthread_create(&writer, NULL, add_ones, table), 0);
     do {
         int64_t keys[3], rows[3];

@@ -53,7 +53,7 @@ static hk_tree_sort_call *own_sort(void) { return HK_BACKEND(test_queue.device, 
 
 static void every_pattern_at_every_size(void **state) {
     static const size_t sizes[] = {1, 9, 4096, 4097, 8191, 70001, 300007, 1300021};
-    size_t most = test_is_light() ? 10000 : test_queue.device == HK_CPU ? 100000 : SIZE_MAX;
+    size_t most = scaled(test_queue.device == HK_CPU ? 100000 : SIZE_MAX, 10000);
     for (size_t i = 0; i < HK_COUNT(sizes) && sizes[i] < most; i++)
         for (pattern kind = 0; kind < PATTERNS; kind++)
             for (size_t words = 1; words <= 2; words++) sort_and_check(own_sort(), words, kind, sizes[i]);
